@@ -1,0 +1,96 @@
+"""Time one config in this process, on generated pixels, and print the figures as JSON.
+
+python benchmarks/model.py capsnet/mnist runtime.kernels=reference
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from timing import median_seconds, peak_memory
+
+from capsctl.config import load_config
+from capsctl.data.batches import plain_batch, training_batch
+from capsctl.data.loading import describe_data
+from capsctl.data.split import Dataset, Split
+from capsctl.models import Network
+from capsctl.training.allocator import allow_tuning
+from capsctl.training.distributed import Team
+from capsctl.training.loop import Trainer
+from capsctl.training.recorder import RunRecorder
+from capsctl.training.run_folder import RunFolder
+from capsctl.training.runtime import set_up
+
+
+def make_trainer(preset: str, overrides: list[str], images: int) -> Trainer:
+    config = load_config(preset, overrides)
+    runtime = set_up(config.runtime)
+    spec = describe_data(config.data).model_copy(update={"objects": 1})
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (images, spec.channels, *spec.stored_size), dtype=torch.uint8)
+    split = Split.of(pixels, torch.randint(len(spec.classes), (images,)))
+    network = Network(config, spec)
+    runtime.place(network)
+    return Trainer(network, Dataset(spec, {"train": split}), runtime, Team())
+
+
+def time_evaluation(trainer: Trainer, size: int, repeats: int) -> float:
+    network = trainer.network.eval()
+    images = plain_batch(trainer.train, torch.arange(size), network.spec.size).images
+    with torch.no_grad():
+        return median_seconds(lambda: network(images), repeats, trainer.runtime.device)
+
+
+def time_epoch(trainer: Trainer) -> dict[str, float]:
+    """The real loop with its logs, less its checkpoints; and the share spent outside the model."""
+    inner, inside = trainer.run_step, 0.0
+
+    def timed(indices: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+        nonlocal inside
+        start = time.perf_counter()
+        sums = inner(indices, keys)
+        inside += time.perf_counter() - start
+        return sums
+
+    trainer.run_step = timed
+    trainer.total = trainer.sampler.steps_per_epoch
+    trainer._save = lambda recorder, name: None
+    trainer.health.warned = True  # random labels cannot be learned
+    with tempfile.TemporaryDirectory() as folder:
+        trainer.run(RunRecorder(RunFolder(Path(folder)), trainer.network, 0))
+    # The step makes its own batch, so that part is timed alone and moved across.
+    arguments = (*trainer.sampler(0), trainer.config.data.augment, trainer.network.spec.size)
+    batching = trainer.total * median_seconds(lambda: training_batch(trainer.train, *arguments), 50)
+    return {"epoch": trainer.seconds, "overhead": 1 - (inside - batching) / trainer.seconds}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("preset")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--evaluate", action="store_true", help="also time evaluation")
+    parser.add_argument("--epoch", type=int, help="also run an epoch of this many images")
+    args = parser.parse_args()
+
+    allow_tuning()  # as the command line does; the reference path leaves the allocator alone
+    trainer = make_trainer(args.preset, args.overrides, args.epoch or 256)
+    batch, device = trainer.sampler(0), trainer.runtime.device
+    figures = {
+        "step": median_seconds(lambda: trainer.run_step(*batch), args.repeats, device),
+        "memory": peak_memory(device),
+        "hardware": trainer.runtime.hardware(),
+    }
+    if args.epoch:
+        figures |= time_epoch(trainer)
+    if args.evaluate:
+        figures["evaluation"] = time_evaluation(trainer, 128, 2 * args.repeats)
+        figures["single"] = time_evaluation(trainer, 1, 200)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

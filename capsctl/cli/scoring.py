@@ -1,0 +1,136 @@
+"""The commands that score images with a trained run, or hand it on."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from capsctl.cli.options import Invert, Json, Limit, Run, Settings, at_most_one, print_json
+from capsctl.errors import UserError
+
+_DEFAULT_EPSILONS = "0.05,0.1,0.2,0.3"
+
+
+class Attack(StrEnum):
+    fgsm = "fgsm"
+    bim = "bim"
+
+
+def _epsilons(text: str) -> tuple[float, ...]:
+    try:
+        values = tuple(float(part) for part in text.split(","))
+    except ValueError:
+        values = ()
+    if not values or not all(0 <= value <= 1 for value in values):
+        raise UserError(f"--eps takes numbers from 0 to 1, such as 0.05,0.1, and not '{text}'.")
+    return values
+
+
+def evaluate(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Runs or checkpoints; several are an ensemble.")
+    ],
+    data: Annotated[
+        str | None, Option(metavar="NAME|PATH", help="Another data set with the same classes.")
+    ] = None,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    limit: Limit = None,
+    routing_iterations: Annotated[
+        int | None, Option(min=1, help="Route this many times instead.")
+    ] = None,
+    attack: Annotated[Attack | None, Option(help="Also score under a white-box attack.")] = None,
+    eps: Annotated[
+        str | None,
+        Option(metavar="E1,E2,...", help=f"The attack's strengths. Default: {_DEFAULT_EPSILONS}."),
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Where the attack's plot goes.")
+    ] = None,
+    scramble: Annotated[
+        bool, Option("--scramble", help="Also score with each image's tiles shuffled.")
+    ] = False,
+    tiles: Annotated[
+        int | None, Option(min=2, max=64, help="Tiles along a side for --scramble. Default: 4.")
+    ] = None,
+    compare: Annotated[bool, Option("--compare", help="Score the runs side by side.")] = False,
+    batch_size: Annotated[int | None, Option(min=1, help="Images scored at once.")] = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Measure accuracy, per-class figures and robustness."""
+    if attack is None and (eps or plot):
+        raise UserError("--eps and --plot need --attack fgsm or --attack bim.")
+    if tiles and not scramble:
+        raise UserError("--tiles needs --scramble.")
+    epsilons = _epsilons(eps or _DEFAULT_EPSILONS)
+    from capsctl.reporting.summaries import show_comparison, show_evaluation
+    from capsctl.workflows import evaluate as workflow
+    from capsctl.workflows.runs import open_run
+
+    options = workflow.Options(
+        data=data,
+        split=split,
+        limit=limit,
+        batch_size=batch_size,
+        attack=attack and attack.value,
+        epsilons=epsilons,
+        scramble_tiles=(tiles or 4) if scramble else None,
+    )
+    opened = [open_run(run, settings or [], routing_iterations) for run in runs]
+    reports = workflow.evaluate(opened, options, compare, plot)
+    if json:
+        print_json(reports if compare else reports[0])
+    elif compare:
+        show_comparison(reports)
+    else:
+        show_evaluation(reports[0])
+
+
+def predict(
+    run: Run,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Image files and folders.")],
+    top_k: Annotated[int | None, Option(min=1, help="Give this many classes an image.")] = None,
+    json: Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    invert: Invert = False,
+    preview: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the first images as the network saw them.")
+    ] = None,
+    capsules: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Save the class capsules' vectors.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Label your own images."""
+    at_most_one(json=json, csv=csv)
+    from capsctl.reporting import predictions
+    from capsctl.workflows.classifier import Classifier
+    from capsctl.workflows.inputs import expand_paths, refuse_overwrite
+    from capsctl.workflows.predict import Predictor
+    from capsctl.workflows.runs import open_run
+
+    if preview is not None:
+        refuse_overwrite(preview, paths)
+    model = Classifier(open_run(run, settings or []))
+    predictor = Predictor(model, top_k, invert, preview, capsules)
+    rows = predictor.predict(expand_paths(paths))
+    if csv:
+        predictions.write_csv(rows, predictor.top_k)
+    else:
+        (predictions.write_json if json else predictions.write_plain)(rows)
+    predictor.save()
+    if predictor.unreadable:
+        raise UserError(f"{predictor.unreadable:,} of the files, named above, could not be read.")
+
+
+def export(
+    run: Run,
+    out: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .safetensors.")],
+) -> None:
+    """Write a model as ONNX or safetensors."""
+    from capsctl.reporting.console import say
+    from capsctl.workflows.export import export as write
+
+    write(run, out)
+    say(str(out))

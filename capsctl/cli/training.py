@@ -1,0 +1,83 @@
+"""The commands that take a config."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from capsctl.cli.options import ConfigName, Json, Overrides, print_json
+from capsctl.errors import UserError
+
+
+def run_name(config: str) -> str:
+    """`capsnet/mnist` -> `capsnet-mnist`; `my/file.yaml` -> `file`."""
+    name = Path(config).stem if Path(config).suffix else config
+    return re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
+
+
+def train(
+    config: Annotated[
+        str | None, Argument(metavar="CONFIG", help="A YAML file or a preset's name.")
+    ] = None,
+    overrides: Overrides = None,
+    run_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder for the run. Default: under runs/.")
+    ] = None,
+    resume: Annotated[
+        Path | None, Option(metavar="RUN", help="Go on with a stopped or finished run.")
+    ] = None,
+) -> None:
+    """Train a model, then test it once."""
+    from capsctl.config import load_config
+
+    if resume is not None:
+        if config is not None and "=" not in config:
+            raise UserError(f"--resume uses the run's own config, so leave out '{config}'.")
+        from capsctl.workflows.train import resume as go_on
+
+        outcome = go_on(resume, [*filter(None, [config]), *(overrides or [])], run_dir)
+    elif config is None:
+        raise UserError("Give a config or --resume RUN. To begin, try: capsctl train demo")
+    else:
+        settings = load_config(config, overrides or [])
+        from capsctl.workflows.train import train as start
+
+        outcome = start(settings, run_dir, run_name(config))
+    if outcome is not None:
+        from capsctl.reporting.console import say
+        from capsctl.reporting.summaries import show_headline
+
+        folder, results = outcome
+        show_headline(results)
+        say(f"Saved in {folder}")
+        say(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
+
+
+def summary(config: ConfigName, overrides: Overrides = None, json: Json = False) -> None:
+    """Show a config's layers, parameters and memory, without training."""
+    from capsctl.config import load_config
+
+    settings = load_config(config, overrides or [])
+    from capsctl.reporting.summaries import show_model
+    from capsctl.workflows.summary import summarize
+
+    (print_json if json else show_model)(summarize(settings))
+
+
+def configs(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A preset to print.")] = None,
+) -> None:
+    """List the presets, or print one to start your own file from."""
+    from capsctl.config.presets import describe, presets
+    from capsctl.errors import suggest
+    from capsctl.reporting.console import table
+
+    known = presets()
+    if name is None:
+        table(["preset", "what it is"], ([n, describe(path)] for n, path in known.items()), left=2)
+    elif name in known:
+        print(known[name].read_text(encoding="utf-8"), end="")
+    else:
+        raise UserError(f"There is no preset '{name}'. {suggest(name, known)}")

@@ -1,0 +1,106 @@
+"""A config is a stack of layers: the files that it extends, itself, then the overrides."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from capsctl import limits
+from capsctl.config.presets import find_config
+from capsctl.config.yaml_file import Setting, flatten, parse_settings, parse_yaml
+from capsctl.errors import UserError
+from capsctl.files import read_text
+
+Layer = dict[str, Setting]
+
+_PATH_KEYS = ("data.path", "data.root")
+_TEXT_KEYS = (*_PATH_KEYS, "data.label", "published.source")
+_LIMITS = ("train.epochs", "train.max_steps", "train.min_steps")
+_PUBLISHED = ("published.",)
+# Changing a key on the left forgets what earlier layers said of the keys on the right.
+_CLEARS = {
+    "data.name": ("data.path", "data.label", *_PUBLISHED),
+    "data.path": ("data.name", "data.label"),
+    "data.viewpoints": _PUBLISHED,
+    "data.train_limit": _PUBLISHED,
+    "model.name": ("model.",),
+    "model.": _PUBLISHED,
+    "loss.": _PUBLISHED,
+}
+
+
+def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
+    """The layers of a file, the furthest ancestor first."""
+    if path.resolve() in visited:
+        chain = " -> ".join(file.name for file in (*visited, path))
+        raise UserError(f"`extends` goes round in a circle: {chain}. Remove one link.")
+    if len(visited) > limits.CONFIG_DEPTH:
+        raise UserError(f"{path}: more than {limits.CONFIG_DEPTH} files extend one another.")
+    layer = parse_settings(read_text(path, limits.CONFIG_BYTES), str(path))
+    _anchor_paths(layer, path.parent)
+    parent = layer.pop("extends", None)
+    if parent is None:
+        return [layer]
+    if not isinstance(parent.value, str):
+        raise UserError(f"{parent.place}: `extends` takes the name of one file or preset.")
+    try:
+        base = find_config(parent.value, beside=path.parent)
+    except UserError as error:
+        raise UserError(f"{parent.place}: {error}") from error
+    return [*file_layers(base, (*visited, path.resolve())), layer]
+
+
+def override_layer(overrides: Sequence[str]) -> Layer:
+    """`KEY=VALUE` arguments. Of two for one key, the later wins."""
+    layer: Layer = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key:
+            raise UserError(f"'{override}' should be KEY=VALUE, such as train.epochs=5.")
+        value: Any = None if text in ("null", "") else text
+        if text.startswith(("[", "{")) and key not in _TEXT_KEYS:
+            value = parse_yaml(text, override)
+        layer |= flatten({key: Setting(value, override)})
+    _anchor_paths(layer, Path())
+    return layer
+
+
+def tree_layer(tree: Mapping[str, Any], place: str) -> Layer:
+    """A config that is already nested dicts, as in a checkpoint or a result file."""
+    layer: Layer = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            layer |= {f"{name}.{key}": found for key, found in tree_layer(value, place).items()}
+        else:
+            layer[str(name)] = Setting(value, place)
+    return layer
+
+
+def merge(layers: Sequence[Layer]) -> Layer:
+    """Later layers win. The result is ordered by layer."""
+    merged: Layer = {}
+    for layer in layers:
+        cleared: tuple[str, ...] = ()
+        for key, setting in layer.items():
+            if setting.value is None:
+                continue
+            if key in _LIMITS[:2]:
+                cleared += _LIMITS
+            if key not in merged or str(merged[key].value) != str(setting.value):
+                for start, others in _CLEARS.items():
+                    cleared += others if key.startswith(start) else ()
+        kept = {k: v for k, v in merged.items() if k not in layer and not k.startswith(cleared)}
+        merged = kept | layer
+    return merged
+
+
+def _anchor_paths(layer: Layer, folder: Path) -> None:
+    """Make paths absolute, so that a run can be evaluated or resumed from anywhere."""
+    for key in _PATH_KEYS:
+        if key in layer and isinstance(text := layer[key].value, str):
+            if "\0" in text:
+                raise UserError(f"{layer[key].place}: {key} is not a valid path.")
+            path = os.path.expanduser(text)  # noqa: PTH111
+            if not os.path.exists(path) and os.path.exists(folder / path):  # noqa: PTH110
+                path = str(folder / path)
+            layer[key] = layer[key]._replace(value=os.path.abspath(path))  # noqa: PTH100

@@ -1,0 +1,47 @@
+"""Batched augmentation, with a draw of its own for each image. Images are [B,C,H,W] in [0, 1]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsctl.config.data import AugmentConfig
+from capsctl.data.draws import below, uniform
+from capsctl.data.geometry import crop_at, linear_maps, pixel_centres, warp
+
+
+def augment(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]) -> Tensor:
+    """Everything but erasing, ending in a random crop of `size`."""
+    if config.translate or config.rotate or config.scale or config.shear:
+        images = _affine(images, keys, config)
+    if config.shift or images.shape[2:] != size:
+        padded = F.pad(images, (config.shift,) * 4)
+        top, left = uniform(keys, 2, "crop")
+        rows, columns = padded.shape[2] - size[0] + 1, padded.shape[3] - size[1] + 1
+        images = crop_at(padded, below(top, rows), below(left, columns), size)
+    if config.flip:
+        flipped = uniform(keys, 1, "flip").view(-1, 1, 1, 1) < 0.5
+        images = torch.where(flipped, images.flip(3), images)
+    if config.brightness or config.contrast:
+        brightness, contrast = (2 * uniform(keys, 2, "light") - 1)[..., None, None, None]
+        mean = images.mean((2, 3), keepdim=True)
+        images = (images - mean) * (1 + config.contrast * contrast) + mean
+        images = (images + config.brightness * brightness).clamp(0, 1)
+    return images
+
+
+def _affine(images: Tensor, keys: Tensor, config: AugmentConfig) -> Tensor:
+    angle, shear, scale, x, y = 2 * uniform(keys, 5, "affine") - 1
+    scale = 1 + config.scale * scale
+    maps = linear_maps(config.rotate * angle, config.shear * shear, scale, scale)
+    height, width = images.shape[2:]
+    shifts = config.translate * torch.stack([x * width, y * height], dim=1)
+    return warp(images, maps, shifts, (height, width))
+
+
+def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:
+    """Cover a patch, `share` of each side, with the image's mean colour."""
+    height, width = images.shape[2:]
+    across, down = (uniform(keys, 2, "erase") - 0.5)[..., None, None]
+    x, y = pixel_centres((height, width), images.device)
+    covered = ((x / width - across).abs() < share / 2) & ((y / height - down).abs() < share / 2)
+    return torch.where(covered[:, None], images.mean((2, 3), keepdim=True), images)

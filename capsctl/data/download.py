@@ -1,0 +1,131 @@
+"""Finding a data set's files, and downloading those that are missing."""
+
+import gzip
+import hashlib
+import http.client
+import os
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from capsctl import limits
+from capsctl.config.data import DataConfig
+from capsctl.errors import UserError, first_line
+from capsctl.files import atomic_write, cache_folder, writing
+from capsctl.progress import track
+
+_TIMEOUT_SECONDS = 30
+_CHUNK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    bases: tuple[str, ...]  # addresses of folders that hold it, tried in turn
+    md5: str | None  # None only for a ZIP, which carries checksums of its own
+    md5_of_unzipped: bool = False
+
+
+class _TransferError(Exception):
+    pass
+
+
+def data_root(config: DataConfig) -> Path:
+    return Path(config.root or os.environ.get("CAPSCTL_DATA") or cache_folder()).expanduser()
+
+
+def find_local(config: DataConfig, folder: str, *names: str) -> Path | None:
+    """The first of `names` in torchvision's `folder` under the root, or in the root itself."""
+    root = data_root(config)
+    places = (root / folder, (root / folder).parent if "/" in folder else root, root)
+    return next((p / name for p in places for name in names if (p / name).exists()), None)
+
+
+def obtain(
+    config: DataConfig, folder: str, remotes: Sequence[Remote], advice: str = ""
+) -> list[Path]:
+    """The path of each file, zipped or not, downloading it into `folder` if need be."""
+    target = data_root(config) / folder
+    paths = {
+        remote: find_local(config, folder, remote.name.removesuffix(".gz"), remote.name)
+        for remote in remotes
+    }
+    missing = [remote for remote, path in paths.items() if path is None]
+    while missing:
+        remote = missing[0]
+        try:
+            if not config.download:
+                raise _TransferError("data.download is false")
+            _download(remote, target / remote.name)
+        except (_TransferError, UserError) as error:
+            names = ", ".join(remote.name for remote in missing)
+            raise UserError(
+                f"{remote.name} is missing and was not downloaded ({str(error).rstrip('.')}). "
+                f"Put {names} from {remote.bases[0]} in {target}, or set data.root.{advice}"
+            ) from error
+        missing.pop(0)
+    return [path or target / remote.name for remote, path in paths.items()]
+
+
+def _download(remote: Remote, path: Path) -> None:
+    with writing(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    mirror = os.environ.get("CAPSCTL_MIRROR")
+    failures = []
+    for base in (mirror,) if mirror else remote.bases:
+        try:
+            with atomic_write(path) as file:
+                _transfer(f"{base.rstrip('/')}/{remote.name}", file, remote.name)
+                _verify(file, remote)
+            return
+        except _TransferError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _transfer(url: str, file: IO[bytes], name: str) -> None:
+    network_errors = (OSError, ValueError, http.client.HTTPException)
+    try:
+        response = urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS)
+        expected = int(response.headers.get("Content-Length") or 0)
+    except network_errors as error:
+        raise _TransferError(first_line(error)) from error
+    with response, track(f"Downloading {name}", expected or None) as advance:
+        while max(expected, file.tell()) <= limits.UNPACKED_BYTES:
+            try:
+                chunk = response.read(_CHUNK)
+            except network_errors as error:
+                raise _TransferError(f"the transfer broke off: {first_line(error)}") from error
+            if not chunk:
+                break
+            file.write(chunk)
+            advance(len(chunk), f"{file.tell() / 1e6:.1f} MB")
+        else:
+            raise _TransferError(f"it is over the limit of {limits.UNPACKED_BYTES:,} bytes")
+    if file.tell() < expected:
+        raise _TransferError(f"the transfer broke off at {file.tell():,} of {expected:,} bytes")
+
+
+def _verify(file: IO[bytes], remote: Remote) -> None:
+    file.seek(0)
+    try:
+        if remote.md5 is None:
+            sound = zipfile.ZipFile(file).testzip() is None
+        else:
+            content = gzip.GzipFile(fileobj=file, mode="rb") if remote.md5_of_unzipped else file
+            sound = md5_of(iter(lambda: content.read(_CHUNK), b"")) == remote.md5
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile):
+        sound = False
+    if not sound:
+        raise _TransferError("its checksum is wrong")
+
+
+def md5_of(chunks: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

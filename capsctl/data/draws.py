@@ -1,0 +1,49 @@
+"""Random numbers as a pure function of a key (the SplitMix64 hash).
+
+Each sample has a key of its own, so its augmentation is the same in any batch, on any device,
+in any number of processes, and after a resume. No generator's state has to be saved.
+"""
+
+import zlib
+
+import torch
+from torch import Tensor
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+_GOLDEN = _signed(0x9E3779B97F4A7C15)
+
+
+def _mix(x: Tensor) -> Tensor:
+    def fold(x: Tensor, bits: int) -> Tensor:
+        return x ^ ((x >> bits) & (2 ** (64 - bits) - 1))  # the mask makes the shift unsigned
+
+    x = fold(x, 30) * _signed(0xBF58476D1CE4E5B9)
+    x = fold(x, 27) * _signed(0x94D049BB133111EB)
+    return fold(x, 31)
+
+
+def make_keys(count: int, purpose: str, *numbers: int) -> Tensor:
+    """`count` int64 keys, unrelated to those of any other purpose or numbers (a seed, an epoch)."""
+    base = torch.tensor(zlib.crc32(purpose.encode()))
+    for number in numbers:
+        base = _mix(base * _GOLDEN + number)
+    return _mix(base + torch.arange(1, count + 1) * _GOLDEN)
+
+
+def shuffled(count: int, purpose: str, *numbers: int) -> Tensor:
+    return make_keys(count, purpose, *numbers).argsort()
+
+
+def uniform(keys: Tensor, count: int, purpose: str) -> Tensor:
+    """keys [B] -> [count,B] in [0, 1)."""
+    streams = torch.arange(count, device=keys.device) + zlib.crc32(purpose.encode())
+    return (_mix(keys + streams[:, None] * _GOLDEN) & (2**24 - 1)).float() / 2**24
+
+
+def below(draws: Tensor, bound: int | Tensor) -> Tensor:
+    """Uniform draws -> whole numbers from 0 to bound - 1."""
+    return (draws * bound).long()

@@ -1,0 +1,48 @@
+"""Batched crops and warps, with parameters of its own for each image [B,C,H,W]."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def crop_at(images: Tensor, top: Tensor, left: Tensor, size: tuple[int, int]) -> Tensor:
+    windows = images.unfold(2, size[0], 1).unfold(3, size[1], 1)  # a view [B,C,y,x,h,w]
+    return windows[torch.arange(len(images), device=images.device), :, top, left]
+
+
+def centre_crop(images: Tensor, size: tuple[int, int]) -> Tensor:
+    top, left = (images.shape[-2] - size[0]) // 2, (images.shape[-1] - size[1]) // 2
+    return images[..., top : top + size[0], left : left + size[1]]
+
+
+def matrices(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    """Four of [B] -> [B,2,2], row by row."""
+    return torch.stack([a, b, c, d], dim=1).view(-1, 2, 2)
+
+
+def linear_maps(degrees: Tensor, shear: Tensor, scale_x: Tensor, scale_y: Tensor) -> Tensor:
+    """[B,2,2] on (x, y), with y downwards: rotate anticlockwise, shear along x, then scale."""
+    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    return matrices(
+        scale_x * (cos - shear * sin), scale_x * (sin + shear * cos), -scale_y * sin, scale_y * cos
+    )
+
+
+def pixel_centres(size: tuple[int, int], device: torch.device) -> tuple[Tensor, Tensor]:
+    """x [1,1,W] and y [1,H,1], in pixels from the image's centre."""
+    y, x = (torch.arange(side, device=device) - (side - 1) / 2 for side in size)
+    return x[None, None, :], y[None, :, None]
+
+
+def warp(images: Tensor, maps: Tensor, shifts: Tensor, size: tuple[int, int]) -> Tensor:
+    """Move each point p to maps @ p + shifts ([B,2,2], [B,2]; pixels from the centre).
+
+    The result has `size`, and is zero where no image lands.
+    """
+    a, b, c, d = maps.flatten(1).T[..., None, None]
+    x, y = pixel_centres(size, images.device)
+    x, y = x - shifts[:, 0, None, None], y - shifts[:, 1, None, None]
+    scale = 2 / (a * d - b * c)
+    source_x = (d * x - b * y) * scale / images.shape[3]
+    source_y = (a * y - c * x) * scale / images.shape[2]
+    return F.grid_sample(images, torch.stack([source_x, source_y], dim=-1), align_corners=False)

@@ -1,0 +1,90 @@
+"""Images decoded once into a memory-mapped file in the user's cache folder."""
+
+import hashlib
+import json
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from capsctl.data.images import ImageFormat
+from capsctl.data.own.catalog import Catalog
+from capsctl.errors import UserError
+from capsctl.files import atomic_write, cache_folder, write_json, writing
+from capsctl.progress import track
+
+_VERSION = 1  # raise it when the loader's pixels change
+_CHUNK = 64
+
+
+class Decoded(NamedTuple):
+    images: Tensor  # uint8 [N,C,H,W], read-only; blank where unreadable
+    digests: list[str]  # of each image's pixels
+    problems: dict[int, str]  # why each unreadable image is so
+
+
+def decode(catalog: Catalog, image_format: ImageFormat) -> Decoded:
+    identity = repr((_VERSION, str(catalog.source.resolve()), image_format)).encode()
+    folder = cache_folder() / "images" / hashlib.sha256(identity).hexdigest()[:16]
+    pixels = folder / f"{catalog.stamp()}.bin"
+    shape = (len(catalog.items), image_format.channels, *image_format.size)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):  # the processes of one job share the work of the first
+        with suppress(OSError, ValueError, KeyError):  # absent or damaged: decode again
+            return _open(pixels, shape)
+        for stale in folder.iterdir():
+            if stale.name != "lock":
+                with suppress(OSError):
+                    stale.unlink()
+        _fill(pixels, catalog, image_format)
+        return _open(pixels, shape)
+
+
+def _open(pixels: Path, shape: tuple[int, ...]) -> Decoded:
+    index = json.loads(pixels.with_suffix(".json").read_bytes())
+    with warnings.catch_warnings(action="ignore"):  # that the array is not writable
+        images = torch.from_numpy(np.memmap(pixels, np.uint8, "r", shape=shape))
+    return Decoded(images, index["digests"], dict(index["problems"]))
+
+
+def _fill(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> None:
+    count = len(catalog.items)
+    blank = bytes(image_format.channels * image_format.size[0] * image_format.size[1])
+    digests: list[str] = []
+    problems: dict[int, str] = {}
+
+    def decode_one(index: int) -> bytes:
+        try:
+            return image_format.pixels(catalog.image(index)).tobytes()
+        except UserError as error:
+            problems[index] = str(error)
+            return blank
+
+    def decode_chunk(start: int) -> list[bytes]:
+        return [decode_one(index) for index in range(start, min(start + _CHUNK, count))]
+
+    workers = min(16, os.cpu_count() or 1)
+    round_size = 4 * workers * _CHUNK  # bounds the memory if the disk is the slow part
+    with (
+        ThreadPoolExecutor(workers) as pool,
+        atomic_write(pixels) as file,
+        track("Decoding images", count) as advance,
+    ):
+        for first in range(0, count, round_size):
+            for chunk in pool.map(
+                decode_chunk, range(first, min(first + round_size, count), _CHUNK)
+            ):
+                file.writelines(chunk)
+                digests += [hashlib.blake2b(image, digest_size=8).hexdigest() for image in chunk]
+                advance(len(chunk))
+    write_json(
+        pixels.with_suffix(".json"), {"digests": digests, "problems": sorted(problems.items())}
+    )

@@ -1,0 +1,1 @@
+"""The named data sets: one file for each format."""

@@ -1,0 +1,58 @@
+"""What a model must know about its data. Every checkpoint holds one."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from capsctl.config.data import DataConfig, Side
+from capsctl.config.section import Section
+from capsctl.errors import UserError
+
+
+class DataSpec(Section):
+    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    channels: int = Field(ge=1, le=4)
+    stored_size: tuple[Side, Side]  # images are resized to this...
+    size: tuple[Side, Side]  # ...and the network sees a crop of this size
+    objects: int = Field(1, ge=1, le=2)  # labelled things in one image
+    # Measured on the training images:
+    mean: tuple[float, ...]  # of each channel
+    std: tuple[float, ...]
+    brightness_std: float = 1.0  # of the images' mean values
+    fingerprint: str = ""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not len(self.mean) == len(self.std) == self.channels:
+            raise ValueError("mean and std need one value for each channel")
+        return self
+
+
+def make_spec(
+    config: DataConfig,
+    classes: tuple[str, ...],
+    channels: int,
+    stored_size: tuple[int, int],
+    objects: int = 1,
+) -> DataSpec:
+    """A spec whose statistics are not measured yet."""
+    size = config.crop or stored_size
+    if size[0] > stored_size[0] or size[1] > stored_size[1]:
+        raise UserError(
+            f"data.crop is {size[0]}x{size[1]}, larger than the {stored_size[0]}x{stored_size[1]} "
+            "images. Lower it, or set data.crop=null."
+        )
+    if config.augment.shift >= min(size):
+        raise UserError(
+            f"data.augment.shift={config.augment.shift} would move {size[0]}x{size[1]} images "
+            "out of sight. Lower it."
+        )
+    return DataSpec(
+        classes=classes,
+        channels=channels,
+        stored_size=stored_size,
+        size=size,
+        objects=objects,
+        mean=(0.0,) * channels,
+        std=(1.0,) * channels,
+    )

@@ -1,0 +1,62 @@
+"""A set of labelled images. N stored images, n samples, B in a batch, K objects in a sample."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from capsctl.data.draws import make_keys
+from capsctl.data.spec import DataSpec
+
+
+class Scene(nn.Module):
+    """Makes samples from stored images. Generated data sets subclass it."""
+
+    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 [B,C,H,W], [B], [B] -> each object alone, uint8 [B,K,C,H',W'], and labels [B,K]."""
+        return images[:, None], labels[:, None]
+
+
+@dataclass(frozen=True)
+class Split:
+    images: Tensor  # uint8 [N,C,H,W]; splits may share it, and it may be memory-mapped
+    rows: Tensor  # [n]: the image that each sample is made from
+    labels: Tensor  # [n]
+    keys: Tensor  # [n]: each sample's fixed random key, used outside training
+    scene: Scene = field(default_factory=Scene)
+
+    @classmethod
+    def of(cls, images: Tensor, labels: Tensor) -> Self:
+        count = len(labels)
+        return cls(images, torch.arange(count), labels.long(), make_keys(count, "fixed"))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def select(self, indices: Tensor) -> Self:
+        return replace(
+            self, rows=self.rows[indices], labels=self.labels[indices], keys=self.keys[indices]
+        )
+
+    def to(self, device: torch.device, most_bytes: float = float("inf")) -> Self:
+        """On the device. Images that exceed `most_bytes` stay, and are copied batch by batch."""
+        images = self.images.to(device) if self.images.nbytes <= most_bytes else self.images
+        rows, labels, keys = (tensor.to(device) for tensor in (self.rows, self.labels, self.keys))
+        return type(self)(images, rows, labels, keys, copy.deepcopy(self.scene).to(device))
+
+    def take(self, indices: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples as `Scene.forward` gives them."""
+        images = self.images.index_select(0, self.rows[indices].to(self.images.device))
+        return self.scene(images.to(keys.device), self.labels[indices], keys)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`splits` has "train" and "test". It may have "val", and "familiar": test images in the
+    poses of training, for data sets whose test poses are new."""
+
+    spec: DataSpec
+    splits: dict[str, Split]
+    assignments: dict[str, str] | None = None  # the split of each of the user's files

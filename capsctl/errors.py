@@ -1,0 +1,43 @@
+"""The errors that end a command with a message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A bad argument, config or input file. The message gives the cause and the remedy."""
+
+
+class RunError(Exception):
+    """A failure while running, such as a full disk or a loss that is not finite."""
+
+
+class Stopped(BaseException):
+    """A signal ended the command. Like KeyboardInterrupt, it passes `except Exception`."""
+
+    def __init__(self, signal_number: int, message: str = "Stopped.") -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence that names the nearest option, or lists the options if none is near."""
+    names = sorted(options)
+    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {some_of(names, 40)}."
+
+
+def some_of(items: Iterable[object], most: int = 5) -> str:
+    """A comma-separated list, cut short with a count of the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error as a short phrase to put inside one of our messages."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Metrics, ensembles, attacks and routing statistics."""

@@ -1,0 +1,63 @@
+"""Running models over a split. n images, J classes, K objects in an image."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from capsctl.config import Config
+from capsctl.data.batches import Batch, plain_batches
+from capsctl.data.split import Split
+from capsctl.models import Network, Output
+from capsctl.progress import track
+
+
+class Scored(NamedTuple):
+    scores: Tensor  # [n,J]
+    labels: Tensor  # [n,K]
+
+
+class Ensemble(nn.Module):
+    """Its scores are the sum of its members' capsule lengths, divided by their number."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.spec = members[0].spec
+
+    def forward(self, images: Tensor) -> Output:
+        return Output(torch.stack([member(images).scores for member in self.members]).mean(0))
+
+
+Model = Network | Ensemble
+
+
+def default_batch_size(config: Config) -> int:
+    """Without a backward pass, twice what training holds at once is sure to fit."""
+    return min(512, 2 * -(-config.train.batch_size // config.train.accumulate))
+
+
+def hits(scores: Tensor, labels: Tensor) -> Tensor:
+    """[n,K]: whether each true class is among the K highest scores."""
+    top = scores.topk(labels.shape[1]).indices
+    return (labels[:, :, None] == top[:, None, :]).any(2)
+
+
+def score_split(
+    model: Model,
+    split: Split,
+    batch_size: int,
+    description: str = "Evaluating",
+    alter: Callable[[Batch], Tensor] = lambda batch: batch.images,
+) -> Scored:
+    """`alter` gives the images that the model is shown."""
+    scores, labels = [], []
+    with track(description, len(split)) as advance:
+        for batch in plain_batches(split, model.spec.size, batch_size):
+            images = alter(batch)
+            with torch.no_grad():
+                scores.append(model(images).scores.cpu())
+            labels.append(batch.labels.cpu())
+            advance(len(images))
+    return Scored(torch.cat(scores), torch.cat(labels))

@@ -1,0 +1,104 @@
+"""Reading text and writing files safely."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from capsctl import limits
+from capsctl.errors import RunError, UserError, first_line
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "capsctl"
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """A text file in UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
+    from charset_normalizer import from_bytes
+
+    with reading(path, "a text file"):
+        if path.stat().st_size > most_bytes:
+            raise UserError(f"{path} is larger than the limit of {most_bytes:,} bytes.")
+        data = path.read_bytes()
+    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if text is None or "\0" in str(text):
+        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(text).removeprefix("\ufeff")
+
+
+@contextmanager
+def reading(path: Path, kind: str, remedy: str = "") -> Iterator[None]:
+    """Turn whatever a parser raises on a damaged file into one line that names the file."""
+    try:
+        yield
+    except (UserError, RunError, MemoryError):
+        raise
+    except Exception as error:  # parsers raise all sorts: EOFError, zlib.error, KeyError...
+        message = f"{path} cannot be read as {kind}: {first_line(error)}. {remedy}"
+        raise UserError(message.strip()) from error
+
+
+def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
+    size = sum(member.file_size for member in archive.infolist())
+    if size > limits.UNPACKED_BYTES:
+        raise UserError(
+            f"{path} unpacks to {size:,} bytes, over the limit of {limits.UNPACKED_BYTES:,}."
+        )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failed write, a full disk above all, as one line."""
+    try:
+        yield
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        raise UserError(
+            f"Cannot write {path}: {first_line(error)}. Choose another place."
+        ) from error
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {first_line(error)}. Free some space or choose another place; "
+            "what was saved before is unharmed."
+        ) from error
+
+
+@contextmanager
+def atomic_write(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
+    """Write beside `path`, sync and rename, so that it is never seen half written."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_old_as is not None and path.exists():
+                path.replace(keep_old_as)
+            partial.replace(path)
+            _sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,103 @@
+"""What every architecture provides. B images, J classes, E dimensions, K objects in an image."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsctl import ops
+from capsctl.config.models import VectorCapsuleConfig
+from capsctl.data.spec import DataSpec
+from capsctl.errors import UserError
+from capsctl.nn import RoutedCapsules, margin_loss
+from capsctl.nn.losses import multi_hot
+from capsctl.ops.kernels import at_least_float32
+
+
+class Output(NamedTuple):
+    scores: Tensor  # [B,J] in [0, 1]: capsule lengths, activations or probabilities
+    capsules: Tensor | None = None  # [B,J,E]
+    logits: Tensor | None = None  # [B,J], from a plain head
+
+
+class Encoder(nn.Module):
+    """An architecture: standardised images [B,C,H,W] -> `Output`."""
+
+    grid: tuple[int, int] = (0, 0)  # rows and columns of the capsules that enter routing
+    primary_capsules = 0
+    routed_capsules = 0  # those left after pooling
+    class_dim = 0
+    scheduled_loss = False  # whether `loss` uses its `progress`
+
+    def loss(self, output: Output, labels: Tensor, progress: Tensor | float) -> Tensor:
+        """Each image's loss [B] for labels [B,K], at a `progress` through training of 0 to 1."""
+        present = multi_hot(labels, output.scores.shape[1])
+        if output.logits is None:
+            return margin_loss(output.scores, present, reduction="none")
+        if labels.shape[1] == 1:
+            return F.cross_entropy(output.logits, labels[:, 0], reduction="none")
+        return F.binary_cross_entropy_with_logits(output.logits, present, reduction="none").sum(1)
+
+    def load_pretrained(self) -> None:
+        """Fetch the weights that a new run starts from, if there are any."""
+
+    def lr_scales(self) -> dict[nn.Parameter, float]:
+        """The parameters that learn at a multiple of the learning rate."""
+        return {}
+
+
+class VectorEncoder(Encoder):
+    """An architecture that ends by routing a grid of vector capsules to the classes."""
+
+    def add_routing(
+        self,
+        config: VectorCapsuleConfig,
+        spec: DataSpec,
+        grid: tuple[int, int],
+        types: int,
+        weight_std: float | None = None,
+    ) -> None:
+        self.grid, self.class_dim = grid, config.class_dim
+        self.primary_capsules = self.routed_capsules = grid[0] * grid[1] * types
+        self.routing = nn.Sequential()
+        children, dim = self.routed_capsules, config.primary_dim
+        for parents in (*config.hidden_capsules, len(spec.classes)):
+            first = len(self.routing) == 0
+            layer = RoutedCapsules(
+                children,
+                dim,
+                parents,
+                config.class_dim,
+                config.routing_iterations,
+                routing=config.routing,
+                learned_priors=config.learned_priors,
+                none_of_the_above=config.none_of_the_above,
+                bias=config.routing_bias,
+                shared_types=types if config.share_transforms and first else None,
+                weight_std=weight_std,
+            )
+            self.routing.append(layer)
+            children, dim = parents, config.class_dim
+
+    def route(self, children: Tensor) -> Output:
+        capsules = self.routing(children)
+        return Output(ops.length(capsules), capsules)
+
+
+def plain_output(logits: Tensor, objects: int) -> Output:
+    """A softmax for one object in an image, independent sigmoids for several."""
+    logits = at_least_float32(logits)
+    return Output(logits.softmax(1) if objects == 1 else logits.sigmoid(), logits=logits)
+
+
+def size_after(size: tuple[int, int], *layers: tuple[int, int, int]) -> tuple[int, int]:
+    """The size of a map after layers of (kernel, stride, padding)."""
+    height, width = size
+    for kernel, stride, padding in layers:
+        height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
+        if min(height, width) < 1:
+            raise UserError(
+                f"Images of {size[0]}x{size[1]} are too small for this model. "
+                "Raise data.image_size, or use the `custom` preset."
+            )
+    return height, width

@@ -1,0 +1,71 @@
+"""A small modern capsule network, for the `custom` preset and for quick results.
+
+For 32x32: [B,3,32,32] -> 3x3 convolutions with batch norm [B,128,4,4] -> primary [B,128,8]
+-> classes [B,J,16]. A pretrained backbone can replace the convolutions, and a plain softmax head
+can replace the capsules.
+"""
+
+import math
+
+from torch import Tensor, nn
+
+from capsctl.config.models import FastConfig
+from capsctl.data.spec import DataSpec
+from capsctl.models.backbones import Backbone
+from capsctl.models.base import Output, VectorEncoder, plain_output, size_after
+from capsctl.nn import Conv2d, capsule_grid
+
+
+def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, tuple[int, int]]:
+    """The layers, their last width and their grid. Large images get a downsampling stem."""
+
+    def grid_of(plan: list[tuple[int, int]]) -> tuple[int, int]:
+        return size_after(spec.size, *[(3, stride, 1) for _, stride in plan])
+
+    plan = list(zip(config.widths, config.strides, strict=True))
+    while math.prod(grid_of(plan)) > config.largest_grid:
+        plan.insert(0, (max(16, plan[0][0] // 2), 2))
+    layers: list[nn.Module] = []
+    width, size = spec.channels, spec.size
+    for out, stride in plan:
+        # Batch norm needs more than one position when a batch has a single image.
+        stride = stride if max(size) > stride else 1
+        layers += [Conv2d(width, out, 3, stride, 1, bias=False), nn.BatchNorm2d(out), nn.ReLU()]
+        width, size = out, size_after(size, (3, stride, 1))
+    return nn.Sequential(*layers), width, size
+
+
+class FastNet(VectorEncoder):
+    def __init__(self, config: FastConfig, spec: DataSpec) -> None:
+        super().__init__()
+        self.config, self.objects = config, spec.objects
+        self.features: nn.Module
+        if config.backbone is None:
+            self.features, width, grid = _convolutions(config, spec)
+        else:
+            backbone = Backbone(config.backbone, spec.channels, spec.size, config.backbone_side)
+            self.features, width, grid = backbone, backbone.width, backbone.grid
+        if config.head == "softmax":
+            self.head = nn.Linear(width, len(spec.classes))
+            return
+        channels = config.primary_types * config.primary_dim
+        self.primary = nn.Sequential(
+            nn.Conv2d(width, channels, 1, bias=False), nn.BatchNorm2d(channels)
+        )
+        self.add_routing(config, spec, grid, config.primary_types)
+
+    def forward(self, images: Tensor) -> Output:
+        features = self.features(images)
+        if self.config.head == "softmax":
+            return plain_output(self.head(features.mean((2, 3))), self.objects)
+        grid = capsule_grid(self.primary(features), self.config.primary_dim)
+        return self.route(grid.flatten(1, 3))
+
+    def load_pretrained(self) -> None:
+        if isinstance(self.features, Backbone) and self.config.pretrained:
+            self.features.load_pretrained()
+
+    def lr_scales(self) -> dict[nn.Parameter, float]:
+        if not isinstance(self.features, Backbone):
+            return {}
+        return dict.fromkeys(self.features.parameters(), self.config.backbone_lr_scale)

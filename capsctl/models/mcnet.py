@@ -1,0 +1,55 @@
+"""MCNet (Xu, Ding, Sun, Zhang and Guo, "Improved capsule network based on multipath feature").
+
+The four paths are our reconstruction, as the paper's figure of them and its code are not available.
+Each has the geometry of a 9x9 stride-2 convolution, so all end on one grid. For CIFAR-10:
+[B,3,32,32] -> stem [B,128,28,28] -> 4 x [B,10,10,32,8] -> pooled [B,400,8] -> classes [B,10,16].
+"""
+
+import torch
+from torch import Tensor, nn
+
+from capsctl.config.models import MCNetConfig
+from capsctl.data.spec import DataSpec
+from capsctl.models.base import Output, VectorEncoder, size_after
+from capsctl.nn import Conv2d, capsule_grid, pool_capsules
+
+
+def _multipath(channels: int, full: int, out: int, padding: int) -> tuple[nn.Module, nn.ModuleList]:
+    quarter, half, most = full // 4, full // 2, full * 3 // 4
+    relu, pool = nn.ReLU(), nn.MaxPool2d(3, stride=2)
+    stem = nn.Sequential(
+        Conv2d(channels, quarter, 5, padding=padding), relu, Conv2d(quarter, half, 5), relu
+    )
+    paths = [
+        nn.Sequential(Conv2d(half, out, 9, stride=2)),
+        nn.Sequential(Conv2d(half, full, 5, stride=2), relu, Conv2d(full, out, 3)),
+        nn.Sequential(Conv2d(half, most, 3), pool, relu, Conv2d(most, out, 3)),
+        nn.Sequential(pool, Conv2d(half, full, 3), relu, Conv2d(full, out, 2)),
+    ]
+    return stem, nn.ModuleList(paths)
+
+
+def _plain(channels: int, full: int, out: int, padding: int) -> tuple[nn.Module, nn.ModuleList]:
+    """CapsNet's two convolutions: the ablation's rows without the extractor."""
+    stem = nn.Sequential(Conv2d(channels, full, 9, padding=padding), nn.ReLU())
+    return stem, nn.ModuleList([Conv2d(full, out, 9, stride=2)])
+
+
+class MCNet(VectorEncoder):
+    def __init__(self, config: MCNetConfig, spec: DataSpec) -> None:
+        super().__init__()
+        self.dim, self.pooling = config.primary_dim, config.pooling
+        padding = 2 if spec.size == (32, 32) else 0  # gives the paper's 10x10 grid
+        self.stem, self.paths = (_multipath if config.extractor else _plain)(
+            spec.channels, config.filters, config.primary_types * self.dim, padding
+        )
+        grid = size_after(spec.size, (9, 1, padding), (9, 2, 0))
+        kept = config.primary_types if config.pooling == "none" else 1
+        self.add_routing(config, spec, grid, len(self.paths) * kept)
+        self.primary_capsules = grid[0] * grid[1] * len(self.paths) * config.primary_types
+
+    def forward(self, images: Tensor) -> Output:
+        features = self.stem(images)
+        grids = [capsule_grid(path(features), self.dim) for path in self.paths]
+        pooled = torch.cat([pool_capsules(grid, self.pooling) for grid in grids], dim=3)
+        return self.route(pooled.flatten(1, 3))

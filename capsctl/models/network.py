@@ -1,0 +1,70 @@
+"""A whole model: standardisation, an architecture and perhaps a decoder.
+
+B images, J classes, E dimensions, K objects in an image.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from capsctl.config import Config
+from capsctl.config.models import CapsuleModelConfig
+from capsctl.data.spec import DataSpec
+from capsctl.errors import UserError
+from capsctl.models.base import Output
+from capsctl.models.registry import ENCODERS
+from capsctl.nn import DeconvDecoder, DenseDecoder, mask_capsules
+from capsctl.nn.decoders import resize_to
+from capsctl.nn.standardize import StandardizeChannels, StandardizeImage
+
+
+class Network(nn.Module):
+    """Images [B,C,H,W] in [0, 1] -> `Output`. A config and a `DataSpec` fix it entirely."""
+
+    def __init__(self, config: Config, spec: DataSpec) -> None:
+        super().__init__()
+        self.config, self.spec = config, spec
+        self.standardize = _standardizer(config, spec)
+        self.encoder = ENCODERS[config.model.name](config.model, spec)
+        self.decoder: nn.Module | None = None
+        if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
+            self.decoder = _decoder(config.model, spec, self.encoder.class_dim)
+
+    def forward(self, images: Tensor) -> Output:
+        return self.encoder(self.standardize(images))
+
+    def decode(self, capsules: Tensor, classes: Tensor) -> Tensor:
+        """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
+        masked = torch.stack([mask_capsules(capsules, one) for one in classes.unbind(1)], dim=1)
+        drawn = self.require_decoder()(masked.flatten(0, 1))
+        return resize_to(drawn, self.spec.size).unflatten(0, classes.shape)
+
+    def reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted classes [B,K] and their pictures [B,K,C,H,W]. No label is ever seen."""
+        self.require_decoder()
+        output = self(images)
+        predicted = output.scores.topk(self.spec.objects).indices
+        return predicted, self.decode(output.capsules, predicted)
+
+    def require_decoder(self) -> nn.Module:
+        if self.decoder is not None:
+            return self.decoder
+        if self.config.has_capsules:
+            reason = "it was trained with loss.reconstruction_weight=0. Train with 0.0005"
+        else:
+            reason = "it has no capsules to decode. Use a run of a capsule model"
+        raise UserError(f"This model has no decoder: {reason}.")
+
+
+def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
+    if config.data.standardize == "dataset":
+        return StandardizeChannels(spec.mean, spec.std)
+    return StandardizeImage() if config.data.standardize == "image" else nn.Identity()
+
+
+def _decoder(config: CapsuleModelConfig, spec: DataSpec, class_dim: int) -> nn.Module:
+    zoom = min(1.0, (config.decoder_resolution or max(spec.size)) / max(spec.size))
+    height, width = (max(1, round(side * zoom)) for side in spec.size)
+    features, shape = len(spec.classes) * class_dim, (spec.channels, height, width)
+    if config.decoder == "deconv":
+        return DeconvDecoder(features, shape)
+    return DenseDecoder(features, shape, config.decoder_widths)

@@ -1,0 +1,20 @@
+"""Capsule layers, decoders and losses: ordinary modules for use in any network."""
+
+from capsctl.nn.capsules import PrimaryCapsules, RoutedCapsules, capsule_grid, pool_capsules
+from capsctl.nn.decoders import DeconvDecoder, DenseDecoder, mask_capsules
+from capsctl.nn.losses import margin_loss, reconstruction_loss
+from capsctl.nn.tunable import Conv2d, set_kernels
+
+__all__ = [
+    "Conv2d",
+    "DeconvDecoder",
+    "DenseDecoder",
+    "PrimaryCapsules",
+    "RoutedCapsules",
+    "capsule_grid",
+    "margin_loss",
+    "mask_capsules",
+    "pool_capsules",
+    "reconstruction_loss",
+    "set_kernels",
+]

@@ -1,0 +1,63 @@
+"""Decoders that draw an image from one class capsule. B images, J classes of E dimensions."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def mask_capsules(capsules: Tensor, classes: Tensor) -> Tensor:
+    """Zero all of [B,J,E] but each image's capsule in `classes` [B] -> [B, J*E]."""
+    keep = classes[:, None] == torch.arange(capsules.shape[1], device=capsules.device)
+    return (capsules * keep[..., None]).flatten(1)
+
+
+class DenseDecoder(nn.Sequential):
+    """CapsNet's decoder: masked capsules [B,features] -> images [B,C,H,W] in [0, 1]."""
+
+    def __init__(
+        self, features: int, shape: tuple[int, int, int], widths: Sequence[int] = (512, 1024)
+    ) -> None:
+        sizes = [features, *widths]
+        hidden = [(nn.Linear(a, b), nn.ReLU()) for a, b in itertools.pairwise(sizes)]
+        super().__init__(
+            *itertools.chain(*hidden),
+            nn.Linear(sizes[-1], math.prod(shape)),
+            nn.Sigmoid(),
+            nn.Unflatten(1, shape),
+        )
+
+
+class DeconvDecoder(nn.Module):
+    """MCNet's decoder: a dense layer to a quarter-size map, then four transposed convolutions."""
+
+    def __init__(self, features: int, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        channels, self.height, self.width = shape
+        seed = (16, math.ceil(self.height / 4), math.ceil(self.width / 4))
+        self.dense = nn.Sequential(
+            nn.Linear(features, math.prod(seed)), nn.ReLU(), nn.Unflatten(1, seed)
+        )
+        self.layers = nn.Sequential(
+            nn.ConvTranspose2d(16, 64, 3, padding=1),
+            nn.ReLU(),
+            nn.ConvTranspose2d(64, 32, 4, stride=2, padding=1),
+            nn.ReLU(),
+            nn.ConvTranspose2d(32, 16, 4, stride=2, padding=1),
+            nn.ReLU(),
+            nn.ConvTranspose2d(16, channels, 3, padding=1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, masked: Tensor) -> Tensor:
+        return self.layers(self.dense(masked))[..., : self.height, : self.width]
+
+
+def resize_to(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Bilinear, and nothing at all if the size already fits."""
+    if tuple(images.shape[-2:]) == size:
+        return images
+    return F.interpolate(images, size, mode="bilinear")

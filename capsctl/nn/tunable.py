@@ -1,0 +1,55 @@
+"""Layers that have both a reference and a tuned kernel."""
+
+import torch
+from torch import Tensor, nn
+
+from capsctl import ops
+from capsctl.ops.convolution import FilterCache
+
+
+class Tunable(nn.Module):
+    """A layer whose `kernels` attribute picks its implementation. Its weights stay the same."""
+
+    kernels: ops.Kernels = "auto"
+
+
+def set_kernels(model: nn.Module, kernels: ops.Kernels) -> None:
+    """Choose the kernels of every capsctl layer inside `model`."""
+    for module in model.modules():
+        if isinstance(module, Tunable):
+            module.kernels = kernels
+
+
+class Conv2d(nn.Conv2d, Tunable):
+    """A square `torch.nn.Conv2d` that takes a tuned kernel where that pays."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, bias=bias)
+        self._cache = FilterCache()
+
+    def train(self, mode: bool = True) -> "Conv2d":
+        self._cache.clear()
+        return super().train(mode)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Fused optimisers change weights without a trace, so only pure inference uses the cache.
+        inference = not (self.training or torch.is_grad_enabled())
+        if not inference:
+            self._cache.clear()
+        return ops.conv2d(
+            input,
+            self.weight,
+            self.bias,
+            self.stride[0],
+            int(self.padding[0]),
+            kernels=self.kernels,
+            cache=self._cache if inference else None,
+        )

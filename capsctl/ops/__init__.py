@@ -1,0 +1,16 @@
+"""Capsule operations on plain tensors: each a reference form, with its tuned forms beside it."""
+
+from capsctl.ops.convolution import conv2d
+from capsctl.ops.kernels import Kernels
+from capsctl.ops.routing import attention_routing, dynamic_routing
+from capsctl.ops.vectors import exponential_squash, length, squash
+
+__all__ = [
+    "Kernels",
+    "attention_routing",
+    "conv2d",
+    "dynamic_routing",
+    "exponential_squash",
+    "length",
+    "squash",
+]

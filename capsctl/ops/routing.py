@@ -1,0 +1,115 @@
+"""Routing between layers of vector capsules.
+
+B images, I children of D dimensions, J parents of E dimensions. `routing_reference` has the
+equations; the tuned forms here factor them so that the [B,I,J,E] votes never exist.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from capsctl.ops import routing_blocked, routing_reference
+from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
+from capsctl.ops.vectors import exponential_squash, squash
+
+RoutingPass = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
+
+# For fewer images or votes than this, rearranging the weights costs more than the votes do.
+_FEWEST_IMAGES = 8
+_FEWEST_VOTES = 1 << 19
+
+
+def dynamic_routing(
+    u: Tensor,
+    weight: Tensor,
+    iterations: int = 3,
+    *,
+    priors: Tensor | None = None,
+    bias: Tensor | None = None,
+    none_of_the_above: bool = False,
+    kernels: Kernels = "auto",
+    routing_pass: RoutingPass = routing_blocked.routing_pass,
+) -> Tensor:
+    """Routing by agreement: u [B,I,D], weight [I,J,D,E] -> v [B,J,E], in at least float32.
+
+    One iteration means uniform couplings. `priors` [I,J] replace the initial logits of zero,
+    `bias` [J,E] is added before the squash, and `none_of_the_above` lets a child give part of its
+    output to no parent. `routing_pass` is the tuned form's inner kernel.
+    """
+    if iterations < 1:
+        raise ValueError(f"routing needs at least 1 iteration, not {iterations}")
+    if not _use_tuned(u, weight, kernels):
+        return routing_reference.dynamic_routing(
+            u, weight, iterations, priors, bias, none_of_the_above
+        )[0]
+
+    def activate(s: Tensor) -> Tensor:
+        return squash(s if bias is None else s + bias.unsqueeze(-1), dim=1)
+
+    with without_autocast(u):
+        u, weight, priors = _batch_last(u, weight, priors)
+        # The first couplings are the same for every image, so they fold into the weights.
+        if priors is None:
+            s = _sum_of_votes(u, weight) / (len(weight) + none_of_the_above)
+        else:
+            c = routing_reference.couplings_of(priors, none_of_the_above, dim=0)
+            s = _sum_of_votes(u, weight * c[:, None, :, None])
+        v = earlier = activate(s)
+        for _ in range(iterations - 1):
+            v = activate(routing_pass(u, weight, earlier, priors, none_of_the_above))
+            earlier = earlier + v
+    return v.permute(2, 0, 1).contiguous()
+
+
+def attention_routing(
+    u: Tensor,
+    weight: Tensor,
+    *,
+    priors: Tensor | None = None,
+    kernels: Kernels = "auto",
+    routing_pass: RoutingPass = routing_blocked.routing_pass,
+) -> Tensor:
+    """Efficient-CapsNet's single pass: u [B,I,D], weight [I,J,D,E] -> v [B,J,E].
+
+    `priors` [I,J] are added to the couplings, after the softmax.
+    """
+    if not _use_tuned(u, weight, kernels):
+        return routing_reference.attention_routing(u, weight, priors)[0]
+    with without_autocast(u):
+        u, weight, priors = _batch_last(u, weight, priors)
+        consensus = _sum_of_votes(u, weight) / math.sqrt(weight.shape[1])
+        s = routing_pass(u, weight, consensus, None, False)
+        if priors is not None:
+            s = s + _sum_of_votes(u, weight * priors[:, None, :, None])
+    return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
+
+
+def _use_tuned(u: Tensor, weight: Tensor, kernels: Kernels) -> bool:
+    if u.dim() != 3 or weight.dim() != 4 or u.shape[1:] != (weight.shape[0], weight.shape[2]):
+        raise ValueError(
+            f"expected u [B,I,D] and weight [I,J,D,E], not {list(u.shape)} and {list(weight.shape)}"
+        )
+    if torch.compiler.is_exporting():
+        return False
+    votes = len(u) * weight.numel() // weight.shape[2]
+    return wants_tuned(kernels, pays=len(u) >= _FEWEST_IMAGES and votes >= _FEWEST_VOTES)
+
+
+def _batch_last(
+    u: Tensor, weight: Tensor, priors: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """-> u [I,D,B], weight [J,E,I,D], priors [J,I]."""
+    children, parents, dims, parent_dims = weight.shape
+    # As two-dimensional transposes, which PyTorch copies in cache-sized tiles.
+    u = at_least_float32(u).flatten(1).T.contiguous().view(children, dims, -1)
+    weight = weight.to(u.dtype).transpose(1, 2).reshape(children * dims, -1).T.contiguous()
+    if priors is not None:
+        priors = priors.to(u.dtype).T.contiguous()
+    return u, weight.view(parents, parent_dims, children, dims), priors
+
+
+def _sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:
+    """u [I,D,B], weight [J,E,I,D] -> [J,E,B], as one matrix product."""
+    return weight.flatten(2) @ u.flatten(0, 1)

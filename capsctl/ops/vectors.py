@@ -1,0 +1,28 @@
+"""Lengths and non-linearities of capsule vectors, computed in at least float32."""
+
+import torch
+from torch import Tensor
+
+from capsctl.ops.kernels import at_least_float32
+
+# Keeps the square root's gradient finite at zero, and is too small to move any other length.
+_TINY = 1e-30
+
+
+def length(s: Tensor, dim: int = -1, keepdim: bool = False) -> Tensor:
+    """The Euclidean length along `dim`, in at least float32, with a finite gradient at zero."""
+    return at_least_float32(s).square().sum(dim, keepdim=keepdim).clamp_min(_TINY).sqrt()
+
+
+def squash(s: Tensor, dim: int = -1) -> Tensor:
+    """|s|^2 / (1 + |s|^2) * s / |s|: equation 1 of Sabour et al. (2017)."""
+    norm = length(s, dim, keepdim=True)
+    return (s * (norm / (1 + norm.square()))).to(s.dtype)
+
+
+def exponential_squash(s: Tensor, dim: int = -1) -> Tensor:
+    """(1 - exp(-|s|)) * s / |s|: the squash of Efficient-CapsNet (Mazzia et al., 2021)."""
+    norm = length(s, dim, keepdim=True)
+    # (1 - exp(-x)) / x written through tanh, which stays exact for short vectors and exports.
+    half = torch.tanh(norm / 2)
+    return (s * (2 * half / ((1 + half) * norm))).to(s.dtype)

@@ -1,0 +1,1 @@
+"""Everything that a user sees: the console, TensorBoard, figures and reports."""

@@ -1,0 +1,197 @@
+"""The one training loop.
+
+The samples, their augmentation, the dropout masks and the learning rate are all functions of the
+seed and the step. So a checkpoint needs no generator's state, and a resumed run is the same run.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsctl.data.batches import Sampler, plain_batch
+from capsctl.data.split import Dataset
+from capsctl.errors import Stopped
+from capsctl.models import Network
+from capsctl.progress import track
+from capsctl.training.checkpoint import plain_tensors
+from capsctl.training.distributed import Team
+from capsctl.training.health import HealthCheck, check_weights, diverged
+from capsctl.training.recorder import Recorder
+from capsctl.training.runtime import Runtime
+from capsctl.training.schedule import learning_rate, total_steps
+from capsctl.training.signals import deferred_signals
+from capsctl.training.step import MEASURES, TrainingStep
+from capsctl.training.validation import Selection, validate
+
+log = logging.getLogger(__name__)
+
+_FEWEST_STEPS_BETWEEN_PICTURES = 50
+
+
+class Trainer:
+    def __init__(self, network: Network, dataset: Dataset, runtime: Runtime, team: Team) -> None:
+        self.network, self.runtime, self.team = network, runtime, team
+        self.config, settings = network.config, network.config.train
+        room = runtime.memory() / 4 if runtime.device.type != "cpu" else math.inf
+        self.train = dataset.splits["train"].to(runtime.device, room)
+        self.val = (
+            dataset.splits["val"].to(runtime.device, room) if "val" in dataset.splits else None
+        )
+        balanced = self.config.data.balance == "sampling"
+        self.sampler = Sampler(self.train, settings.batch_size, self.config.seed, balanced)
+        self.total = total_steps(settings, self.sampler.steps_per_epoch)
+        self.training_step = TrainingStep(network, self.train, runtime, team)
+        self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
+        spec = network.spec
+        self.health = HealthCheck(self.train.labels, len(spec.classes), spec.objects, self.total)
+
+        self.step = 0  # steps done
+        self.seconds = 0.0  # spent in `run`, over all of this run's starts
+        self.selection = Selection()
+        self.window: list[Tensor] = []  # each step's measures since the last log line
+        self._timed_images, self._timed_seconds = 0, 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.total or bool(self.selection.reason_to_stop(self.config.train))
+
+    def run(self, recorder: Recorder) -> None:
+        settings = self.config.train
+        validate_every = settings.validate_every or self.sampler.steps_per_epoch
+        draw_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_PICTURES)
+        origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
+        self.network.train()
+        with (
+            deferred_signals(impatient=self.team.size == 1) as stop,
+            track("Training", self.total, self.step) as advance,
+        ):
+            while not self.finished:
+                lr = self._train_one_step()
+                last = self.step == self.total
+                validating = self.val is not None and (last or self.step % validate_every == 0)
+                is_best = False
+                if last or validating or self.step % settings.log_every == 0:
+                    record = self._close_window() | {"lr": lr}
+                    if validating:
+                        record |= self._validate()
+                        is_best = self.selection.observe(record, self.config.data.balance != "none")
+                    recorder.metrics(self.step, record)
+                    status = _status(record, self.selection)
+                if self.finished or self.step % draw_every == 0:
+                    self._draw(recorder)
+                advance(1, status)
+
+                now = time.perf_counter()
+                self.seconds = now - origin
+                stopping = self.team.largest(stop.signal_number)
+                overdue = now - saved_at > 60 * settings.checkpoint_minutes
+                if is_best:
+                    self._save(recorder, "best")
+                if (
+                    self.finished
+                    or stopping
+                    or overdue
+                    or self.step % settings.checkpoint_every == 0
+                ):
+                    self._save(recorder, "last")
+                    saved_at = time.perf_counter()
+                if stopping:
+                    raise Stopped(stopping, f"Stopped and saved at step {self.step}.")
+        if stop.signal_number:  # it came during the last save
+            raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
+        if reason := self.selection.reason_to_stop(settings):
+            log.info(f"Stopped early at step {self.step}: {reason}.")
+
+    def _train_one_step(self) -> float:
+        start = time.perf_counter()
+        lr = learning_rate(self.config.train, self.step, self.total)
+        self.training_step.set_schedule(lr, self.step / self.total)
+        _seed_dropout(self.runtime.device, self.config.seed, self.step, self.team.rank)
+        indices, keys = self.sampler(self.step)
+        self.window.append(self.run_step(indices, keys))
+        self.step += 1
+        if self.window[-1].is_cpu:  # on a GPU, looking would stall it until the next log line
+            self._check_losses(self.window[-1:])
+        self._timed_images += len(indices)
+        self._timed_seconds += time.perf_counter() - start
+        return lr
+
+    def _check_losses(self, steps: list[Tensor]) -> None:
+        if steps and not (finite := torch.stack(steps)[:, 0].isfinite()).all():
+            first = self.step - len(steps) + 1 + int(finite.int().argmin())
+            raise diverged("The loss is not finite", first)
+
+    def _close_window(self) -> dict[str, float]:
+        start = time.perf_counter()
+        self._check_losses(self.window)
+        *sums, images = torch.stack(self.window).sum(0).tolist()
+        speed = self._timed_images / (self._timed_seconds + time.perf_counter() - start)
+        self.window, self._timed_images, self._timed_seconds = [], 0, 0.0
+        means = {name: value / images for name, value in zip(MEASURES[:-1], sums, strict=True)}
+        self.health.observe(self.step, means | {"images": images})
+        if self.network.decoder is None:
+            del means["reconstruction_error"]
+        epoch = self.step / self.sampler.steps_per_epoch
+        return {"epoch": round(epoch, 4), **means, "images_per_second": round(speed, 1)}
+
+    def _validate(self) -> dict[str, float]:
+        assert self.val is not None
+        results = validate(self.network.eval(), self.val, self.team)
+        self.network.train()
+        if not math.isfinite(results["val_class_loss"]):
+            raise diverged("The validation loss is not finite", self.step)
+        return results
+
+    def _draw(self, recorder: Recorder) -> None:
+        split = self.val or self.train
+        indices = torch.linspace(0, len(split) - 1, min(12, len(split))).long()
+        self.network.eval()
+        recorder.pictures(self.step, plain_batch(split, indices, self.network.spec.size))
+        self.network.train()
+
+    def _save(self, recorder: Recorder, name: str) -> None:
+        self._check_losses(self.window)
+        check_weights(self.network, self.step)
+        recorder.checkpoint(name, self.step, self.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": plain_tensors(self.training_step.optimizer.state_dict()),
+            "scaler": self.training_step.scaler.state_dict(),
+            "selection": asdict(self.selection),
+            "window": [measures.cpu() for measures in self.window],
+            "seconds": self.seconds,
+            "total_steps": self.total,
+        }
+
+    def load_state_dict(self, step: int, state: dict[str, Any]) -> None:
+        self.training_step.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.training_step.scaler.load_state_dict(state["scaler"])
+        self.step, self.seconds = step, float(state["seconds"])
+        self.selection = Selection(**state["selection"])
+        self.window = [measures.to(self.runtime.device) for measures in state["window"]]
+
+
+def _seed_dropout(device: torch.device, seed: int, step: int, rank: int) -> None:
+    value = hash((seed, step, rank)) % 2**32  # Python's hash of integers is the same in every run
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(value)
+    elif device.type == "mps":
+        torch.mps.manual_seed(value)
+    else:
+        torch.default_generator.manual_seed(value)
+
+
+def _status(record: dict[str, float], selection: Selection) -> str:
+    val = f"  val {selection.latest_accuracy:.2%}" if selection.latest_accuracy >= 0 else ""
+    return (
+        f"epoch {record['epoch']:.1f}  loss {record['loss']:.4f}  acc {record['accuracy']:.1%}{val}"
+        f"  {record['images_per_second']:,.0f} img/s"
+    )

@@ -1,0 +1,66 @@
+"""Estimating what a training needs before anything is allocated."""
+
+import torch
+from torch import Tensor
+
+from capsctl.config import Config
+from capsctl.data.batches import Batch
+from capsctl.data.spec import DataSpec
+from capsctl.errors import UserError
+from capsctl.models import Network
+from capsctl.nn import set_kernels
+from capsctl.training.step import Objective
+
+SMALLER = (
+    "Lower train.batch_size or raise train.accumulate; lower data.image_size; "
+    "or use the `custom` preset, which downsamples large images."
+)
+_PROCESS_BYTES = 700e6  # Python and PyTorch themselves
+_BYTES_A_WEIGHT = 24  # itself, its gradient, Adam's two moments, and two passing copies
+_TEMPORARIES = 2.5  # for each byte that is saved for the backward pass
+
+
+def skeleton(config: Config, spec: DataSpec) -> Network:
+    """The model with shapes but no memory."""
+    try:
+        with torch.device("meta"):
+            return Network(config, spec)
+    except (RuntimeError, TypeError) as error:
+        if "overflow" not in str(error).lower():
+            raise
+        raise UserError(f"This model is far too large for any machine. {SMALLER}") from error
+
+
+def estimate_memory(network: Network, processes: int = 1) -> int:
+    """A rough peak in bytes, from what a `skeleton` saves for its backward pass."""
+    config, spec = network.config, network.spec
+    size = -(-config.train.batch_size // (config.train.accumulate * processes))
+    weights = {parameter.untyped_storage()._cdata for parameter in network.parameters()}
+    saved: dict[int, int] = {}
+
+    def count(tensor: Tensor) -> Tensor:
+        saved[tensor.untyped_storage()._cdata] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    probe = min(size, 128)  # the rest is extrapolated
+    set_kernels(network, config.runtime.kernels)
+    with torch.device("meta"), torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
+        parts = torch.empty(probe, spec.objects, spec.channels, *spec.size)
+        labels = torch.empty(probe, spec.objects, dtype=torch.long)
+        Objective(network)(Batch(parts[:, 0], labels, parts), torch.zeros(()))
+    activations = sum(nbytes for key, nbytes in saved.items() if key not in weights) * size / probe
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return int(_PROCESS_BYTES + _BYTES_A_WEIGHT * parameters + _TEMPORARIES * activations)
+
+
+def check_fits(config: Config, spec: DataSpec, available: int, processes: int, images: int) -> None:
+    train = config.train.model_copy(update={"batch_size": min(config.train.batch_size, images)})
+    network = skeleton(config.model_copy(update={"train": train}), spec)
+    needed = estimate_memory(network, processes)
+    if needed > available:
+        capsules = network.encoder.primary_capsules
+        detail = f", with {capsules:,} primary capsules," if capsules else ""
+        raise UserError(
+            f"This config{detail} needs about {needed / 1e9:,.1f} GB, and the device has "
+            f"{available / 1e9:.1f} GB. {SMALLER}"
+        )

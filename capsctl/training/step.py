@@ -1,0 +1,95 @@
+"""One optimisation step: batch, forward, backward, Adam. Nothing in it waits for the device."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from capsctl.data.batches import Batch, class_weights, training_batch
+from capsctl.data.split import Split
+from capsctl.evaluation.scoring import hits
+from capsctl.models import Network
+from capsctl.nn import reconstruction_loss
+from capsctl.training.distributed import Team
+from capsctl.training.optimizer import Optimizer
+from capsctl.training.runtime import Runtime
+
+# What a step reports, each summed over its images. "spread" is the longest less the shortest score.
+MEASURES = ("loss", "class_loss", "reconstruction_error", "accuracy", "spread", "images")
+
+
+class Objective(nn.Module):
+    """A batch -> each image's `MEASURES`, [B,6]."""
+
+    weights: Tensor | None
+
+    def __init__(self, network: Network, weights: Tensor | None = None) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("weights", weights)
+
+    def forward(self, batch: Batch, progress: Tensor) -> Tensor:
+        network, config = self.network, self.network.config.loss
+        output = network(batch.images)
+        class_loss = network.encoder.loss(output, batch.labels, progress)
+        if self.weights is not None:
+            class_loss = class_loss * self.weights[batch.labels].mean(1)
+        error = torch.zeros_like(class_loss)
+        if network.decoder is not None:
+            drawn = network.decode(output.capsules, batch.labels)
+            error = reconstruction_loss(drawn, batch.parts, reduction="none")
+        pixels = batch.images[0].numel()
+        weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
+        scores = output.scores.detach()
+        correct = hits(scores, batch.labels).all(1).to(error.dtype)
+        spread = scores.amax(1) - scores.amin(1)
+        loss = class_loss + weight * error
+        return torch.stack([loss, class_loss, error, correct, spread, torch.ones_like(loss)], dim=1)
+
+
+class TrainingStep:
+    def __init__(self, network: Network, split: Split, runtime: Runtime, team: Team) -> None:
+        self.network, self.split, self.runtime, self.team = network, split, runtime, team
+        config = self.config = network.config
+        self.optimizer = Optimizer(network, config.train, runtime)
+        self.scaler = torch.amp.GradScaler(
+            runtime.device.type, enabled=runtime.dtype == torch.float16
+        )
+        self.progress = torch.zeros((), device=runtime.device)
+        weights = None
+        if config.data.balance == "weights":
+            weights = class_weights(split.labels, len(network.spec.classes))
+        self.objective: nn.Module = Objective(network, weights)
+        if team.size > 1:
+            self.objective = DistributedDataParallel(self.objective)
+
+    def set_schedule(self, lr: float, progress: float) -> None:
+        self.optimizer.set_lr(lr)
+        self.progress.fill_(progress)
+
+    def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
+        """Train on the global batch of these samples. Gives the sums of its `MEASURES`."""
+        mine = self.team.share(indices), self.team.share(keys)
+        # A process without samples must still join the exchange of gradients.
+        counts = float(len(mine[0]) > 0)
+        mine = mine if counts else (indices[:1], keys[:1])
+        pieces = min(self.config.train.accumulate, len(mine[0]))
+        # Divided by the global size; DistributedDataParallel then averages over the processes.
+        scale = counts * self.team.size / len(indices)
+
+        self.optimizer.adam.zero_grad()
+        sums = torch.zeros(len(MEASURES), device=self.runtime.device)
+        for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
+            batch = training_batch(
+                self.split, piece[0], piece[1], self.config.data.augment, self.network.spec.size
+            )
+            quiet = number < pieces - 1 and self.team.size > 1
+            with self.objective.no_sync() if quiet else nullcontext():  # type: ignore[operator]
+                with self.runtime.autocast():
+                    measures = self.objective(batch, self.progress).sum(0)
+                self.scaler.scale(measures[0] * scale).backward()
+            sums += measures.detach() * counts
+        self.scaler.step(self.optimizer.adam)
+        self.scaler.update()
+        return self.team.sum(sums)

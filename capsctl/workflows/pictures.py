@@ -1,0 +1,134 @@
+"""`capsctl reconstruct` and `capsctl perturb-dims`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capsctl.data.batches import Batch, plain_batch
+from capsctl.data.holdout import balanced_order
+from capsctl.errors import UserError, suggest
+from capsctl.evaluation.metrics import matched_predictions
+from capsctl.evaluation.scoring import Scored
+from capsctl.models import Network
+from capsctl.reporting import pictures
+from capsctl.reporting.canvas import FORMATS, check_format, save_figure, short
+from capsctl.workflows.captions import captions, predicted_captions
+from capsctl.workflows.classifier import Classifier
+from capsctl.workflows.inputs import expand_paths, refuse_overwrite
+from capsctl.workflows.runs import TrainedRun
+
+_MOST_IMAGES = 100
+_MOST_OFFSETS = 101
+
+
+def sample_batch(run: TrainedRun, count: int) -> Batch:
+    """Test images, the classes taking turns. They are not chosen by how well they do."""
+    split = run.split("test")
+    return plain_batch(split, balanced_order(split.labels.cpu(), 0)[:count], run.network.spec.size)
+
+
+@torch.no_grad()
+def reconstruct(
+    run: TrainedRun,
+    paths: Sequence[Path] = (),
+    out: Path | None = None,
+    count: int = 20,
+    invert: bool = False,
+) -> Path:
+    """Draw inputs over what the decoder makes of their predicted class's capsule."""
+    network, spec = run.network, run.network.spec
+    network.require_decoder()
+    out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
+    check_format(out)
+    if paths:
+        files = list(expand_paths(paths))
+        refuse_overwrite(out, files)
+        if len(files) > _MOST_IMAGES:
+            raise UserError(
+                f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}."
+            )
+        images = Classifier(run).prepare(files, invert=invert)
+        output = network(images)
+        predicted = output.scores.topk(spec.objects).indices
+        above = [pictures.Caption(short(file.name, 12)) for file in files]
+        below = predicted_captions(spec.classes, output.scores, predicted)
+    else:
+        images, labels, _ = sample_batch(run, count)
+        output = network(images)
+        # The labels only decide which predicted digit of a pair is red.
+        predicted = matched_predictions(Scored(output.scores, labels))
+        above, below = captions(spec.classes, output.scores, labels)
+    drawn = pictures.red_and_green(network.decode(output.capsules, predicted))
+    save_figure(pictures.image_rows({"input": images, "reconstruction": drawn}, above, below), out)
+    return out
+
+
+def offsets_for(extent: float, step: float) -> list[float]:
+    """From -extent to extent, through zero."""
+    if not 0 < step <= extent < math.inf or extent / step > _MOST_OFFSETS // 2:
+        raise UserError(
+            f"--step must be above 0, at most --range, and give at most {_MOST_OFFSETS} columns."
+        )
+    each_side = int(extent / step + 1e-6)
+    return [round(number * step, 10) for number in range(-each_side, each_side + 1)]
+
+
+@torch.no_grad()
+def perturbations(
+    network: Network, capsules: Tensor, chosen: int, offsets: Sequence[float]
+) -> Tensor:
+    """One image's capsules [J,E] -> [E,S,C,H,W]: each dimension of one, moved by each offset."""
+    classes = torch.full((len(offsets), 1), chosen, device=capsules.device)
+    rows = []
+    for dim in range(capsules.shape[1]):
+        moved = capsules.repeat(len(offsets), 1, 1)
+        moved[:, chosen, dim] += torch.tensor(offsets, device=capsules.device)
+        rows.append(network.decode(moved, classes)[:, 0])
+    return torch.stack(rows)
+
+
+def pick_image(
+    run: TrainedRun,
+    index: int | None,
+    class_name: str | None,
+    file: Path | None,
+    invert: bool = False,
+) -> tuple[Tensor, int | None]:
+    """One image [1,C,H,W], the first test image by default, and the class if one was named."""
+    spec = run.network.spec
+    if file is not None:
+        return Classifier(run).prepare([file], invert=invert), None
+    if class_name is not None and class_name not in spec.classes:
+        raise UserError(
+            f"This run has no class '{class_name}'. {suggest(class_name, spec.classes)}"
+        )
+    split, chosen = run.split("test"), None
+    if class_name is not None:
+        chosen = spec.classes.index(class_name)
+        if not len(matches := (split.labels == chosen).nonzero()):
+            raise UserError(f"No test image has the class '{class_name}'. Use --image.")
+        index = int(matches[0])
+    if not 0 <= (index or 0) < len(split):
+        raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
+    return plain_batch(split, torch.tensor([index or 0]), spec.size).images, chosen
+
+
+@torch.no_grad()
+def perturb_dims(
+    run: TrainedRun, image: Tensor, chosen: int | None, offsets: Sequence[float], out: Path | None
+) -> Path:
+    """The paper's grid for the `chosen` class or else the predicted one; animated for a .gif."""
+    network = run.network
+    out = out or run.figure_path("perturbations.png")
+    check_format(out, (*FORMATS, ".gif"))
+    output = network(image)
+    chosen = int(output.scores.argmax()) if chosen is None else chosen
+    images = perturbations(network, output.capsules[0], chosen, offsets)
+    if out.suffix.lower() == ".gif":
+        pictures.save_perturbation_gif(images, offsets, out)
+    else:
+        save_figure(pictures.perturbation_grid(images, offsets, network.spec.classes[chosen]), out)
+    return out

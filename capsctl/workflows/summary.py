@@ -1,0 +1,67 @@
+"""`capsctl summary`: a model's layers, sizes and memory, without data or weights."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from capsctl.config import Config
+from capsctl.data.loading import describe_data
+from capsctl.models import Network
+from capsctl.models.backbones import Backbone
+from capsctl.nn.capsules import RoutingLayer
+from capsctl.training.memory import estimate_memory, skeleton
+
+
+def _count(module: nn.Module | None) -> int:
+    return 0 if module is None else sum(parameter.numel() for parameter in module.parameters())
+
+
+def summarize(config: Config) -> dict[str, Any]:
+    spec = describe_data(config.data)
+    network = skeleton(config, spec)
+    routing = [module for module in network.modules() if isinstance(module, RoutingLayer)]
+    return {
+        "model": config.model.name,
+        "data": config.data.title,
+        "input": [spec.channels, *spec.size],
+        "classes": list(spec.classes),
+        "parameters": {
+            "total": _count(network),
+            "routing": sum(map(_count, routing)),
+            "decoder": _count(network.decoder),
+        },
+        "primary_capsules": network.encoder.primary_capsules,
+        "routed_capsules": network.encoder.routed_capsules,
+        "batch_size": config.train.batch_size,
+        "memory_bytes": estimate_memory(network),
+        "layers": _layers(network),
+    }
+
+
+def _layers(network: Network) -> list[dict[str, Any]]:
+    """Each layer that has weights, in the order in which they run. A backbone counts as one."""
+    rows: list[dict[str, Any]] = []
+
+    def watch(name: str, module: nn.Module) -> None:
+        def note(layer: nn.Module, inputs: object, output: Any) -> None:
+            shape = (output[0] if isinstance(output, tuple) else output).shape[1:]
+            kind = type(layer).__name__
+            rows.append(
+                {"name": name, "kind": kind, "output": list(shape), "parameters": _count(layer)}
+            )
+
+        if isinstance(module, Backbone | RoutingLayer) or list(module.parameters(recurse=False)):
+            module.register_forward_hook(note)
+        else:
+            for child_name, child in module.named_children():
+                watch(f"{name}.{child_name}".lstrip("."), child)
+
+    watch("", network.encoder)
+    images = torch.empty(2, network.spec.channels, *network.spec.size, device="meta")
+    if network.decoder is None:
+        network(images)
+    else:
+        watch("decoder", network.decoder)
+        network.reconstruct(images)
+    return rows

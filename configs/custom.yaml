@@ -1,0 +1,19 @@
+# Your own images: capsctl train custom data.path=FOLDER, CSV or NPZ
+# Aims at no published figure. There are no flips, as they would spoil letters and left-right
+# anatomy; for photographs, add data.augment.flip=true. For a few hundred images, add
+# model.backbone=timm/resnet18.a1_in1k.
+data:
+  val_fraction: 0.1
+  standardize: dataset
+  augment: {translate: 0.08, rotate: 8, scale: 0.1}
+model:
+  name: fast
+loss:
+  reconstruction_pixels: 784  # so that large images don't drown the margin loss
+train:
+  epochs: 20
+  min_steps: 400
+  batch_size: 64
+  lr: 6e-3
+  schedule: one-cycle
+  weight_decay: 0.05

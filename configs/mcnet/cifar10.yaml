@@ -1,0 +1,17 @@
+# MCNet on CIFAR-10, as in Xu, Ding, Sun, Zhang and Guo (2023)
+# Aims at 79.27%, a mean of three runs. Departs from the paper: the four paths are our
+# reconstruction (docs/models.md), and the learning rate, its decay and the weight of the
+# reconstruction error, which the paper leaves open, are CapsNet's.
+published: {accuracy: 0.7927, source: Xu et al. 2023}
+data:
+  name: cifar10
+  augment: {shift: 2}
+model:
+  name: mcnet
+  extractor: true
+  pooling: longest
+  decoder: deconv
+train:
+  epochs: 100
+  batch_size: 100
+  lr: 1e-3
