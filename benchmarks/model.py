@@ -78,9 +78,11 @@ def main() -> None:
 
     allow_tuning()  # as the command line does; the reference path leaves the allocator alone
     trainer = make_trainer(args.preset, args.overrides, args.epoch or 256)
+    techniques = trainer.accelerate()
     batch, device = trainer.sampler(0), trainer.runtime.device
     figures = {
         "step": median_seconds(lambda: trainer.run_step(*batch), args.repeats, device),
+        "techniques": techniques,
         "memory": peak_memory(device),
         "hardware": trainer.runtime.hardware(),
     }

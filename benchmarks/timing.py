@@ -13,7 +13,9 @@ from typing import Any
 import torch
 
 
-def median_seconds(work: Callable[[], object], repeats: int, device: torch.device | None = None) -> float:
+def median_seconds(
+    work: Callable[[], object], repeats: int, device: torch.device | None = None
+) -> float:
     """After a warm-up. A GPU is given all the repeats at once, as in training, and gives a mean."""
     for _ in range(2 if repeats > 3 else 1):
         work()

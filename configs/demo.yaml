@@ -4,6 +4,6 @@ extends: capsnet/mnist
 data:
   name: mnist-sample
 train:
-  epochs: 8
+  epochs: 6
+  batch_size: 64
   schedule: one-cycle
-  lr: 2e-3

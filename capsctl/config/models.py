@@ -62,6 +62,21 @@ class CNNConfig(Section):
         return self
 
 
+class EMConfig(CapsuleModelConfig):
+    name: Literal["em"] = "em"
+    filters: Width = 64
+    primary_types: Width = 8
+    conv_types: tuple[Width, Width] = (16, 16)
+    routing_iterations: Iterations = 3
+
+
+class EfficientConfig(VectorCapsuleConfig):
+    name: Literal["efficient"] = "efficient"
+    primary_types: Width = 16
+    routing: Literal["dynamic", "attention", "uniform"] = "attention"
+    learned_priors: bool = True
+
+
 class FastConfig(VectorCapsuleConfig):
     name: Literal["fast"] = "fast"
     widths: Annotated[Widths, Field(min_length=1)] = (32, 32, 64, 64, 128, 128)
@@ -83,7 +98,7 @@ class FastConfig(VectorCapsuleConfig):
         return self
 
 
-ModelConfig = CapsNetConfig | MCNetConfig | CNNConfig | FastConfig
+ModelConfig = CapsNetConfig | MCNetConfig | CNNConfig | EMConfig | EfficientConfig | FastConfig
 
 MODEL_CONFIGS: dict[str, type[Section]] = {
     config.model_fields["name"].default: config for config in get_args(ModelConfig)

@@ -64,6 +64,12 @@ _RULES = [
         "model.routing=dynamic or uniform",
     ),
     Rule(
+        "model.share_transforms",
+        "model.name",
+        lambda c: c.model.name != "efficient",
+        "a model whose capsules have positions",
+    ),
+    Rule(
         "model.learned_priors",
         "model.routing",
         lambda c: _model(c, "routing") != "uniform",

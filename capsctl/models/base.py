@@ -10,6 +10,7 @@ from capsctl.config.models import VectorCapsuleConfig
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.nn import RoutedCapsules, margin_loss
+from capsctl.nn.capsules import length_keeping_std
 from capsctl.nn.losses import multi_hot
 from capsctl.ops.kernels import at_least_float32
 
@@ -24,6 +25,7 @@ class Encoder(nn.Module):
     """An architecture: standardised images [B,C,H,W] -> `Output`."""
 
     grid: tuple[int, int] = (0, 0)  # rows and columns of the capsules that enter routing
+    grid_stride: float | None = None  # pixels between them, if they do not span the image
     primary_capsules = 0
     routed_capsules = 0  # those left after pooling
     class_dim = 0
@@ -55,7 +57,6 @@ class VectorEncoder(Encoder):
         spec: DataSpec,
         grid: tuple[int, int],
         types: int,
-        weight_std: float | None = None,
     ) -> None:
         self.grid, self.class_dim = grid, config.class_dim
         self.primary_capsules = self.routed_capsules = grid[0] * grid[1] * types
@@ -70,11 +71,11 @@ class VectorEncoder(Encoder):
                 config.class_dim,
                 config.routing_iterations,
                 routing=config.routing,
-                learned_priors=config.learned_priors,
+                learned_priors=config.learned_priors and config.routing != "uniform",
                 none_of_the_above=config.none_of_the_above,
                 bias=config.routing_bias,
                 shared_types=types if config.share_transforms and first else None,
-                weight_std=weight_std,
+                weight_std=None if first else length_keeping_std(children, parents, dim),
             )
             self.routing.append(layer)
             children, dim = parents, config.class_dim

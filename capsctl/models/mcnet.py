@@ -36,6 +36,8 @@ def _plain(channels: int, full: int, out: int, padding: int) -> tuple[nn.Module,
 
 
 class MCNet(VectorEncoder):
+    grid_stride = 2
+
     def __init__(self, config: MCNetConfig, spec: DataSpec) -> None:
         super().__init__()
         self.dim, self.pooling = config.primary_dim, config.pooling

@@ -7,6 +7,8 @@ from capsctl.data.spec import DataSpec
 from capsctl.models.base import Encoder
 from capsctl.models.capsnet import CapsNet
 from capsctl.models.cnn import CNN
+from capsctl.models.efficient import EfficientCapsNet
+from capsctl.models.em import EMNet
 from capsctl.models.fast import FastNet
 from capsctl.models.mcnet import MCNet
 
@@ -14,5 +16,7 @@ ENCODERS: dict[str, Callable[[Any, DataSpec], Encoder]] = {
     "capsnet": CapsNet,
     "mcnet": MCNet,
     "cnn": CNN,
+    "em": EMNet,
+    "efficient": EfficientCapsNet,
     "fast": FastNet,
 }

@@ -1,15 +1,32 @@
 """Capsule layers, decoders and losses: ordinary modules for use in any network."""
 
-from capsctl.nn.capsules import PrimaryCapsules, RoutedCapsules, capsule_grid, pool_capsules
+from capsctl.nn.capsules import (
+    ConvCapsules,
+    PrimaryCapsules,
+    RoutedCapsules,
+    capsule_grid,
+    pool_capsules,
+)
 from capsctl.nn.decoders import DeconvDecoder, DenseDecoder, mask_capsules
-from capsctl.nn.losses import margin_loss, reconstruction_loss
+from capsctl.nn.losses import margin_loss, reconstruction_loss, spread_loss
+from capsctl.nn.matrix_capsules import (
+    ClassMatrixCapsules,
+    ConvMatrixCapsules,
+    MatrixCapsules,
+    PrimaryMatrixCapsules,
+)
 from capsctl.nn.tunable import Conv2d, set_kernels
 
 __all__ = [
+    "ClassMatrixCapsules",
     "Conv2d",
+    "ConvCapsules",
+    "ConvMatrixCapsules",
     "DeconvDecoder",
     "DenseDecoder",
+    "MatrixCapsules",
     "PrimaryCapsules",
+    "PrimaryMatrixCapsules",
     "RoutedCapsules",
     "capsule_grid",
     "margin_loss",
@@ -17,4 +34,5 @@ __all__ = [
     "pool_capsules",
     "reconstruction_loss",
     "set_kernels",
+    "spread_loss",
 ]

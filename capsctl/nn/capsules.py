@@ -5,10 +5,11 @@ A grid is [B,H,W,T,D], and flattening it gives children in the order (row, colum
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from capsctl import ops
 from capsctl.nn.tunable import Conv2d, Tunable
@@ -53,8 +54,26 @@ class PrimaryCapsules(nn.Module):
         return capsule_grid(self.conv(features), self.dim).flatten(1, 3)
 
 
+class Trace(NamedTuple):
+    """What routing did in a layer in which every child sees every parent."""
+
+    activations: Tensor  # [B,I]: the children's lengths or activations
+    couplings: list[Tensor]  # [B,I,J] for each iteration
+    support: Tensor  # [B,I,J]: how much each child gave to each parent's output
+
+
 class RoutingLayer(Tunable):
     """A layer that routes child capsules to parents, by any algorithm."""
+
+    iterations: int
+
+    def uniform(self, capsules: Any) -> Any:
+        """The output if every child were shared equally among its parents."""
+        raise NotImplementedError
+
+    def trace(self, capsules: Any) -> Trace | None:
+        """None for a convolutional layer."""
+        return None
 
 
 class RoutedCapsules(RoutingLayer):
@@ -122,11 +141,62 @@ class RoutedCapsules(RoutingLayer):
             routing_pass=self.routing_pass,
         )
 
-    def couplings(self, u: Tensor) -> list[Tensor]:
-        """The couplings [B,I,J] that each iteration uses."""
+    def uniform(self, capsules: Tensor) -> Tensor:
+        weight = self._for_each_child()[0]
+        if self.routing == "attention":
+            total = torch.einsum("bid,ijde->bje", capsules, weight)
+            return ops.exponential_squash(total / weight.shape[1])
+        return ops.dynamic_routing(
+            capsules, weight, 1, bias=self.bias, none_of_the_above=self.none_of_the_above
+        )
+
+    def trace(self, capsules: Tensor) -> Trace:
         weight, priors = self._for_each_child()
         if self.routing == "attention":
-            return routing_reference.attention_routing(u, weight, priors)[1]
-        return routing_reference.dynamic_routing(
-            u, weight, self.iterations, priors, self.bias, self.none_of_the_above
-        )[1]
+            v, couplings = routing_reference.attention_routing(capsules, weight, priors)
+            used = couplings[-1] if priors is None else couplings[-1] + priors
+        else:
+            v, couplings = routing_reference.dynamic_routing(
+                capsules, weight, self.iterations, priors, self.bias, self.none_of_the_above
+            )
+            used = couplings[-1]
+        votes = routing_reference.votes_of(capsules, weight)
+        along_output = torch.einsum("bije,bje->bij", votes, F.normalize(v, dim=-1))
+        return Trace(ops.length(capsules), couplings, used * along_output)
+
+
+class ConvCapsules(nn.Module):
+    """Routing within each window of a grid: [B,H,W,T,D] -> [B,H',W',J,E].
+
+    All windows use the same matrices. A child is shared among the parent types of each window
+    separately. Other keyword arguments are those of `RoutedCapsules`.
+    """
+
+    def __init__(
+        self,
+        in_types: int,
+        in_dim: int,
+        out_types: int,
+        out_dim: int,
+        kernel_size: int = 3,
+        stride: int = 1,
+        padding: int = 0,
+        **routing: Any,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        children = kernel_size**2 * in_types
+        routing.setdefault("weight_std", length_keeping_std(children, out_types, out_dim))
+        self.routed = RoutedCapsules(children, in_dim, out_types, out_dim, **routing)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        grid = F.pad(grid, (0, 0, 0, 0) + (self.padding,) * 4)
+        for axis in (1, 2):
+            grid = grid.unfold(axis, self.kernel_size, self.stride)  # ends as [B,H',W',T,D,k,k]
+        windows = grid.permute(0, 1, 2, 5, 6, 3, 4).flatten(3, 5)
+        return self.routed(windows.flatten(0, 2)).unflatten(0, windows.shape[:3])
+
+
+def length_keeping_std(children: int, parents: int, parent_dim: int) -> float:
+    """A weight scale for stacked layers, where each squash of a short vector would square it."""
+    return 2 * parents / math.sqrt(children * parent_dim)

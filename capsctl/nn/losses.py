@@ -36,6 +36,17 @@ def margin_loss(lengths: Tensor, targets: Tensor, *, reduction: Reduction = "mea
     return _reduce((present * too_short + 0.5 * (1 - present) * too_long).sum(1), reduction)
 
 
+def spread_loss(
+    activations: Tensor, targets: Tensor, margin: Tensor | float, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """Hinton et al. (2018): the sum over wrong classes of max(0, margin - (true - wrong))^2."""
+    activations = at_least_float32(activations)
+    present = _present(activations, targets)
+    gaps = activations[:, :, None] - activations[:, None, :]  # [B, true, wrong]
+    counted = present[:, :, None] * (1 - present[:, None, :])
+    return _reduce((counted * (margin - gaps).relu().square()).sum((1, 2)), reduction)
+
+
 def reconstruction_loss(drawn: Tensor, images: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """The sum, not the mean, of each image's squared pixel errors."""
     return _reduce((at_least_float32(drawn) - images).square().flatten(1).sum(1), reduction)

@@ -47,7 +47,9 @@ def conv2d(
     elif _can_tune(x):
         plan = winograd.make_plan(x.shape[2], x.shape[3], kernel, stride, padding)
         if plan and wants_tuned(kernels, pays=x.is_cpu and tiling_pays(len(x), weight.shape, plan)):
-            return winograd.conv2d(x, weight, bias, plan, cache.get(weight, plan) if cache else None)
+            return winograd.conv2d(
+                x, weight, bias, plan, cache.get(weight, plan) if cache else None
+            )
     return F.conv2d(x, weight, bias, stride, padding)
 
 

@@ -174,7 +174,9 @@ class _Winograd(torch.autograd.Function):
             image = _fit(image, plan.padding, ay.samples * stride, ax.samples * stride)
             result = None
             for index, band in enumerate(_bands(x.shape[1], plan)):
-                tiles = _gather(image[..., band], (ay.points, ay.tile), (ax.points, ax.tile), stride)
+                tiles = _gather(
+                    image[..., band], (ay.points, ay.tile), (ax.points, ax.tile), stride
+                )
                 tiles = _transform(tiles, ty.input, tx.input)
                 taps = filters[index] if filters else _transform_band(weight[:, band], plan)
                 result = _add_product(result, tiles, taps.mT)

@@ -10,7 +10,6 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING
 
-
 from capsctl import progress
 
 # Rich is imported where it is used, so that a config error need not wait for it.
@@ -79,7 +78,13 @@ def attach(quiet: bool = False) -> None:
 
 @contextmanager
 def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Advance]:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
     from rich.text import Text
 
     class TwoLines(Progress):

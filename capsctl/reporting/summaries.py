@@ -99,7 +99,7 @@ def show_model(summary: dict[str, Any]) -> None:
     shape = "x".join(map(str, summary["input"]))
     say(
         f"{summary['model']} on {summary['data']}: "
-f"{shape} images, {len(summary['classes'])} classes\n"
+        f"{shape} images, {len(summary['classes'])} classes\n"
     )
     table(
         ["layer", "kind", "output", "parameters"],
@@ -117,7 +117,7 @@ f"{shape} images, {len(summary['classes'])} classes\n"
     if summary["primary_capsules"]:
         say(
             f"Capsules: {summary['primary_capsules']:,} primary, "
-f"{summary['routed_capsules']:,} routed"
+            f"{summary['routed_capsules']:,} routed"
         )
     say(
         f"Memory to train: about {summary['memory_bytes'] / 1e9:,.1f} GB "

@@ -21,6 +21,7 @@ from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.training.checkpoint import plain_tensors
 from capsctl.training.distributed import Team
+from capsctl.training.gpu import accelerate
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
 from capsctl.training.runtime import Runtime
@@ -60,6 +61,12 @@ class Trainer:
     @property
     def finished(self) -> bool:
         return self.step >= self.total or bool(self.selection.reason_to_stop(self.config.train))
+
+    def accelerate(self) -> list[str]:
+        """Take up the GPU techniques that work here, and name them."""
+        self.network.train()
+        self.run_step, techniques = accelerate(self.training_step, *self.sampler(0))
+        return techniques
 
     def run(self, recorder: Recorder) -> None:
         settings = self.config.train

@@ -37,7 +37,7 @@ def fit(
     with join_team(runtime.device) as team:
         dataset = _load_data(config, start)
         trainer = _make_trainer(config, dataset, start, runtime, team)
-        _announce(trainer, dataset, folder)
+        _announce(trainer, dataset, folder, trainer.accelerate())
         recorder = Recorder() if folder is None else _open_folder(folder, trainer, dataset, start)
         trainer.run(recorder)
         if folder is not None and not folder.checkpoint("last").exists():  # nothing was left to do
@@ -113,7 +113,9 @@ def _check_length(trainer: Trainer, planned: int) -> None:
         log.info("This run is already finished. To train it further, raise its limit.")
 
 
-def _announce(trainer: Trainer, dataset: Dataset, folder: RunFolder | None) -> None:
+def _announce(
+    trainer: Trainer, dataset: Dataset, folder: RunFolder | None, techniques: list[str]
+) -> None:
     config, spec = trainer.config, dataset.spec
     sizes = ", ".join(
         f"{len(dataset.splits[s]):,} {s}" for s in ("train", "val", "test") if s in dataset.splits
@@ -126,7 +128,7 @@ def _announce(trainer: Trainer, dataset: Dataset, folder: RunFolder | None) -> N
     log.info(f"Data     {config.data.title}: {sizes}; {spec.size[0]}x{spec.size[1]}, {channels}")
     log.info(f"Classes  {len(spec.classes)}: {some_of(spec.classes, 12)}")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
-    log.info(f"Device   {trainer.runtime.describe()}{processes}")
+    log.info(f"Device   {', '.join([trainer.runtime.describe(), *techniques])}{processes}")
     log.info(f"Steps    {trainer.total:,} of {config.train.batch_size} images{resumed}")
 
 

@@ -1,0 +1,126 @@
+"""EM routing between matrix capsules (Hinton, Sabour and Frosst, 2018).
+
+A layer has P parent positions with J types at each. Every position sees a window of N children out
+of the I in the layer below, and windows may overlap. B images; X = P * B; poses are 4x4.
+Inside, images and positions are the last axis, and a pose is 16 numbers, column by column.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsctl.ops import em_blocked
+from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
+
+VARIANCE_FLOOR = 1e-4  # a parent with one child has no variance at all
+_NO_DATA = 1e-8
+
+
+class Windows(NamedTuple):
+    children: Tensor  # [N,P]: the child in each slot of each window
+    slots: Tensor  # [I,M]: each child's slots in a flattened [N,P], padded with N * P
+
+
+class Routed(NamedTuple):
+    poses: Tensor  # [B,P,J,4,4]
+    activations: Tensor  # [B,P,J]
+    assignments: list[Tensor]  # R [B,N,P,J] of each iteration
+
+
+def make_windows(
+    grid: tuple[int, int], types: int, kernel: tuple[int, int], stride: int
+) -> Windows:
+    """For children in the order (row, column, type). Slots are in that order within a window."""
+    numbers = torch.arange(grid[0] * grid[1] * types, device="cpu").view(*grid, types)
+    windows = numbers.unfold(0, kernel[0], stride).unfold(1, kernel[1], stride)  # [y,x,T,ky,kx]
+    children = windows.permute(3, 4, 2, 0, 1).flatten(3).flatten(0, 2)
+    slots: list[list[int]] = [[] for _ in range(numbers.numel())]
+    for slot, child in enumerate(children.flatten().tolist()):
+        slots[child].append(slot)
+    most = max(map(len, slots))
+    padded = [own + [children.numel()] * (most - len(own)) for own in slots]
+    return Windows(children.contiguous(), torch.tensor(padded, device="cpu"))
+
+
+def em_routing(
+    poses: Tensor,
+    activations: Tensor,
+    weight: Tensor,
+    beta_u: Tensor,
+    beta_a: Tensor,
+    windows: Windows,
+    iterations: int = 3,
+    *,
+    offsets: Tensor | None = None,
+    kernels: Kernels = "auto",
+) -> Routed:
+    """poses [B,I,4,4], activations [B,I], weight [N,J,4,4], betas [J].
+
+    `offsets` [N,4,4] are added to every vote: the class layer's coordinate addition.
+    """
+    if iterations < 1:
+        raise ValueError(f"routing needs at least 1 iteration, not {iterations}")
+    (_, positions), parents = windows.children.shape, weight.shape[1]
+    # A parent is assigned this much data on average. Dividing by it puts all layers on one scale.
+    usual_amount = len(windows.slots) / (positions * parents)
+    tuned = not torch.compiler.is_exporting() and wants_tuned(kernels, pays=not poses.is_cuda)
+
+    with without_autocast(poses):
+        poses = at_least_float32(poses).permute(1, 3, 2, 0)[windows.children]  # [N,P,4,4,B]
+        poses = poses.permute(0, 2, 3, 1, 4).flatten(3)  # [N,4,4,X]
+        child_activations = at_least_float32(activations).T[windows.children].flatten(1)  # [N,X]
+        weight = weight.mT.flatten(1, 2)  # [N,J*4,4]
+        shift = None if offsets is None else offsets.mT.flatten(1)[:, None, :, None]
+        fit = (em_blocked.fitter if tuned else reference_fitter)(
+            poses, weight, shift, VARIANCE_FLOOR
+        )
+
+        r = _normalise(poses.new_zeros(len(poses), parents, poses.shape[-1]), windows)  # [N,J,X]
+        assignments = []
+        for iteration in range(iterations):
+            last = iteration == iterations - 1
+            assignments.append(r.unflatten(2, (positions, -1)).permute(3, 0, 2, 1))
+            # M-step: each parent's Gaussian, and what it costs to describe its children with it.
+            data = r * child_activations[:, None]
+            amount = data.sum(0)  # [J,X]
+            mean, variance, distance = fit(data / (amount + _NO_DATA), not last)
+            log_sigma = 0.5 * variance.log().sum(1)  # summed over the 16 components
+            cost = (16 * beta_u[:, None] + log_sigma) * amount / usual_amount
+            logit = (1 - 0.95 ** (iteration + 1)) * (beta_a[:, None] - cost)
+            if not last:  # E-step, in logs
+                r = _normalise(F.logsigmoid(logit) - log_sigma - 0.5 * distance, windows)
+    mean = mean.unflatten(2, (positions, -1)).unflatten(1, (4, 4)).permute(4, 3, 0, 2, 1)
+    return Routed(mean, logit.sigmoid().unflatten(1, (positions, -1)).permute(2, 1, 0), assignments)
+
+
+def _normalise(logits: Tensor, windows: Windows) -> Tensor:
+    """[N,J,X]: a softmax over all of a child's parents, of every type and at every position."""
+    slots, positions = windows.children.shape
+    within = logits.logsumexp(1).view(slots * positions, -1)  # [N*P,B]
+    overall = F.pad(within, (0, 0, 0, 1), value=-1e30)[windows.slots].logsumexp(1)  # [I,B]
+    return (logits - overall[windows.children].flatten(1)[:, None]).exp()
+
+
+def reference_fitter(
+    poses: Tensor, weight: Tensor, shift: Tensor | None, floor: float
+) -> Callable[[Tensor, bool], tuple[Tensor, Tensor, Tensor]]:
+    """A function from the children's shares [N,J,X] to each parent's mean and variance [J,16,X],
+    and, if asked, each vote's squared Mahalanobis distance [N,J,X]."""
+    votes = (weight @ poses.flatten(2)).view(len(poses), weight.shape[1] // 4, 16, -1)
+    if shift is not None:
+        votes = votes + shift
+
+    def fit(shares: Tensor, with_distance: bool) -> tuple[Tensor, Tensor, Tensor]:
+        mean = (shares[:, :, None] * votes).sum(0)
+        squares = (votes - mean).square()
+        variance = (shares[:, :, None] * squares).sum(0) + floor
+        return (
+            mean,
+            variance,
+            (squares / variance).sum(2) if with_distance else shares.new_zeros(()),
+        )
+
+    return fit

@@ -1,0 +1,12 @@
+# Efficient-CapsNet on smallNORB, with the stereo pair as two channels
+# Aims at no published figure: it departs from the paper in keeping the MNIST model's layers and
+# our recipe, with the preprocessing of capsnet/smallnorb.
+extends: efficient/mnist
+data:
+  name: smallnorb
+  image_size: 48
+  crop: 32
+  standardize: image
+  augment: {translate: 0, rotate: 0, scale: 0, brightness: 0.125, contrast: 0.5}
+train:
+  epochs: 100
