@@ -7,3 +7,4 @@ TABLE_BYTES = 1024**3
 IMAGE_PIXELS = 150_000_000
 IMAGE_SIDE = 4096  # of the images that a network is given
 UNPACKED_BYTES = 16 * 1024**3  # of a download, an archive, an NPZ or a checkpoint
+SWEEP_RUNS = 10_000

@@ -11,7 +11,7 @@ model:
 loss:
   reconstruction_pixels: 784  # so that large images don't drown the margin loss
 train:
-  epochs: 20
+  epochs: 15
   min_steps: 400
   batch_size: 64
   lr: 6e-3

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import Invert, Run, Settings, at_most_one
+from capsctl.cli.options import Invert, Json, Run, Settings, at_most_one, print_json
 from capsctl.errors import UserError
 
 Index = Annotated[int | None, Option(min=0, help="Which test image. Default: the first.")]
@@ -71,3 +71,29 @@ def perturb_dims(
     opened.network.require_decoder()
     pixels, chosen = pictures.pick_image(opened, index, class_name, image, invert)
     say(str(pictures.perturb_dims(opened, pixels, chosen, offsets, out)))
+
+
+def inspect(
+    run: Run,
+    limit: Annotated[
+        int | None, Option(min=1, help="How many test images. Default: 1,000.")
+    ] = None,
+    index: Index = None,
+    class_name: ClassName = None,
+    image: ImageFile = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for the pictures. Default: figures/.")
+    ] = None,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Find out what routing does, and which places vote for which class."""
+    at_most_one(index=index, class_=class_name, image=image)
+    from capsctl.reporting.diagnostics import show_inspection
+    from capsctl.workflows.inspect import inspect as examine
+    from capsctl.workflows.pictures import pick_image
+    from capsctl.workflows.runs import open_run
+
+    opened = open_run(run, settings or [])
+    report = examine(opened, pick_image(opened, index, class_name, image)[0], limit, out)
+    (print_json if json else show_inspection)(report)

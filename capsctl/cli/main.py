@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from capsctl import __version__
-from capsctl.cli import looking, scoring, training
+from capsctl.cli import experiments, looking, scoring, training
 from capsctl.errors import RunError, Stopped, UserError, first_line
 
 app = typer.Typer(
@@ -24,10 +24,13 @@ app.command()(training.train)
 app.command("eval")(scoring.evaluate)
 app.command()(looking.reconstruct)
 app.command()(looking.perturb_dims)
+app.command()(looking.inspect)
 app.command()(scoring.predict)
 app.command()(scoring.export)
 app.command()(training.summary)
 app.command()(training.configs)
+app.command()(experiments.sweep)
+app.command()(experiments.report)
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower train.batch_size or data.image_size, or raise train.accumulate "

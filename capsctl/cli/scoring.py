@@ -111,7 +111,7 @@ def predict(
     from capsctl.workflows.runs import open_run
 
     if preview is not None:
-        refuse_overwrite(preview, paths)
+        refuse_overwrite(preview, expand_paths(paths))
     model = Classifier(open_run(run, settings or []))
     predictor = Predictor(model, top_k, invert, preview, capsules)
     rows = predictor.predict(expand_paths(paths))

@@ -70,11 +70,11 @@ def configs(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="A preset to print.")] = None,
 ) -> None:
     """List the presets, or print one to start your own file from."""
-    from capsctl.config.presets import describe, presets
+    from capsctl.config.presets import describe, presets, sweep_files
     from capsctl.errors import suggest
     from capsctl.reporting.console import table
 
-    known = presets()
+    known = presets() | sweep_files()
     if name is None:
         table(["preset", "what it is"], ([n, describe(path)] for n, path in known.items()), left=2)
     elif name in known:

@@ -15,7 +15,7 @@ Layer = dict[str, Setting]
 
 _PATH_KEYS = ("data.path", "data.root")
 _TEXT_KEYS = (*_PATH_KEYS, "data.label", "published.source")
-_LIMITS = ("train.epochs", "train.max_steps", "train.min_steps")
+LIMITS = ("train.epochs", "train.max_steps", "train.min_steps")
 _PUBLISHED = ("published.",)
 # Changing a key on the left forgets what earlier layers said of the keys on the right.
 _CLEARS = {
@@ -84,8 +84,8 @@ def merge(layers: Sequence[Layer]) -> Layer:
         for key, setting in layer.items():
             if setting.value is None:
                 continue
-            if key in _LIMITS[:2]:
-                cleared += _LIMITS
+            if key in LIMITS[:2]:
+                cleared += LIMITS
             if key not in merged or str(merged[key].value) != str(setting.value):
                 for start, others in _CLEARS.items():
                     cleared += others if key.startswith(start) else ()

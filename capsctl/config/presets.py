@@ -6,13 +6,23 @@ from pathlib import Path
 from capsctl.errors import UserError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel holds a copy of configs/; an editable install reads the checkout's.
-FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
+
+
+def _shipped(in_wheel: str, in_checkout: str) -> dict[str, Path]:
+    """A wheel holds a copy of the folder; an editable install reads the checkout's."""
+    folder = (
+        _PACKAGE / in_wheel if (_PACKAGE / in_wheel).is_dir() else _PACKAGE.parent / in_checkout
+    )
+    paths = sorted(folder.rglob("*.yaml"), key=lambda path: (len(path.parts), path.with_suffix("")))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def presets() -> dict[str, Path]:
-    paths = sorted(FOLDER.rglob("*.yaml"), key=lambda path: (len(path.parts), path.with_suffix("")))
-    return {path.relative_to(FOLDER).with_suffix("").as_posix(): path for path in paths}
+    return _shipped("presets", "configs")
+
+
+def sweep_files() -> dict[str, Path]:
+    return {f"sweeps/{name}": path for name, path in _shipped("sweeps", "sweeps").items()}
 
 
 def describe(path: Path) -> str:
@@ -28,6 +38,10 @@ def find_config(name: str, beside: Path = Path()) -> Path:
     known = presets()
     if name in known:
         return known[name]
+    if name in sweep_files():
+        raise UserError(f"'{name}' is a sweep. Run it with: capsctl sweep {name}")
     if name.lower().endswith((".yaml", ".yml")):
         raise UserError(f"The config file {path} does not exist.")
-    raise UserError(f"'{name}' is neither a config file nor a preset. {suggest(name, known)}")
+    raise UserError(
+        f"'{name}' is neither a config file nor a preset. {suggest(name, known | sweep_files())}"
+    )

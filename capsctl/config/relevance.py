@@ -122,7 +122,7 @@ _RULES = [
     Rule("train.min_steps", "train.epochs", lambda c: c.train.epochs is not None, "train.epochs"),
     Rule(
         "train.validate_every train.patience train.target_accuracy",
-        "data.val_fraction data.folds",
+        "data.val_fraction data.folds data.name",
         lambda c: bool(c.data.val_fraction or c.data.folds or c.data.path),
         "validation data: set data.val_fraction",
     ),

@@ -4,13 +4,14 @@ import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec
+from typing import IO, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from PIL import Image
 from torch import Tensor
 
 from capsctl.errors import UserError
@@ -55,6 +56,10 @@ def to_rgb(image: Tensor) -> np.ndarray:
     return (image if len(image) == 3 else image[:1].expand(3, -1, -1)).permute(1, 2, 0).numpy()
 
 
+def to_pillow(image: Tensor) -> Image.Image:
+    return Image.fromarray((to_rgb(image) * 255).round().astype(np.uint8))
+
+
 def show_image(axes: Axes, image: Tensor) -> None:
     axes.imshow(to_rgb(image), interpolation="nearest")
     axes.set(xticks=[], yticks=[])
@@ -66,13 +71,14 @@ def check_format(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
         raise UserError(f"Cannot write {path}: its name should end in {', '.join(formats)}.")
 
 
+def render(figure: Figure, file: IO[bytes], kind: str, dpi: int = 160) -> None:
+    # TrueType in a PDF, as publishers ask. A missing glyph is plain to see without a warning.
+    with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=dpi, bbox_inches="tight")
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     check_format(path)
-    # TrueType in a PDF, as publishers ask. A missing glyph is plain to see without a warning.
-    with (
-        atomic_write(path) as file,
-        mpl.rc_context({"pdf.fonttype": 42}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=160, bbox_inches="tight")
+    with atomic_write(path) as file:
+        render(figure, file, path.suffix[1:].lower())

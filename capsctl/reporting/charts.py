@@ -44,3 +44,28 @@ def attack_chart(reports: Sequence[dict[str, Any]]) -> Figure:
     axes.set_title(f"White-box {reports[0]['attack']['method'].upper()}")
     axes.grid(alpha=0.3)
     return figure
+
+
+@styled
+def curves_chart(groups: Sequence[Sequence[Sequence[dict[str, Any]]]]) -> Figure:
+    """The metrics of each run of each group, with a colour for each group."""
+    titles = {
+        "loss": "training loss",
+        "accuracy": "training accuracy",
+        "val_accuracy": "validation accuracy",
+    }
+    logged = {key for runs in groups for metrics in runs for record in metrics for key in record}
+    titles = {key: title for key, title in titles.items() if key in logged}
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    legend = {}
+    for number, (key, title) in enumerate(titles.items()):
+        axes = figure.add_subplot(1, len(titles), number + 1, title=title, xlabel="step")
+        for index, runs in enumerate(groups):
+            for metrics in runs:
+                if points := [(record["step"], record[key]) for record in metrics if key in record]:
+                    dashes = ("-", "--", ":")[index // 10 % 3]
+                    style = f"C{index % 10}{'.' * (len(points) < 20)}{dashes}"
+                    (legend[f"row {index + 1}"],) = axes.plot(*np.transpose(points), style, lw=1)
+        axes.grid(alpha=0.3)
+    figure.legend(legend.values(), legend.keys(), loc="outside right upper")
+    return figure

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from capsctl.files import atomic_write
-from capsctl.reporting.canvas import WRONG, short, show_image, styled, to_rgb
+from capsctl.reporting.canvas import WRONG, short, show_image, styled, to_pillow, to_rgb
 
 _COLUMNS = 10
 _CELL_INCHES = 0.85
@@ -99,7 +99,7 @@ def save_perturbation_gif(images: Tensor, offsets: Sequence[float], path: Path) 
         frame = Image.new("RGB", (columns * cell[0], -(-dims // columns) * cell[1]), "white")
         for dim in range(dims):
             left, top = dim % columns * cell[0] + 2, dim // columns * cell[1]
-            picture = Image.fromarray((to_rgb(images[dim, step]) * 255).round().astype(np.uint8))
+            picture = to_pillow(images[dim, step])
             frame.paste(picture.resize((width * zoom, height * zoom)), (left, top + strip))
             ImageDraw.Draw(frame).text((left, top + 3), f"dim {dim}: {offsets[step]:+.2f}", "black")
         frames.append(frame)

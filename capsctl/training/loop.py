@@ -17,6 +17,7 @@ from torch import Tensor
 from capsctl.data.batches import Sampler, plain_batch
 from capsctl.data.split import Dataset
 from capsctl.errors import Stopped
+from capsctl.evaluation.scoring import default_batch_size
 from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.training.checkpoint import plain_tensors
@@ -32,7 +33,7 @@ from capsctl.training.validation import Selection, validate
 
 log = logging.getLogger(__name__)
 
-_FEWEST_STEPS_BETWEEN_PICTURES = 50
+_FEWEST_STEPS_BETWEEN_LOOKS = 50
 
 
 class Trainer:
@@ -70,8 +71,10 @@ class Trainer:
 
     def run(self, recorder: Recorder) -> None:
         settings = self.config.train
-        validate_every = settings.validate_every or self.sampler.steps_per_epoch
-        draw_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_PICTURES)
+        # Each epoch, or less often if validation would otherwise see more images than training.
+        epochs = max(1, len(self.val or ()) // len(self.train))
+        validate_every = settings.validate_every or epochs * self.sampler.steps_per_epoch
+        look_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_LOOKS)
         origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
         self.network.train()
         with (
@@ -90,8 +93,8 @@ class Trainer:
                         is_best = self.selection.observe(record, self.config.data.balance != "none")
                     recorder.metrics(self.step, record)
                     status = _status(record, self.selection)
-                if self.finished or self.step % draw_every == 0:
-                    self._draw(recorder)
+                if self.finished or self.step % look_every == 0:
+                    self._look_inside(recorder)
                 advance(1, status)
 
                 now = time.perf_counter()
@@ -155,11 +158,12 @@ class Trainer:
             raise diverged("The validation loss is not finite", self.step)
         return results
 
-    def _draw(self, recorder: Recorder) -> None:
+    def _look_inside(self, recorder: Recorder) -> None:
         split = self.val or self.train
-        indices = torch.linspace(0, len(split) - 1, min(12, len(split))).long()
+        count = min(64, len(split), default_batch_size(self.config))
+        indices = torch.linspace(0, len(split) - 1, count).long()
         self.network.eval()
-        recorder.pictures(self.step, plain_batch(split, indices, self.network.spec.size))
+        recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec.size))
         self.network.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:

@@ -6,6 +6,7 @@ import torch
 
 from capsctl.config import config_to_yaml, flat_config
 from capsctl.data.batches import Batch
+from capsctl.evaluation.routing_stats import quick_figures
 from capsctl.models import Network
 from capsctl.reporting.tensorboard import EventLog
 from capsctl.training.checkpoint import save_checkpoint
@@ -17,7 +18,7 @@ class Recorder:
 
     def metrics(self, step: int, values: dict[str, float]) -> None: ...
 
-    def pictures(self, step: int, batch: Batch) -> None: ...
+    def look_inside(self, step: int, batch: Batch) -> None: ...
 
     def checkpoint(self, name: str, step: int, training: dict[str, Any]) -> None: ...
 
@@ -39,10 +40,14 @@ class RunRecorder(Recorder):
         self.events.scalars(step, tags)
 
     @torch.no_grad()
-    def pictures(self, step: int, batch: Batch) -> None:
+    def look_inside(self, step: int, batch: Batch) -> None:
         if self.network.decoder is not None:
-            drawn = self.network.reconstruct(batch.images)[1].sum(1).clamp(max=1)
-            self.events.image_rows("reconstructions", step, [batch.images, drawn])
+            shown = batch.images[:: -(-len(batch.images) // 12)]
+            drawn = self.network.reconstruct(shown)[1].sum(1).clamp(max=1)
+            self.events.image_rows("reconstructions", step, [shown, drawn])
+        if self.network.config.has_capsules:
+            figures = quick_figures(self.network, batch.images)
+            self.events.scalars(step, {f"routing/{name}": value for name, value in figures.items()})
 
     def checkpoint(self, name: str, step: int, training: dict[str, Any]) -> None:
         # The logs go first: a checkpoint must never be ahead of them.
@@ -50,3 +55,8 @@ class RunRecorder(Recorder):
         self.events.sync()
         previous = self.folder.checkpoint("previous") if name == "last" else None
         save_checkpoint(self.folder.checkpoint(name), self.network, step, training, previous)
+
+    def test_results(self, step: int, accuracy: float) -> None:
+        self.events.scalars(step, {"test/accuracy": accuracy})
+        if (confusion := self.folder.figures / "confusion.png").exists():
+            self.events.image_file("test/confusion", step, confusion)

@@ -71,17 +71,17 @@ class Runtime:
         return f"{self.device} ({facts['name']}{threads}), {facts['precision']}, {kernels}"
 
 
-def set_up(config: RuntimeConfig) -> Runtime:
+def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
+    """Only training changes the process's CUDA settings, as a library may load a model too."""
     device = _choose_device(config.device)
     if config.threads is not None:
         torch.set_num_threads(config.threads)
     if config.kernels != "reference":
         keep_freed_memory()
-    if device.type == "cuda":
+    if training and device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = config.kernels != "reference" and not config.deterministic
-        if config.precision == "float32":
-            torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = config.precision != "float32"
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

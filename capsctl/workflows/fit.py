@@ -48,8 +48,7 @@ def fit(
     run = open_run(folder.path, [f"runtime.device={runtime.device}"])
     run.dataset = dataset
     results = evaluate_runs([run], Options()) | _facts(trainer, dataset, team)
-    recorder.events.scalars(trainer.step, {"test/accuracy": results["accuracy"]})
-    recorder.events.image_file("test/confusion", trainer.step, folder.figures / "confusion.png")
+    recorder.test_results(trainer.step, results["accuracy"])
     write_json(folder.results, results | {"runs": [folder.path.resolve().name]})
     return folder.path, results
 

@@ -7,14 +7,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from capsctl.data.batches import Batch, plain_batch
+from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.errors import UserError, suggest
 from capsctl.evaluation.metrics import matched_predictions
 from capsctl.evaluation.scoring import Scored
 from capsctl.models import Network
 from capsctl.reporting import pictures
-from capsctl.reporting.canvas import FORMATS, check_format, save_figure, short
+from capsctl.reporting.canvas import FORMATS, Figure, check_format, save_figure, short
+from capsctl.reporting.pictures import Caption
 from capsctl.workflows.captions import captions, predicted_captions
 from capsctl.workflows.classifier import Classifier
 from capsctl.workflows.inputs import expand_paths, refuse_overwrite
@@ -24,13 +25,37 @@ _MOST_IMAGES = 100
 _MOST_OFFSETS = 101
 
 
-def sample_batch(run: TrainedRun, count: int) -> Batch:
-    """Test images, the classes taking turns. They are not chosen by how well they do."""
-    split = run.split("test")
-    return plain_batch(split, balanced_order(split.labels.cpu(), 0)[:count], run.network.spec.size)
+def _figure(
+    network: Network, images: Tensor, classes: Tensor, above: list[Caption], below: list[Caption]
+) -> Figure:
+    drawn = pictures.red_and_green(network.decode(network(images).capsules, classes))
+    return pictures.image_rows({"input": images, "reconstruction": drawn}, above, below)
 
 
 @torch.no_grad()
+def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
+    """Of test images, the classes taking turns. They are not chosen by how well they do."""
+    network, split = run.network, run.split("test")
+    chosen = balanced_order(split.labels.cpu(), 0)[:count]
+    images, labels, _ = plain_batch(split, chosen, network.spec.size)
+    scores = network(images).scores
+    # The labels only decide which predicted digit of a pair is red.
+    predicted = matched_predictions(Scored(scores, labels))
+    return _figure(network, images, predicted, *captions(network.spec.classes, scores, labels))
+
+
+@torch.no_grad()
+def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) -> Figure:
+    if len(files) > _MOST_IMAGES:
+        raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
+    network, images = run.network, Classifier(run).prepare(files, invert=invert)
+    scores = network(images).scores
+    predicted = scores.topk(network.spec.objects).indices
+    above = [Caption(short(file.name, 12)) for file in files]
+    below = predicted_captions(network.spec.classes, scores, predicted)
+    return _figure(network, images, predicted, above, below)
+
+
 def reconstruct(
     run: TrainedRun,
     paths: Sequence[Path] = (),
@@ -39,30 +64,15 @@ def reconstruct(
     invert: bool = False,
 ) -> Path:
     """Draw inputs over what the decoder makes of their predicted class's capsule."""
-    network, spec = run.network, run.network.spec
-    network.require_decoder()
+    run.network.require_decoder()
     out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
     check_format(out)
-    if paths:
-        files = list(expand_paths(paths))
-        refuse_overwrite(out, files)
-        if len(files) > _MOST_IMAGES:
-            raise UserError(
-                f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}."
-            )
-        images = Classifier(run).prepare(files, invert=invert)
-        output = network(images)
-        predicted = output.scores.topk(spec.objects).indices
-        above = [pictures.Caption(short(file.name, 12)) for file in files]
-        below = predicted_captions(spec.classes, output.scores, predicted)
-    else:
-        images, labels, _ = sample_batch(run, count)
-        output = network(images)
-        # The labels only decide which predicted digit of a pair is red.
-        predicted = matched_predictions(Scored(output.scores, labels))
-        above, below = captions(spec.classes, output.scores, labels)
-    drawn = pictures.red_and_green(network.decode(output.capsules, predicted))
-    save_figure(pictures.image_rows({"input": images, "reconstruction": drawn}, above, below), out)
+    files = list(expand_paths(paths))
+    refuse_overwrite(out, files)
+    figure = (
+        own_reconstructions(run, files, invert) if files else sample_reconstructions(run, count)
+    )
+    save_figure(figure, out)
     return out
 
 
@@ -78,16 +88,21 @@ def offsets_for(extent: float, step: float) -> list[float]:
 
 @torch.no_grad()
 def perturbations(
-    network: Network, capsules: Tensor, chosen: int, offsets: Sequence[float]
-) -> Tensor:
-    """One image's capsules [J,E] -> [E,S,C,H,W]: each dimension of one, moved by each offset."""
-    classes = torch.full((len(offsets), 1), chosen, device=capsules.device)
+    network: Network, image: Tensor, chosen: int | None, offsets: Sequence[float]
+) -> tuple[Tensor, int]:
+    """Decode one image's capsule with each dimension moved by each offset: [E,S,C,H,W].
+
+    The capsule is the `chosen` class's or else the predicted one's, and its class is given too.
+    """
+    output = network(image)
+    chosen = int(output.scores.argmax()) if chosen is None else chosen
+    classes = torch.full((len(offsets), 1), chosen, device=image.device)
     rows = []
-    for dim in range(capsules.shape[1]):
-        moved = capsules.repeat(len(offsets), 1, 1)
-        moved[:, chosen, dim] += torch.tensor(offsets, device=capsules.device)
+    for dim in range(output.capsules.shape[2]):
+        moved = output.capsules.repeat(len(offsets), 1, 1)
+        moved[:, chosen, dim] += torch.tensor(offsets, device=image.device)
         rows.append(network.decode(moved, classes)[:, 0])
-    return torch.stack(rows)
+    return torch.stack(rows), chosen
 
 
 def pick_image(
@@ -116,7 +131,6 @@ def pick_image(
     return plain_batch(split, torch.tensor([index or 0]), spec.size).images, chosen
 
 
-@torch.no_grad()
 def perturb_dims(
     run: TrainedRun, image: Tensor, chosen: int | None, offsets: Sequence[float], out: Path | None
 ) -> Path:
@@ -124,9 +138,7 @@ def perturb_dims(
     network = run.network
     out = out or run.figure_path("perturbations.png")
     check_format(out, (*FORMATS, ".gif"))
-    output = network(image)
-    chosen = int(output.scores.argmax()) if chosen is None else chosen
-    images = perturbations(network, output.capsules[0], chosen, offsets)
+    images, chosen = perturbations(network, image, chosen, offsets)
     if out.suffix.lower() == ".gif":
         pictures.save_perturbation_gif(images, offsets, out)
     else:

@@ -118,6 +118,6 @@ def open_run(
     if routing_iterations is not None:
         settings = [*settings, f"model.routing_iterations={routing_iterations}"]
     config = portable(checkpoint.config, settings)
-    network, runtime = checkpoint.network(config), set_up(config.runtime)
+    network, runtime = checkpoint.network(config), set_up(config.runtime, training=False)
     runtime.place(network.requires_grad_(False))
     return TrainedRun(str(run), checkpoint, network, runtime)

@@ -1,6 +1,6 @@
 # Efficient-CapsNet (Mazzia, Salvetti and Chiaberge, 2021) on MNIST
-# Aims at the paper's 99.7% or so. Departs from it in the recipe: larger batches, a one-cycle
-# schedule and our own affine augmentation.
+# Aims at the paper's MNIST result, whose exact figure we could not confirm. Departs from it in the
+# recipe: larger batches, a one-cycle schedule and our own affine augmentation.
 data:
   name: mnist
   augment: {translate: 0.07, rotate: 12, scale: 0.1}
