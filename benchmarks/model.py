@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import torch
-from timing import median_seconds, peak_memory
 
 from capsctl.config import load_config
 from capsctl.data.batches import plain_batch, training_batch
@@ -23,6 +22,8 @@ from capsctl.training.loop import Trainer
 from capsctl.training.recorder import RunRecorder
 from capsctl.training.run_folder import RunFolder
 from capsctl.training.runtime import set_up
+
+from timing import median_seconds, peak_memory
 
 
 def make_trainer(preset: str, overrides: list[str], images: int) -> Trainer:

@@ -67,7 +67,8 @@ def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     with reading(source, "an image"):
         try:
-            with Image.open(source, formats=_FORMATS) as image:
+            # By file, not by name: Pillow garbles a rotated TIFF that it can memory-map.
+            with source.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
                 if image.width * image.height > limits.IMAGE_PIXELS:
                     raise Image.DecompressionBombError
                 yield image

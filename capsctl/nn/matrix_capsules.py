@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from capsctl.nn.capsules import RoutingLayer, Trace
 from capsctl.ops.em_routing import Routed, Windows, em_routing, make_windows
 
-_WEIGHT_STD = 0.5  # a product with such a 4x4 matrix keeps a pose's scale
+# Transforms start near the identity. Random ones would cancel in each parent's mean, so that poses
+# shrink from layer to layer and the class activations saturate.
+_WEIGHT_STD = 0.1
 
 
 class MatrixCapsules(NamedTuple):
@@ -41,7 +43,9 @@ class _EMLayer(RoutingLayer):
     ) -> None:
         super().__init__()
         self.iterations = iterations
-        self.weight = nn.Parameter(torch.randn(matrices, parents, 4, 4) * _WEIGHT_STD)
+        self.weight = nn.Parameter(
+            torch.eye(4) + _WEIGHT_STD * torch.randn(matrices, parents, 4, 4)
+        )
         self.beta_u = nn.Parameter(torch.zeros(parents))
         self.beta_a = nn.Parameter(torch.zeros(parents))
         device = self.weight.device

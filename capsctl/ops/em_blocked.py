@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_BLOCK_VOTES = 1 << 20
+_BLOCK_VOTES = 1 << 19
 _FEWEST_WINDOWS = 32  # shorter runs would not vectorise
 
 

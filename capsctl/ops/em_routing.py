@@ -16,6 +16,7 @@ from capsctl.ops import em_blocked
 from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
 
 VARIANCE_FLOOR = 1e-4  # a parent with one child has no variance at all
+INVERSE_TEMPERATURE = 0.25  # the authors' 0.01, for the 25 children that a class has on MNIST
 _NO_DATA = 1e-8
 
 
@@ -89,7 +90,7 @@ def em_routing(
             mean, variance, distance = fit(data / (amount + _NO_DATA), not last)
             log_sigma = 0.5 * variance.log().sum(1)  # summed over the 16 components
             cost = (16 * beta_u[:, None] + log_sigma) * amount / usual_amount
-            logit = (1 - 0.95 ** (iteration + 1)) * (beta_a[:, None] - cost)
+            logit = INVERSE_TEMPERATURE * (1 - 0.95 ** (iteration + 1)) * (beta_a[:, None] - cost)
             if not last:  # E-step, in logs
                 r = _normalise(F.logsigmoid(logit) - log_sigma - 0.5 * distance, windows)
     mean = mean.unflatten(2, (positions, -1)).unflatten(1, (4, 4)).permute(4, 3, 0, 2, 1)

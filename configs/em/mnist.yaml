@@ -13,7 +13,7 @@ loss:
   reconstruction_weight: 0
 train:
   epochs: 50
-  batch_size: 64
-  lr: 1e-2
+  batch_size: 32
+  lr: 2e-2
   schedule: one-cycle
   warmup: 0.05

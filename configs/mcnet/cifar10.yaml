@@ -1,10 +1,11 @@
 # MCNet on CIFAR-10, as in Xu, Ding, Sun, Zhang and Guo (2023)
 # Aims at 79.27%, a mean of three runs. Departs from the paper: the four paths are our
-# reconstruction (docs/models.md), and the learning rate, its decay and the weight of the
-# reconstruction error, which the paper leaves open, are CapsNet's.
+# reconstruction (docs/models.md). What the paper leaves open is our choice: CapsNet's decay and
+# reconstruction weight, with standardised inputs and a lower rate, without which it starts slowly.
 published: {accuracy: 0.7927, source: Xu et al. 2023}
 data:
   name: cifar10
+  standardize: dataset
   augment: {shift: 2}
 model:
   name: mcnet
@@ -14,4 +15,4 @@ model:
 train:
   epochs: 100
   batch_size: 100
-  lr: 1e-3
+  lr: 3e-4

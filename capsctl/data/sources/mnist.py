@@ -64,13 +64,15 @@ def _is_original(array: np.ndarray, path: Path, dataset: str, position: int) -> 
     """The two data sets have the same file names and shapes, so only content tells them apart."""
     header = np.array([0x800 + array.ndim, *array.shape], ">u4")
     found = md5_of([header.tobytes(), array.data])
+    if found == CHECKSUMS[dataset][position]:
+        return True
     for name, checksums in CHECKSUMS.items():
-        if found in checksums and (name, checksums.index(found)) != (dataset, position):
+        if found in checksums:
             raise UserError(
                 f"{path} is really {name}'s {FILES[checksums.index(found)]}, not {dataset}'s "
                 f"{FILES[position]}. Replace it, or set data.root."
             )
-    return found == CHECKSUMS[dataset][position]
+    return False
 
 
 def _load(config: DataConfig, dataset: str) -> dict[str, Labelled]:

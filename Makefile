@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: demo test lint wheel-check bench gpu-check
+
+demo: $(VENV)/.installed
+	$(BIN)/capsctl train demo --run-dir $(RUN)
+	@echo "Pictures:"
+	@$(BIN)/capsctl reconstruct $(RUN)
+	@$(BIN)/capsctl perturb-dims $(RUN) --class 5
+	@echo "For TensorBoard, run: $(BIN)/tensorboard --logdir runs"
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: $(VENV)/.installed
+	scripts/check_wheel.sh $(BIN)/python
+
+bench: $(VENV)/.installed
+	$(BIN)/python benchmarks/cpu.py
+
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/gpu.py --out runs/gpu-check.json
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e '.[dev]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,123 @@
+import inspect
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import capsctl
+from capsctl.cli.main import app
+from capsctl.config.loading import config_keys
+from capsctl.config.models import MODEL_CONFIGS
+from capsctl.config.presets import presets, sweep_files
+
+from helpers import cli, refused
+
+ROOT = Path(__file__).parents[2]
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("--help", 0),
+        ("train --help", 0),
+        ("configs", 0),
+        ("train demo train.epoch=1", 2),
+        ("summary nothing", 2),
+    ],
+)
+def test_help_and_config_errors_never_import_torch(arguments, status):
+    command = [sys.executable, "-X", "importtime", "-m", "capsctl", *arguments.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
+    assert done.returncode == status and "typer" in imported and not {"torch", "numpy"} & imported
+
+
+def test_debug_shows_the_traceback_wherever_it_stands():
+    assert "Traceback" in cli("--debug", "train", "nothing", status=2).err
+    assert "Traceback" in cli("train", "nothing", "--debug", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train", "capsctl train demo"),
+        ("train custom", "data.path="),
+        ("train demo --resume x", "leave out"),
+        ("train --resume .", "not a run folder"),
+        ("train a.yaml", "does not exist"),
+        ("configs dmo", "'demo'"),
+        ("train sweeps/mcnet-ablation", "capsctl sweep"),
+    ],
+)
+def test_a_bad_command_line_says_what_to_do(arguments, message):
+    assert message in refused(*arguments.split())
+
+
+def flags():
+    return {
+        f"{name} {flag}"
+        for name, command in COMMANDS.items()
+        for p in command.params
+        for flag in p.opts
+        if flag.startswith("--")
+    }
+
+
+def public_names():
+    def signature(prefix, function):
+        names = inspect.signature(function).parameters
+        return {
+            prefix,
+            *(f"{prefix} argument {position} {name}" for position, name in enumerate(names)),
+        }
+
+    names = {f"command {name}" for name in {*COMMANDS, *flags()}}
+    names |= {
+        f"key {model} {key}"
+        for model in MODEL_CONFIGS
+        for key in config_keys(model)
+        if key.startswith("model.")
+    }
+    names |= {f"key {key}" for key in config_keys("capsnet") if not key.startswith("model.")}
+    names |= {f"preset {name}" for name in presets() | sweep_files()}
+    names |= {f"python capsctl.{name}" for name in capsctl.__all__}
+    names |= signature("python capsctl.load", capsctl.load)
+    for method in ("predict", "scores", "capsules", "prepare"):
+        names |= signature(
+            f"python capsctl.Classifier.{method}", getattr(capsctl.Classifier, method)
+        )
+    for module in (capsctl.nn, capsctl.ops):
+        for name in set(module.__all__) - {"Kernels"}:
+            names |= signature(f"python {module.__name__}.{name}", getattr(module, name))
+    return names
+
+
+def test_the_public_interface_only_grows():
+    recorded = set((ROOT / "tests/stored/interface.txt").read_text().splitlines())
+    assert not recorded - public_names(), "users depend on these"
+    assert not public_names() - recorded, "add these lines to tests/stored/interface.txt"
+
+
+def test_the_docs_cover_every_flag_and_key():
+    commands, config = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "config.md"))
+    assert [flag for flag in flags() if flag.split()[1] not in commands] == []
+    keys = {key for model in MODEL_CONFIGS for key in config_keys(model)}
+    assert [key for key in keys if f"`{key}`" not in config] == []
+
+
+def test_the_docs_python_example_runs(trained, digit_folder):
+    text = (ROOT / "docs/python.md").read_text().replace("runs/my-run", str(trained))
+    scope = {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block.replace("scan.png", str(digit_folder / "0/0000.png")), scope)
+    assert scope["loss"].isfinite() and scope["prediction"].label == "0"
+
+
+def test_the_results_page_matches_the_result_files():
+    page = runpy.run_path(str(ROOT / "scripts/results_page.py"))["page"]
+    assert page() == (ROOT / "docs/results.md").read_text()

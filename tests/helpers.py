@@ -1,0 +1,127 @@
+"""What many tests share."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+
+from capsctl.cli.main import run
+from capsctl.data.sources.mnist import SAMPLE
+
+# The paper's architecture, narrow enough to train in a moment.
+NARROW = ["model.filters=8", "model.primary_types=2", "model.decoder_widths=[16]"]
+TINY = ["demo", *NARROW, "data.train_limit=100", "data.test_limit=20", "train.batch_size=16"]
+TINY_CUSTOM = ["custom", "model.widths=[8,16]", "model.strides=[2,2]", "model.primary_types=2"]
+SMALL_MODELS = {
+    "capsnet": ["model.name=capsnet", "model.filters=8", "model.primary_types=2"],
+    "mcnet": ["model.name=mcnet", "model.filters=16", "model.primary_types=2"],
+    "cnn": [
+        "model.name=cnn",
+        "model.widths=[8,8]",
+        "model.kernel_sizes=[3,3]",
+        "model.max_pool=true",
+    ],
+    "em": ["model.name=em", "model.filters=8", "model.primary_types=2", "model.conv_types=[3,3]"],
+    "efficient": ["model.name=efficient", "model.primary_types=4"],
+    "fast": ["model.name=fast", "model.widths=[8,16]", "model.strides=[2,2]"],
+}
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*arguments, status=0):
+    """Run a command line in this process, and check its exit status."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = run([*map(str, arguments), *(["--debug"] if status == 0 else [])])
+    assert code == status, err.getvalue()
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def refused(*arguments):
+    """The message of a command that must end as a user's mistake."""
+    result = cli(*arguments, status=2)
+    assert "Traceback" not in result.err
+    return result.err[result.err.index("Error") :]
+
+
+def train(folder, *arguments):
+    cli("train", *arguments, "--run-dir", folder)
+    return folder
+
+
+def spawn(*arguments, launcher=(), **options):
+    command = [sys.executable, *launcher, "-m", "capsctl", *map(str, arguments)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, **options)
+
+
+def wait_until(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def checkpoint(folder, name="last"):
+    return torch.load(folder / "checkpoints" / f"{name}.pt", weights_only=True)
+
+
+def same_weights(first, second):
+    a, b = checkpoint(first)["weights"], checkpoint(second)["weights"]
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def relative_error(found, expected):
+    return float((found - expected).detach().norm() / expected.detach().norm().clamp_min(1e-30))
+
+
+def digits(split="train", count=None):
+    """Real digits, uint8 [N,28,28], and their labels. The classes take turns."""
+    with np.load(SAMPLE) as file:
+        return file[f"{split}_images"][:count], file[f"{split}_labels"][:count]
+
+
+def write_images(folder, images, labels, suffix=".png"):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{index:04}{suffix}")
+    return folder
+
+
+def digit_pairs(classes, each, size, digit_set=None):
+    """Tinted RGB images of two digits side by side, labelled with the number that they spell."""
+    images, labels = digit_set or digits()
+    random = np.random.default_rng(0)
+    pools = [images[labels == digit] for digit in range(10)]
+    numbers, pictures = np.repeat(np.arange(classes), each), []
+    for number in numbers:
+        pair = np.hstack([pools[d][random.integers(len(pools[d]))] for d in divmod(number, 10)])
+        tinted = (pair[..., None] * random.uniform(0.4, 1, 3)).astype(np.uint8)
+        pictures.append(np.asarray(Image.fromarray(tinted).resize(size[::-1], Image.BILINEAR)))
+    return np.stack(pictures), numbers

@@ -1,0 +1,126 @@
+import pytest
+import torch
+
+from capsctl.config import load_config
+from capsctl.config.models import MODEL_CONFIGS
+from capsctl.data.batches import Batch
+from capsctl.data.loading import describe_data
+from capsctl.models import Network
+from capsctl.models.registry import ENCODERS
+from capsctl.nn import set_kernels
+from capsctl.training.step import Objective
+
+from helpers import SMALL_MODELS, cli, digits, relative_error
+
+VARIANTS = [
+    *SMALL_MODELS.values(),
+    [*SMALL_MODELS["capsnet"], "model.hidden_capsules=[12]"],
+    [*SMALL_MODELS["capsnet"], "model.routing=uniform", "model.share_transforms=true"],
+    [*SMALL_MODELS["fast"], "model.head=softmax"],
+]
+
+
+def build(*overrides):
+    config = load_config("demo", overrides)
+    return Network(config, describe_data(config.data))
+
+
+def real_batch(count):
+    images, labels = map(torch.from_numpy, digits("train", count))
+    images = images[:, None] / 255
+    return Batch(images, labels.long()[:, None], images[:, None])
+
+
+def test_the_schema_the_registry_and_these_tests_know_the_same_models():
+    assert set(ENCODERS) == set(MODEL_CONFIGS) == set(SMALL_MODELS)
+
+
+@pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)
+def test_every_model_overfits_a_small_real_batch(overrides):
+    network, batch = build(*overrides), real_batch(10)
+    optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
+    for step in range(200):
+        loss, _, _, accuracy, *_ = Objective(network)(batch, torch.tensor(0.5)).mean(0)
+        if accuracy == 1 and step > 0:
+            break
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert accuracy == 1
+    assert all(parameter.grad is not None for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)
+def test_an_image_gets_the_same_output_alone_in_any_batch_and_by_any_kernel(overrides):
+    network, images = build(*overrides).eval(), real_batch(9).images
+    set_kernels(network, "reference")
+    alone = torch.cat([network(image[None]).scores for image in images])
+    for kernels in ("reference", "tuned"):
+        set_kernels(network, kernels)
+        assert relative_error(network(images).scores, alone) < 1e-4
+
+
+def test_the_reconstruction_term_is_the_weighted_sum_of_squared_errors():
+    network = build(*SMALL_MODELS["capsnet"])
+    torch.nn.init.constant_(network.decoder[-3].bias, -100)  # draws black
+    white = torch.ones(2, 1, 28, 28)
+    batch = Batch(white, torch.tensor([[3], [5]]), white[:, None])
+    loss, class_loss, *_ = Objective(network)(batch, torch.tensor(0.0)).mean(0).tolist()
+    assert loss - class_loss == pytest.approx(0.392, abs=1e-5)
+
+
+def test_training_decodes_each_true_class_alone():
+    network, capsules = build(*SMALL_MODELS["capsnet"]), torch.randn(1, 10, 16)
+    others = torch.randn(1, 10, 16)
+    others[0, 3] = capsules[0, 3]
+    drawn, redrawn = (network.decode(c, torch.tensor([[3, 7]]))[0] for c in (capsules, others))
+    assert torch.equal(drawn[0], redrawn[0]) and not torch.equal(drawn[1], redrawn[1])
+
+
+@pytest.mark.parametrize("model", ["capsnet", "mcnet"])
+@pytest.mark.parametrize("decoder", ["dense", "deconv"])
+def test_either_decoder_fits_either_model_at_an_odd_size(model, decoder):
+    network = build(
+        f"model.name={model}",
+        "model.filters=8",
+        f"model.decoder={decoder}",
+        "data.image_size=[19,34]",
+    )
+    assert network.reconstruct(torch.rand(2, 1, 19, 34))[1].shape == (2, 1, 1, 19, 34)
+
+
+def summary(*arguments):
+    return cli("summary", *arguments, "--json").json
+
+
+@pytest.mark.parametrize(
+    ("arguments", "total"),
+    [
+        ("capsnet/mnist", 8_215_568),
+        ("capsnet/mnist model.routing_bias=true", 8_215_728),
+        ("capsnet/mnist loss.reconstruction_weight=0", 6_804_224),
+        ("cnn/mnist", 35_445_522),
+        ("cnn/multimnist", 24_563_978),
+        ("mcnet/cifar10", pytest.approx(6.25e6, rel=0.02)),
+        ("mcnet/cifar10 model.pooling=none", pytest.approx(22.1e6, rel=0.02)),
+        ("mcnet/cifar10-baseline", pytest.approx(13.2e6, rel=0.005)),
+        ("em/smallnorb", pytest.approx(68e3, rel=0.03)),
+        ("em/smallnorb-large", pytest.approx(310e3, rel=0.03)),
+        ("cnn/smallnorb", pytest.approx(4.2e6, rel=0.02)),
+        ("efficient/mnist loss.reconstruction_weight=0", pytest.approx(161e3, rel=0.03)),
+    ],
+)
+def test_parameter_counts_are_the_papers(arguments, total):
+    found = summary(*arguments.split())
+    assert found["parameters"]["total"] == total
+    assert sum(layer["parameters"] for layer in found["layers"]) == found["parameters"]["total"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "primary", "routed"),
+    [("capsnet/mnist", 1152, 1152), ("mcnet/cifar10", 12_800, 400), ("mcnet/mnist", 4608, 144)],
+)
+def test_capsule_counts_are_the_papers(preset, primary, routed):
+    found = summary(preset)
+    assert (found["primary_capsules"], found["routed_capsules"]) == (primary, routed)
+    assert found["parameters"]["routing"] == routed * 10 * 8 * 16
