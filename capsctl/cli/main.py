@@ -1,6 +1,7 @@
 """The program's entry point: its commands, and how each kind of failure ends it."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -96,6 +97,8 @@ def main() -> None:
     from capsctl.training.allocator import allow_tuning
 
     allow_tuning()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no failure
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # importing makes many objects and little garbage
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)

@@ -5,6 +5,7 @@ folder called `01` or `no` keeps its name. Nothing in a file is ever constructed
 """
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ class Setting(NamedTuple):
 
 def parse_yaml(text: str, source: str) -> Any:
     """Nested dicts and lists of text; the values of a dict are `Setting`s."""
+    # No-break spaces where YAML needs plain ones, as in text copied from a web page.
+    text = re.sub(r"(?m)^[ \xa0]+|:\xa0", lambda match: match[0].replace("\xa0", " "), text)
     try:
         _check_nesting(text, source)
         root = yaml.compose(text, Loader=yaml.SafeLoader)

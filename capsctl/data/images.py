@@ -144,7 +144,7 @@ class ImageFormat:
                 backdrop = Image.new("RGBA", image.size, self.background)
                 image = Image.alpha_composite(backdrop, image.convert("RGBA"))
             image = image.convert("RGB" if self.channels == 3 else "L")
-            array = np.atleast_3d(resize(image, self.size, self.rule, self.background))
+            array = np.atleast_3d(np.asarray(resize(image, self.size, self.rule, self.background)))
         return np.broadcast_to(array.transpose(2, 0, 1), (self.channels, *self.size)).copy()
 
     def resize_stored(self, images: np.ndarray) -> np.ndarray:

@@ -67,7 +67,8 @@ def routing_chart(report: dict[str, Any], highest_activations: Sequence[float]) 
     points |= {str(p["iterations"]): p["accuracy"] for p in report["accuracy_by_iterations"]}
     points = points if len(points) > 1 else points | {"as trained": report["accuracy"]}
     accuracy.plot(list(points), [100 * value for value in points.values()], "o")
-    accuracy.set(title="Accuracy", xlabel="routing iterations", ylabel="%")
+    limits = (100 * min(points.values()) - 2, min(100.1, 100 * max(points.values()) + 2))
+    accuracy.set(title="Accuracy", xlabel="routing iterations", ylabel="%", ylim=limits)
     iterations = [c["iteration"] for c in report["couplings"]]
     for key in ("entropy", "largest_coupling", "variation_between_images"):
         sharpness.plot(

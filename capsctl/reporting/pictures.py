@@ -14,7 +14,7 @@ from capsctl.files import atomic_write
 from capsctl.reporting.canvas import WRONG, short, show_image, styled, to_pillow, to_rgb
 
 _COLUMNS = 10
-_CELL_INCHES = 0.85
+_CELL, _GAP, _LINE = 0.85, 0.05, 0.14  # in inches: an image, the space after it, a line of text
 
 
 class Caption(NamedTuple):
@@ -36,28 +36,26 @@ def image_rows(
     """Named rows of images [B,C,H,W], wrapped into bands, with captions over and under each."""
     count, (height, width) = len(above), next(iter(rows.values())).shape[2:]
     columns, bands = min(count, _COLUMNS), -(-count // _COLUMNS)
-    aspect = min(2.0, max(0.4, height / width))
-    caption_lines = 2 + max(caption.text.count("\n") for caption in below)
-    band_inches = len(rows) * aspect * _CELL_INCHES + 0.17 * caption_lines + 0.15
-    size = (columns * _CELL_INCHES + 0.3, bands * band_inches + 0.3 * bool(title))
-    figure = Figure(figsize=size, layout="constrained")
-    figure.get_layout_engine().set(w_pad=0.02, h_pad=0.02, wspace=0, hspace=0)  # type: ignore[union-attr,call-arg]
-    cells = figure.subplots(bands * len(rows), columns, squeeze=False)
-    for index in range(bands * columns):
+    cell_height = _CELL * min(2.0, max(0.4, height / width))
+    head, foot = (_LINE * (1.4 + max(c.text.count("\n") for c in side)) for side in (above, below))
+    band_height = head + len(rows) * (cell_height + _GAP) + foot + _LINE
+    top = 2 * _LINE if title else 0
+    size = (columns * (_CELL + _GAP), top + bands * band_height)
+    figure = Figure(figsize=size)
+    for index in range(count):
         band, column = divmod(index, columns)
-        stack = cells[band * len(rows) : (band + 1) * len(rows), column]
-        for axes, (name, images) in zip(stack, rows.items(), strict=True):
-            if index >= count:
-                axes.set_visible(False)
-                continue
+        for number, (name, images) in enumerate(rows.items()):
+            down = top + band * band_height + head + number * (cell_height + _GAP) + cell_height
+            place = (column / columns, 1 - down / size[1], _CELL / size[0], cell_height / size[1])
+            axes = figure.add_axes(place)
             show_image(axes, images[index])
             axes.set_ylabel(name if column == 0 else "", fontsize=7)
-        if index < count:
-            colour = WRONG if below[index].wrong else "black"
-            stack[0].set_title(above[index].text, fontsize=8, pad=3)
-            stack[-1].set_xlabel(below[index].text, fontsize=8, color=colour, labelpad=3)
+            if number == 0:
+                axes.set_title(above[index].text, fontsize=8, pad=3)
+        colour = WRONG if below[index].wrong else "black"
+        axes.set_xlabel(below[index].text, fontsize=8, color=colour, labelpad=3)
     if title:
-        figure.suptitle(title)
+        figure.suptitle(title, y=1)
     return figure
 
 

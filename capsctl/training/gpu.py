@@ -28,7 +28,8 @@ _GRAPH_TOLERANCE = 0.1  # two half-precision steps differ a little; a broken cap
 
 def accelerate(step: TrainingStep, indices: Tensor, keys: Tensor) -> tuple[Step, list[str]]:
     """The step to run, and the techniques in use. `indices` and `keys` are of a full batch."""
-    runtime, used = step.runtime, []
+    runtime = step.runtime
+    used: list[str] = []
     if runtime.device.type != "cuda" or not runtime.tuned:
         return step, used
     if runtime.config.triton and not runtime.config.deterministic and _try_triton(step.network):

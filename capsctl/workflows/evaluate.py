@@ -57,7 +57,11 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     scored = score_split(model, split, batch_size)
     if not scored.scores.isfinite().all():
         raise UserError(f"{first.name} gives scores that are not finite. Its training diverged.")
-    report = {"runs": [run.name for run in runs], "data": title, "split": options.split}
+    report: dict[str, Any] = {
+        "runs": [run.name for run in runs],
+        "data": title,
+        "split": options.split,
+    }
     report |= full_report(scored, model.spec.classes)
     if len(runs) == 1:
         report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}

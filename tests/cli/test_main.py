@@ -1,4 +1,5 @@
 import inspect
+import os
 import re
 import runpy
 import subprocess
@@ -14,7 +15,7 @@ from capsctl.config.loading import config_keys
 from capsctl.config.models import MODEL_CONFIGS
 from capsctl.config.presets import presets, sweep_files
 
-from helpers import cli, refused
+from helpers import cli, refused, spawn
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
@@ -35,6 +36,14 @@ def test_help_and_config_errors_never_import_torch(arguments, status):
     done = subprocess.run(command, capture_output=True, text=True)
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
     assert done.returncode == status and "typer" in imported and not {"torch", "numpy"} & imported
+
+
+def test_a_name_that_the_locale_lacks_is_escaped(trained):
+    Path("r.json").write_text(
+        (trained / "results.json").read_text().replace('"label": null', '"label": "caf\\u00e9"')
+    )
+    process = spawn("report", "r.json", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "caf\\xe9" in process.communicate()[0] and process.returncode == 0
 
 
 def test_debug_shows_the_traceback_wherever_it_stands():

@@ -47,6 +47,10 @@ def test_files_as_windows_saves_them(encoding):
     assert config.data.label == "café größe"
 
 
+def test_no_break_spaces_from_a_web_page():
+    assert load("extends:\xa0demo\ntrain:\n\xa0\xa0lr:\xa00.5").train.lr == 0.5
+
+
 def test_extends_is_relative_to_the_file_and_later_layers_win():
     Path("sub").mkdir()
     Path("sub/base.yaml").write_text("extends: demo\nseed: 1\ntrain: {lr: 0.5, batch_size: 3}")
