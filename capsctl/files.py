@@ -1,5 +1,6 @@
 """Reading text and writing files safely."""
 
+import codecs
 import json
 import os
 import zipfile
@@ -17,17 +18,18 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """A text file in UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    from charset_normalizer import from_bytes
-
+    """A text file in UTF-8, Windows-1252, or UTF-16 with its byte-order mark."""
     with reading(path, "a text file"):
         if path.stat().st_size > most_bytes:
             raise UserError(f"{path} is larger than the limit of {most_bytes:,} bytes.")
         data = path.read_bytes()
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if text is None or "\0" in str(text):
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(text).removeprefix("\ufeff")
+    # In this order, without guessing: a detector takes short UTF-8 labels for Windows-1252.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
+        with suppress(UnicodeError):
+            if "\0" not in (text := data.decode(encoding)):
+                return text
+    raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
 @contextmanager

@@ -20,7 +20,7 @@ _PUBLISHED = ("published.",)
 # Changing a key on the left forgets what earlier layers said of the keys on the right.
 _CLEARS = {
     "data.name": ("data.path", "data.label", *_PUBLISHED),
-    "data.path": ("data.name", "data.label"),
+    "data.path": ("data.name", "data.label", *_PUBLISHED),
     "data.viewpoints": _PUBLISHED,
     "data.train_limit": _PUBLISHED,
     "model.name": ("model.",),
@@ -37,7 +37,7 @@ def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
     if len(visited) > limits.CONFIG_DEPTH:
         raise UserError(f"{path}: more than {limits.CONFIG_DEPTH} files extend one another.")
     layer = parse_settings(read_text(path, limits.CONFIG_BYTES), str(path))
-    _anchor_paths(layer, path.parent)
+    anchor_paths(layer, path.parent)
     parent = layer.pop("extends", None)
     if parent is None:
         return [layer]
@@ -61,7 +61,7 @@ def override_layer(overrides: Sequence[str]) -> Layer:
         if text.startswith(("[", "{")) and key not in _TEXT_KEYS:
             value = parse_yaml(text, override)
         layer |= flatten({key: Setting(value, override)})
-    _anchor_paths(layer, Path())
+    anchor_paths(layer, Path())
     return layer
 
 
@@ -77,8 +77,8 @@ def tree_layer(tree: Mapping[str, Any], place: str) -> Layer:
 
 
 def merge(layers: Sequence[Layer]) -> Layer:
-    """Later layers win. The result is ordered by layer."""
-    merged: Layer = {}
+    """Later layers win."""
+    merged: Layer = {"model.name": Setting("capsnet", "the default")}
     for layer in layers:
         cleared: tuple[str, ...] = ()
         for key, setting in layer.items():
@@ -94,7 +94,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
     return merged
 
 
-def _anchor_paths(layer: Layer, folder: Path) -> None:
+def anchor_paths(layer: Layer, folder: Path) -> None:
     """Make paths absolute, so that a run can be evaluated or resumed from anywhere."""
     for key in _PATH_KEYS:
         if key in layer and isinstance(text := layer[key].value, str):

@@ -14,6 +14,8 @@ from capsctl.config.schema import Config
 from capsctl.config.section import Section
 from capsctl.errors import UserError, suggest
 
+_NEUTRAL = {"loss.reconstruction_weight": 0, "model.routing_iterations": 1}
+
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     """A YAML file or a preset, with `KEY=VALUE` overrides."""
@@ -89,16 +91,14 @@ def _is_neutral(config: Config, key: str) -> bool:
     """Whether a key that doesn't apply merely states what is so anyway."""
     section_name, name = key.split(".")
     section = getattr(config, section_name)
-    neutral = 0 if key == "loss.reconstruction_weight" else type(section).model_fields[name].default
+    neutral = _NEUTRAL.get(key, type(section).model_fields[name].default)
     return bool(getattr(section, name) == neutral)
 
 
 def _check_keys(settings: Layer) -> None:
-    model = "capsnet"
-    if chosen := settings.get("model.name"):
-        model = str(chosen.value)
-        if model not in MODEL_CONFIGS:
-            raise UserError(f"{chosen.place}: no model '{model}'. {suggest(model, MODEL_CONFIGS)}")
+    model, place = str(settings["model.name"].value), settings["model.name"].place
+    if model not in MODEL_CONFIGS:
+        raise UserError(f"{place}: no model '{model}'. {suggest(model, MODEL_CONFIGS)}")
     valid = config_keys(model)
     for key, setting in list(settings.items()):
         if key in valid:
@@ -119,7 +119,7 @@ def _check_keys(settings: Layer) -> None:
 
 
 def _validate(settings: Layer, source: str) -> Config:
-    tree: dict[str, Any] = {"model": {"name": "capsnet"}}
+    tree: dict[str, Any] = {}
     for key, setting in settings.items():
         *sections, name = key.split(".")
         node = tree

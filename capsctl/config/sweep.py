@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from capsctl import limits
-from capsctl.config.layers import LIMITS, Layer, file_layers, override_layer
+from capsctl.config.layers import LIMITS, Layer, anchor_paths, file_layers, override_layer
 from capsctl.config.loading import resolve
 from capsctl.config.presets import find_config, sweep_files
 from capsctl.config.schema import Config
@@ -69,6 +69,7 @@ def _read_file(tree: dict[str, Setting], path: Path) -> tuple[dict[str, list[Lay
     rows = {}
     for name, row in (_mapping(tree.get("rows")) or {"": Setting({}, str(path))}).items():
         layer = flatten(_mapping(row))
+        anchor_paths(layer, path.parent)
         base = layer.pop("base", tree.get("base"))
         if base is None or not isinstance(base.value, str):
             raise UserError(f"{row.place}: a sweep needs `base`, the name of a config or preset.")
@@ -77,7 +78,12 @@ def _read_file(tree: dict[str, Setting], path: Path) -> tuple[dict[str, list[Lay
     for key, (values, place) in flatten(_mapping(tree.get("grid"))).items():
         if values == []:
             raise UserError(f"{place}: {key} needs at least one value.")
-        grid[key] = [Setting(v, place) for v in (values if isinstance(values, list) else [values])]
+        options = [
+            {key: Setting(v, place)} for v in (values if isinstance(values, list) else [values])
+        ]
+        for option in options:
+            anchor_paths(option, path.parent)
+        grid[key] = [option[key] for option in options]
     return rows, grid
 
 

@@ -41,9 +41,14 @@ class Split:
         )
 
     def to(self, device: torch.device, most_bytes: float = float("inf")) -> Self:
-        """On the device. Images that exceed `most_bytes` stay, and are copied batch by batch."""
-        images = self.images.to(device) if self.images.nbytes <= most_bytes else self.images
-        rows, labels, keys = (tensor.to(device) for tensor in (self.rows, self.labels, self.keys))
+        """On the device, with only the images that it uses. If those exceed `most_bytes`, they
+        stay where they are, and are copied batch by batch."""
+        images, rows = self.images, self.rows
+        if images.device != device:
+            used, renumbered = rows.unique(return_inverse=True)
+            if len(used) * images[0].nbytes <= most_bytes:
+                images, rows = images[used.to(images.device)].to(device), renumbered
+        rows, labels, keys = (tensor.to(device) for tensor in (rows, self.labels, self.keys))
         return type(self)(images, rows, labels, keys, copy.deepcopy(self.scene).to(device))
 
     def take(self, indices: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:

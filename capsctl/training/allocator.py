@@ -16,6 +16,10 @@ def allow_tuning() -> None:
     _allowed = True
 
 
+def owns_process() -> bool:
+    return _allowed
+
+
 def keep_freed_memory() -> None:
     """Does nothing unless it was allowed, or with another C library."""
     if _allowed and platform.libc_ver()[0] == "glibc":

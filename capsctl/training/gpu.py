@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from capsctl.errors import first_line
+from capsctl.errors import RunError, first_line
 from capsctl.nn import RoutedCapsules
 from capsctl.ops.routing import RoutingPass
 from capsctl.training.step import TrainingStep
@@ -96,14 +96,29 @@ def capture_cuda_graph(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
             work()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = work()
+    try:
+        # The outer context puts the stream back, which a failed capture does not.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+            result = work()
+    except Exception as error:
+        _require_usable_device(error)
+        raise
 
     def replay() -> Tensor:
         graph.replay()
         return result
 
     return replay
+
+
+def _require_usable_device(cause: Exception) -> None:
+    """A failed capture can leave the random generator stuck in it, with no way back."""
+    try:
+        torch.rand(1, device="cuda")
+    except RuntimeError as error:
+        raise RunError(
+            f"Capturing a CUDA graph failed: {first_line(cause)}. Set runtime.cuda_graph=false."
+        ) from error
 
 
 class GraphedStep:
@@ -148,6 +163,8 @@ def try_graph(
         graphed = GraphedStep(step, indices, keys, capture)
         if not (difference := _difference(outcome(graphed), outcome(step))) <= _GRAPH_TOLERANCE:
             raise ValueError(f"it differs from the plain step by {difference:.1e}")
+    except RunError:
+        raise
     except Exception as error:  # capture fails in many ways
         log.warning(f"Not using a CUDA graph: {first_line(error)}.")
         return None

@@ -66,7 +66,10 @@ class RunFolder:
     def around(cls, checkpoint: Path) -> "RunFolder | None":
         """The run that a checkpoint file lies in, if any."""
         folder = checkpoint.absolute().parent if len(checkpoint.parts) < 3 else checkpoint.parent
-        return cls(folder.parent) if folder.name == "checkpoints" else None
+        run = cls(folder.parent)
+        # Anyone's project may have a checkpoints/ and a config.yaml, and must not be written to.
+        is_run = run.config.exists() and (run.metrics.exists() or run.splits.exists())
+        return run if folder.name == "checkpoints" and is_run else None
 
     def is_empty(self) -> bool:
         return all(self._is_scratch(entry) for entry in self.path.iterdir())
@@ -97,11 +100,12 @@ class RunFolder:
 
     def discard_if_unstarted(self, keep_folder: bool) -> None:
         """Undo a start that bad input ended, so that the corrected command can use the folder."""
-        if self.metrics.exists() or self.checkpoint("last").exists():
+        if self.metrics.exists():
             return
         if keep_folder:
             self.config.unlink(missing_ok=True)
             self.splits.unlink(missing_ok=True)
+            shutil.rmtree(self.checkpoint("last").parent, ignore_errors=True)
         else:
             shutil.rmtree(self.path, ignore_errors=True)
 

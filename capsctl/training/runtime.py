@@ -12,7 +12,7 @@ from torch import nn
 from capsctl.config.schema import RuntimeConfig
 from capsctl.errors import UserError
 from capsctl.nn import set_kernels
-from capsctl.training.allocator import keep_freed_memory
+from capsctl.training.allocator import keep_freed_memory, owns_process
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Runtime:
 
 
 def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
-    """Only training changes the process's CUDA settings, as a library may load a model too."""
+    """Loading a model from a library leaves the process's CUDA settings alone."""
     device = _choose_device(config.device)
     if config.threads is not None:
         torch.set_num_threads(config.threads)
@@ -81,7 +81,9 @@ def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
     if training and device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = config.kernels != "reference" and not config.deterministic
-        torch.backends.cudnn.allow_tf32 = config.precision != "float32"
+        torch.backends.cudnn.allow_tf32 = config.precision != "float32"  # else PyTorch's default
+    elif device.type == "cuda" and owns_process():
+        torch.backends.cudnn.allow_tf32 = False  # scores are the same in every command
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

@@ -45,6 +45,7 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     first = runs[0]
     for other in runs[1:]:
         _check_ensemble(first, other, options)
+        first.runtime.place(other.network)
     model: Model = Ensemble([run.network for run in runs]) if len(runs) > 1 else first.network
     batch_size = options.batch_size or min(default_batch_size(run.config) for run in runs)
     title, dataset = _choose_data(first, options)

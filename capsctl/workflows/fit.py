@@ -1,5 +1,6 @@
 """A training from end to end, inside a folder that is already claimed."""
 
+import json
 import logging
 import platform
 import time
@@ -37,18 +38,21 @@ def fit(
     with join_team(runtime.device) as team:
         dataset = _load_data(config, start)
         trainer = _make_trainer(config, dataset, start, runtime, team)
+        if folder is not None and trainer.finished and folder.results.exists():
+            with reading(folder.results, "a run's results"):  # nothing new, so its record stands
+                return folder.path, dict(json.loads(folder.results.read_bytes()))
         _announce(trainer, dataset, folder, trainer.accelerate())
         recorder = Recorder() if folder is None else _open_folder(folder, trainer, dataset, start)
         trainer.run(recorder)
-        if folder is not None and not folder.checkpoint("last").exists():  # nothing was left to do
-            recorder.checkpoint("last", trainer.step, trainer.state_dict())
     if folder is None or not isinstance(recorder, RunRecorder):
         return None
 
+    facts, step = _facts(trainer, dataset, team), trainer.step
+    del trainer  # its data, optimiser and graph would crowd the device
     run = open_run(folder.path, [f"runtime.device={runtime.device}"])
     run.dataset = dataset
-    results = evaluate_runs([run], Options()) | _facts(trainer, dataset, team)
-    recorder.test_results(trainer.step, results["accuracy"])
+    results = evaluate_runs([run], Options()) | facts
+    recorder.test_results(step, results["accuracy"])
     write_json(folder.results, results | {"runs": [folder.path.resolve().name]})
     return folder.path, results
 
@@ -137,8 +141,7 @@ def _open_folder(
     write_text(folder.config, config_to_yaml(trainer.config))
     if dataset.assignments is not None:
         write_json(folder.splits, dataset.assignments)
-    if not trainer.finished:
-        folder.results.unlink(missing_ok=True)  # its presence marks a finished run
+    folder.results.unlink(missing_ok=True)  # its presence marks a finished run
     if start is not None and start.path == folder.checkpoint("previous"):
         start.path.replace(folder.checkpoint("last"))  # or the damaged one would become the spare
     return RunRecorder(folder, trainer.network, trainer.step)

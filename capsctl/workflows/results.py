@@ -92,7 +92,11 @@ def _read(source: Path) -> Entry:
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"it has no valid '{where}'") from error
-    return Entry(name, config_from_dict(results.config, str(file)), results, folder)
+    # A folder's own config has absolute paths, like those of its unfinished siblings.
+    config = (
+        load_config(str(folder.config)) if folder else config_from_dict(results.config, str(file))
+    )
+    return Entry(name, config, results, folder)
 
 
 def _settings(config: Config) -> dict[str, str]:

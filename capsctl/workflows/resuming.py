@@ -7,7 +7,8 @@ from pathlib import Path
 
 from capsctl.config import Config, flat_config, load_config
 from capsctl.errors import UserError
-from capsctl.training.checkpoint import Checkpoint
+from capsctl.files import write_json
+from capsctl.training.checkpoint import Checkpoint, save_checkpoint
 from capsctl.training.run_folder import RunFolder
 from capsctl.workflows.runs import latest_checkpoint, open_checkpoint, portable
 
@@ -51,6 +52,13 @@ def branch_point(run: Path, overrides: Sequence[str]) -> tuple[Config, Checkpoin
     config = portable(start.config, overrides)
     _refuse_changes(start.config, config)
     return config, replace(start, training=start.training | {"selection": {}})
+
+
+def copy_start(start: Checkpoint, config: Config, folder: RunFolder) -> None:
+    origin = RunFolder.around(start.path)
+    if origin and (splits := origin.saved_splits()):
+        write_json(folder.splits, splits)
+    save_checkpoint(folder.checkpoint("last"), start.network(config), start.step, start.training)
 
 
 def _refuse_changes(before: Config, after: Config) -> None:

@@ -92,8 +92,14 @@ class TrainedRun:
         saved = self.folder.saved_splits() if self.folder else None
         dataset = load_dataset(self.config.data, self.config.seed, self.network.spec, saved)
         train = dataset.splits.get("train")
-        if saved is None and train and fingerprint(train) != self.network.spec.fingerprint:
-            log.warning(f"The data is not what {self.name} trained on, so its splits may differ.")
+        if train and fingerprint(train) != self.network.spec.fingerprint:
+            problem = f"The data is not what {self.name} trained on"
+            if str(self.config.data.path).lower().endswith(".npz"):  # its images have no names
+                raise UserError(
+                    f"{problem}, so its test images cannot be told from its training images. "
+                    "Restore the file, or give other images with --data."
+                )
+            log.warning(f"{problem}, so its test images may differ too.")
         return dataset
 
     def split(self, name: str) -> Split:

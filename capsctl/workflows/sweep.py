@@ -48,21 +48,25 @@ def sweep(runs: dict[str, Config], folder: Path, jobs: int | None = None) -> Out
         for name, config in runs.items():
             _check_same(RunFolder(folder / name), config)
         outcome = Outcome([name for name in runs if RunFolder(folder / name).results.exists()])
-        waiting = deque(name for name in runs if name not in outcome.finished)
+        waiting = [name for name in runs if name not in outcome.finished]
         for name in waiting:
             write_text(RunFolder(folder / name).config, config_to_yaml(runs[name]))
         log.info(f"Sweep {folder}: {len(runs)} runs, {len(outcome.finished)} already finished")
         if waiting:
-            on_cpu = all(runs[name].runtime.device == "cpu" for name in waiting)
-            _work_through(
-                waiting, folder, worker_environments([] if on_cpu else _gpus(), jobs), outcome
-            )
+            spread = all(runs[name].runtime.device in ("auto", "cuda") for name in waiting)
+            workers = worker_environments(_gpus() if spread else [], jobs)
+            _work_through({name: runs[name] for name in waiting}, folder, workers, outcome)
     return outcome
 
 
 def _identity(config: Config) -> dict[str, object]:
-    place = ("runtime.", "data.root", "data.download")
-    return {key: value for key, value in flat_config(config).items() if not key.startswith(place)}
+    """All but where and how quickly it runs."""
+    return {
+        key: value
+        for key, value in flat_config(config).items()
+        if key in ("runtime.precision", "runtime.kernels")
+        or not key.startswith(("runtime.", "data.root", "data.download"))
+    }
 
 
 def _check_same(run: RunFolder, config: Config) -> None:
@@ -96,10 +100,12 @@ def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str
     ]
 
 
-def _start(run: Path, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(run: Path, config: Config, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    # Said again, or a resume would take them for another machine's and fall back to the defaults.
+    explicit = [f"runtime.device={config.runtime.device}", f"data.root={config.data.root or ''}"]
     with (run / _LOG).open("ab") as output:
         return subprocess.Popen(
-            [sys.executable, "-m", "capsctl", "train", f"--resume={run}"],
+            [sys.executable, "-m", "capsctl", "train", f"--resume={run}", *explicit],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -108,17 +114,17 @@ def _start(run: Path, environment: dict[str, str]) -> subprocess.Popen[bytes]:
 
 
 def _work_through(
-    waiting: deque[str], folder: Path, workers: list[dict[str, str]], outcome: Outcome
+    runs: dict[str, Config], folder: Path, workers: list[dict[str, str]], outcome: Outcome
 ) -> None:
     active: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
-    done = len(outcome.finished)
+    waiting, done = deque(runs), len(outcome.finished)
     try:
         with track("Runs", done + len(waiting), done) as advance:
             while waiting or active:
                 for worker, environment in enumerate(workers):
                     if waiting and worker not in active:
                         name = waiting.popleft()
-                        active[worker] = name, _start(folder / name, environment)
+                        active[worker] = name, _start(folder / name, runs[name], environment)
                 time.sleep(_POLL_SECONDS)
                 advance(0, "; ".join(_position(folder / name) for name, _ in active.values()))
                 for worker, (name, process) in list(active.items()):

@@ -38,6 +38,10 @@ def train(
         _require_empty(folder)  # before a lock file is put among someone's own files
     with folder.locked():
         _require_empty(folder)
+        if start is not None:  # first, or a stop would leave a run that starts from scratch
+            from capsctl.workflows.resuming import copy_start
+
+            copy_start(start, config, folder)
         write_text(folder.config, config_to_yaml(config))
         try:
             with _resume_hint(folder):

@@ -70,7 +70,12 @@ def test_a_published_figure_goes_when_the_experiment_changes():
     assert load_config(
         "capsnet/mnist", ["train.epochs=1", "model.routing_iterations=3"]
     ).published.accuracy
-    for change in ("model.routing_iterations=1", "data.name=svhn", "loss.reconstruction_weight=0"):
+    for change in (
+        "model.routing_iterations=1",
+        "data.name=svhn",
+        "data.path=x",
+        "loss.reconstruction_weight=0",
+    ):
         assert load_config("capsnet/mnist", [change]).published.accuracy is None
 
 
@@ -104,6 +109,17 @@ def test_a_key_that_a_later_layer_switches_off_is_dropped():
 def test_a_bad_override_is_named(override, message):
     assert message in refused("train", "demo", override)
     assert not Path("runs").exists()
+
+
+def test_iterations_are_refused_where_routing_has_one_pass():
+    assert "needs model.routing=dynamic" in refused(
+        "summary", "efficient/mnist", "model.routing_iterations=3"
+    )
+    assert load_config("demo", ["model.routing=uniform", "model.routing_iterations=1"])
+
+
+def test_naming_the_default_model_changes_nothing():
+    assert load("data.name: mnist\nmodel.filters: 64", "model.name=capsnet").model.filters == 64
 
 
 def test_a_decoder_weight_is_refused_for_a_model_without_capsules():

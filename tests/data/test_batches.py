@@ -80,6 +80,11 @@ def test_limits_are_balanced_seeded_and_nested(split):
     assert not torch.equal(small.rows, other.rows)
 
 
+def test_a_split_takes_only_its_own_images_to_a_device(split):
+    part, device = split.select(torch.tensor([7, 3, 7])), torch.device("meta")
+    assert len(part.to(device).images) == 2 and part.to(device, most_bytes=1000).images.is_cpu
+
+
 def test_holding_out_is_stratified_and_spares_a_class_of_one():
     labels = torch.tensor([0] * 80 + [1] * 20 + [2])
     assert labels[hold_out(labels, 0.2, seed=0)].bincount().tolist() == [16, 4]

@@ -176,6 +176,13 @@ def test_a_bad_table_is_named(text, message):
         read_table(Path("t.csv"))
 
 
+@pytest.mark.parametrize("labels", ["猫犬", "αβ", "€✓"])
+def test_short_utf_8_labels_are_never_taken_for_another_encoding(labels):
+    rows = [f"{number}.png,{labels[number % 2]}" for number in range(40)]
+    Path("t.csv").write_bytes("\n".join(["path,label", *rows]).encode())
+    assert {item.label for item in read_table(Path("t.csv")).items} == set(labels)
+
+
 CELLS = st.sampled_from(
     ["path", "label", "split", "a.png", "test", ",", ";", "\n", "\r", '"', "\0"]
 )

@@ -221,3 +221,22 @@ def test_a_model_that_is_not_learning_gets_a_warning(tmp_path):
     cnn = ["demo", *TINY[4:], *SMALL_MODELS["cnn"], "train.max_steps=60"]
     assert "no better than chance" in cli("train", *cnn, "train.lr=1e-9").err
     assert "Warning" not in cli("train", *cnn, "train.lr=0.01").err
+
+
+def test_resuming_a_finished_run_leaves_its_record_alone(short_run):
+    before = (short_run / "config.yaml").read_text(), results(short_run)
+    assert "Accuracy" in cli("train", "--resume", short_run, "train.lr=0.1").out
+    assert ((short_run / "config.yaml").read_text(), results(short_run)) == before
+
+
+def test_a_branch_that_dies_at_once_still_has_its_parents_weights(short_run, monkeypatch):
+    at_call(monkeypatch, 1, lambda step: 1 / 0)
+    cli("train", "--resume", short_run, "train.max_steps=8", "--run-dir", "branch", status=1)
+    assert "resuming after step 6" in cli("train", "--resume", "branch").err
+
+
+def test_someones_own_checkpoints_folder_is_no_run(short_run):
+    shutil.copytree(short_run / "checkpoints", "project/checkpoints")
+    Path("project/config.yaml").write_text("mine")
+    cli("train", "--resume", "project/checkpoints/last.pt", "train.max_steps=7")
+    assert sorted(path.name for path in Path("project").iterdir()) == ["checkpoints", "config.yaml"]

@@ -162,3 +162,11 @@ def test_perturbing_moves_one_dimension_at_a_time(trained):
 )
 def test_bad_perturbation_arguments(trained, arguments, message):
     assert message in refused("perturb-dims", trained, *arguments.split())
+
+
+def test_a_reordered_npz_is_never_scored_on_its_training_images(tmp_path):
+    images, labels = digits("train", 40)
+    np.savez("d.npz", images=images, labels=labels)
+    run = train(tmp_path / "run", *TINY, "data.path=d.npz", "train.max_steps=1")
+    np.savez("d.npz", images=images[::-1], labels=labels[::-1])
+    assert "cannot be told from" in refused("eval", run)

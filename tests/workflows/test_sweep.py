@@ -5,7 +5,7 @@ import pytest
 
 from capsctl.config.presets import sweep_files
 from capsctl.config.sweep import plan_sweep
-from capsctl.workflows.sweep import worker_environments
+from capsctl.workflows.sweep import default_folder, worker_environments
 
 from helpers import TINY, cli, refused, results, same_weights, spawn, train, wait_until
 
@@ -44,6 +44,22 @@ def test_the_shipped_sweeps_are_the_papers_tables():
 def test_a_bad_grid_starts_nothing(argument, message):
     assert message in refused("sweep", "demo", argument)
     assert not Path("runs").exists()
+
+
+def test_a_sweeps_folder_follows_what_changes_its_results():
+    plain, threads, half = (
+        default_folder("demo", plan_sweep("demo", [setting]))
+        for setting in ("seed=0", "runtime.threads=1", "runtime.precision=bfloat16")
+    )
+    assert plain == threads != half
+
+
+def test_paths_in_a_sweep_file_are_made_absolute():
+    Path("s.yaml").write_text("base: custom\nrows: {a: {data.root: r}}\ngrid: {data.path: [x, y]}")
+    data = [config.data for config in plan_sweep("s.yaml", []).values()]
+    assert [(d.root, d.path) for d in data] == [
+        (str(Path.cwd() / "r"), str(Path.cwd() / n)) for n in "xy"
+    ]
 
 
 def test_workers_take_the_gpus_in_turn():
