@@ -55,7 +55,7 @@ def show_evaluation(report: dict[str, Any]) -> None:
         say()
         rows = zip(classes, report["confusion"], strict=True)
         table(
-            ["true \\ predicted", *(name[:4] for name in classes)],
+            ["true \\ predicted", *(name[: 50 // len(classes)] for name in classes)],
             ([name, *(count or "." for count in row)] for name, row in rows),
         )
     if "attack" in report:

@@ -15,7 +15,7 @@ SMALLER = (
     "Lower train.batch_size or raise train.accumulate; lower data.image_size; "
     "or use the `custom` preset, which downsamples large images."
 )
-_PROCESS_BYTES = 700e6  # Python and PyTorch themselves
+_PROCESS_BYTES = 1e9  # Python and PyTorch themselves
 _BYTES_A_WEIGHT = 24  # itself, its gradient, Adam's two moments, and two passing copies
 _TEMPORARIES = 2.5  # for each byte that is saved for the backward pass
 
