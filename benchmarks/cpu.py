@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 from pathlib import Path
 
 from timing import measure
@@ -26,6 +27,20 @@ def compare(preset: str, *options: object, tuned_only: tuple[object, ...] = ()) 
     }
 
 
+def compare_main() -> dict:
+    """The headline figures, as medians of three alternating rounds: shared machines drift."""
+    rounds = [
+        compare(MAIN, "--evaluate", "--repeats", 4, tuned_only=("--repeats", 15)) for _ in range(3)
+    ]
+    medians = {"rounds": rounds}
+    for side in ("reference", "tuned"):
+        keys = ("step", "memory", "evaluation", "single")
+        medians[side] = rounds[0][side] | {
+            k: statistics.median(r[side][k] for r in rounds) for k in keys
+        }
+    return medians
+
+
 def show(name: str, pair: dict[str, dict], key: str) -> None:
     reference, tuned = pair["reference"], pair["tuned"]
     line = (
@@ -43,9 +58,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print(f"{'':<34}reference s   tuned s   ratio  reference GB  tuned GB")
-    figures = {
-        MAIN: compare(MAIN, "--evaluate", tuned_only=() if args.quick else ("--epoch", 6400))
-    }
+    figures = {MAIN: compare_main()}
     show(f"{MAIN} step", figures[MAIN], "step")
     show("  evaluation, batch of 128", figures[MAIN], "evaluation")
     show("  evaluation, one image", figures[MAIN], "single")
@@ -53,7 +66,8 @@ def main() -> None:
         for preset in OTHERS:
             figures[preset] = compare(preset, "--repeats", 2, tuned_only=("--repeats", 3))
             show(f"{preset} step", figures[preset], "step")
-        overhead = figures[MAIN]["tuned"]["overhead"]
+        figures["epoch"] = measure("model.py", MAIN, "runtime.device=cpu", "--epoch", 6400)
+        overhead = figures["epoch"]["overhead"]
         print(f"\nBatching, augmentation and logging: {overhead:.1%} of an epoch")
         print(f"\n{'routing: batch, children, classes':<44}s  GB beyond weights and gradient")
         for shape in ROUTING:

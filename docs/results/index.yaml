@@ -59,3 +59,10 @@ custom-cifar10-jpeg-50:
 custom-cifar10-jpeg-50-resnet18:
   title: Few images, pretrained backbone
   command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.epochs=15
+fast-multimnist-short:
+  title: A small model for the vote maps, exact pairs
+  data: MultiMNIST (generated)
+  command: >-
+    custom data.name=multimnist data.val_fraction=0 data.test_limit=1000 data.augment.rotate=0
+    data.augment.scale=0 data.augment.translate=0 model.widths=[16,16,32,32,64,64]
+    model.strides=[2,1,1,1,2,1] model.largest_grid=81 model.primary_types=4 train.max_steps=900
