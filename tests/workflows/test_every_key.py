@@ -26,7 +26,7 @@ CHANGES = {
         data.test_limit=5 data.augment.shift=1 data.augment.flip=true data.augment.translate=0.1
         data.augment.rotate=9 data.augment.scale=0.1 data.augment.shear=0.1 data.augment.erase=0.5
         data.augment.brightness=0.1 data.augment.contrast=0.1 data.balance=sampling
-        model.name=mcnet model.filters=4 model.padding=same model.primary_types=3
+        model.filters=4 model.padding=same model.primary_types=3
         model.primary_dim=4 model.class_dim=4 model.hidden_capsules=[4] model.routing=uniform
         model.routing_iterations=2 model.learned_priors=true model.none_of_the_above=true
         model.routing_bias=true model.share_transforms=true model.decoder_widths=[5]
@@ -35,6 +35,7 @@ CHANGES = {
         train.warmup=0.9 train.weight_decay=0.5 train.log_every=1 train.checkpoint_every=2
         train.checkpoint_minutes=1e-9 runtime.precision=bfloat16 runtime.kernels=reference
         runtime.threads=2""",
+    "model.filters=8 model.primary_types=2": "model.name=mcnet",
     f"{CAPSNET} train.epochs=1 train.max_steps=null": "train.min_steps=5",
     f"{CAPSNET} train.schedule=exponential train.decay_steps=1": """train.decay_rate=0.5
         train.decay_steps=2 train.min_lr=0.01""",
