@@ -19,6 +19,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.files import atomic_write, check_unpacked_size, reading
 from capsctl.models import Network
+from capsctl.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1
 
@@ -35,6 +36,11 @@ class Checkpoint:
     weights: dict[str, Tensor]
     step: int
     training: dict[str, Any]  # what the loop needs to go on
+
+    def saved_splits(self) -> dict[str, str] | None:
+        """The split of each of the user's images, if this lies in a run that saved them."""
+        folder = RunFolder.around(self.path)
+        return folder.saved_splits() if folder else None
 
     def network(self, config: Config | None = None) -> Network:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""

@@ -61,9 +61,7 @@ def _load_data(config: Config, start: Checkpoint | None) -> Dataset:
     if start is None:
         dataset = measured(load_dataset(config.data, config.seed))
     else:
-        origin = RunFolder.around(start.path)
-        saved = origin.saved_splits() if origin else None
-        dataset = load_dataset(config.data, config.seed, start.spec, saved)
+        dataset = load_dataset(config.data, config.seed, start.spec, start.saved_splits())
         if (
             "train" not in dataset.splits
             or measured(dataset).spec.fingerprint != start.spec.fingerprint

@@ -55,8 +55,7 @@ def branch_point(run: Path, overrides: Sequence[str]) -> tuple[Config, Checkpoin
 
 
 def copy_start(start: Checkpoint, config: Config, folder: RunFolder) -> None:
-    origin = RunFolder.around(start.path)
-    if origin and (splits := origin.saved_splits()):
+    if splits := start.saved_splits():
         write_json(folder.splits, splits)
     save_checkpoint(folder.checkpoint("last"), start.network(config), start.step, start.training)
 

@@ -89,7 +89,7 @@ class TrainedRun:
 
     @cached_property
     def dataset(self) -> Dataset:
-        saved = self.folder.saved_splits() if self.folder else None
+        saved = self.checkpoint.saved_splits()
         dataset = load_dataset(self.config.data, self.config.seed, self.network.spec, saved)
         train = dataset.splits.get("train")
         if train and fingerprint(train) != self.network.spec.fingerprint:
