@@ -19,6 +19,8 @@ from capsctl.data.sources.mnist import SAMPLE
 NARROW = ["model.filters=8", "model.primary_types=2", "model.decoder_widths=[16]"]
 TINY = ["demo", *NARROW, "data.train_limit=100", "data.test_limit=20", "train.batch_size=16"]
 TINY_CUSTOM = ["custom", "model.widths=[8,16]", "model.strides=[2,2]", "model.primary_types=2"]
+TINY_FAST = ["fast/mnist", "data.name=mnist-sample", "model.widths=[8,16]", "model.strides=[2,2]"]
+TINY_FAST += ["model.largest_grid=49", "data.test_limit=20", "train.batch_size=16"]
 SMALL_MODELS = {
     "capsnet": ["model.name=capsnet", "model.filters=8", "model.primary_types=2"],
     "mcnet": ["model.name=mcnet", "model.filters=16", "model.primary_types=2"],

@@ -15,6 +15,7 @@ class CapsuleModelConfig(Section):
 
     decoder: Literal["dense", "deconv"] = "dense"
     decoder_widths: Widths = (512, 1024)
+    decoder_norm: bool = False
     decoder_resolution: Width | None = None
 
 
@@ -81,6 +82,7 @@ class FastConfig(VectorCapsuleConfig):
     name: Literal["fast"] = "fast"
     widths: Annotated[Widths, Field(min_length=1)] = (32, 32, 64, 64, 128, 128)
     strides: tuple[Stride, ...] = (2, 1, 2, 1, 2, 1)
+    downsample: Literal["stride", "pool"] = "stride"
     largest_grid: Width = 36
     backbone: str | None = None
     pretrained: bool = True

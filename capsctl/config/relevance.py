@@ -84,19 +84,20 @@ _RULES = [
         "a model with capsules",
     ),
     Rule(
-        "model.decoder model.decoder_widths model.decoder_resolution loss.reconstruction_pixels",
+        "model.decoder model.decoder_widths model.decoder_norm model.decoder_resolution "
+        "loss.reconstruction_pixels",
         "loss.reconstruction_weight model.head model.name",
         lambda c: c.has_decoder,
         "capsules and a loss.reconstruction_weight above 0",
     ),
     Rule(
-        "model.decoder_widths",
+        "model.decoder_widths model.decoder_norm",
         "model.decoder",
         lambda c: _model(c, "decoder") == "dense",
         "model.decoder=dense",
     ),
     Rule(
-        "model.widths model.strides model.largest_grid",
+        "model.widths model.strides model.downsample model.largest_grid",
         "model.backbone",
         lambda c: _model(c, "backbone") is None,
         "model.backbone=null",
@@ -116,8 +117,8 @@ _RULES = [
     Rule(
         "train.warmup",
         "train.schedule",
-        lambda c: c.train.schedule == "one-cycle",
-        "train.schedule=one-cycle",
+        lambda c: c.train.schedule in ("one-cycle", "triangle"),
+        "train.schedule=one-cycle or triangle",
     ),
     Rule("train.min_steps", "train.epochs", lambda c: c.train.epochs is not None, "train.epochs"),
     Rule(

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from capsctl import limits
 from capsctl.config.data import DataConfig
 from capsctl.config.models import CapsuleModelConfig, ModelConfig
 from capsctl.config.section import Count, Section, Share
@@ -23,13 +24,15 @@ class TrainConfig(Section):
     batch_size: Count = 128
     accumulate: Count = 1
 
+    optimizer: Literal["adam", "muon"] = "adam"
     lr: float = Field(1e-3, gt=0, le=1e30)
-    schedule: Literal["exponential", "one-cycle", "constant"] = "exponential"
+    schedule: Literal["exponential", "one-cycle", "triangle", "constant"] = "exponential"
     decay_rate: float = Field(0.96, gt=0, le=1)
     decay_steps: Count = 2000
     min_lr: float = Field(1e-6, ge=0)
     warmup: Share = 0.15
     weight_decay: float = Field(0, ge=0)
+    average_decay: Share = 0
 
     validate_every: Count | None = None
     patience: Count | None = None
@@ -37,6 +40,17 @@ class TrainConfig(Section):
     log_every: Count = 10
     checkpoint_every: Count = 5000
     checkpoint_minutes: float = Field(3, gt=0)
+
+
+class TTAConfig(Section):
+    """The views of an image whose scores are averaged when a trained model classifies it."""
+
+    flip: bool = False
+    shift: int = Field(0, ge=0, le=limits.IMAGE_SIDE)
+
+    @property
+    def views(self) -> int:
+        return (5 if self.shift else 1) * (2 if self.flip else 1)
 
 
 class RuntimeConfig(Section):
@@ -62,6 +76,7 @@ class Config(Section):
     model: ModelConfig = Field(discriminator="name")
     loss: LossConfig = Field(default_factory=LossConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
+    tta: TTAConfig = Field(default_factory=TTAConfig)
     runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
     published: PublishedConfig = Field(default_factory=PublishedConfig)
 
@@ -73,6 +88,12 @@ class Config(Section):
     @property
     def has_decoder(self) -> bool:
         return self.has_capsules and self.loss.reconstruction_weight > 0
+
+    @property
+    def aids(self) -> list[str]:
+        """What a figure from this config must be said to use."""
+        views = [f"test-time augmentation ({self.tta.views} views)"] * (self.tta.views > 1)
+        return views + ["averaged weights"] * (self.train.average_decay > 0)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.config.data import AugmentConfig
+from capsctl.config.schema import TTAConfig
 from capsctl.data.draws import below, uniform
 from capsctl.data.geometry import crop_at, linear_maps, pixel_centres, warp
 
@@ -45,3 +46,15 @@ def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:
     x, y = pixel_centres((height, width), images.device)
     covered = ((x / width - across).abs() < share / 2) & ((y / height - down).abs() < share / 2)
     return torch.where(covered[:, None], images.mean((2, 3), keepdim=True), images)
+
+
+def other_views(images: Tensor, config: TTAConfig) -> list[Tensor]:
+    """Test-time views besides the image itself: moved each of four ways, and all mirrored."""
+    views = [images]
+    if shift := config.shift:
+        padded, (height, width) = F.pad(images, (shift,) * 4), images.shape[2:]
+        corners = [(2 * shift, shift), (0, shift), (shift, 2 * shift), (shift, 0)]
+        views += [padded[..., top : top + height, left : left + width] for top, left in corners]
+    if config.flip:
+        views += [view.flip(3) for view in views]
+    return views[1:]

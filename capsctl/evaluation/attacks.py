@@ -29,6 +29,7 @@ def attack(model: Model, batch: Batch, method: str, epsilon: float) -> Tensor:
     for _ in range(steps if epsilon else 0):
         images = images.detach().requires_grad_()
         with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(_wrongness(model(images), batch.labels), images)
+            wrongness = _wrongness(model.classify(images), batch.labels)
+            (gradient,) = torch.autograd.grad(wrongness, images)
         images = (images.detach() + size * gradient.sign()).clamp(lowest, highest)
     return images

@@ -1,7 +1,7 @@
 """Running models over a split. n images, J classes, K objects in an image."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,10 @@ class Ensemble(nn.Module):
         self.spec = members[0].spec
 
     def forward(self, images: Tensor) -> Output:
-        return Output(torch.stack([member(images).scores for member in self.members]).mean(0))
+        members = cast(Sequence[Network], self.members)
+        return Output(torch.stack([member.classify(images).scores for member in members]).mean(0))
+
+    classify = forward
 
 
 Model = Network | Ensemble
@@ -57,7 +60,7 @@ def score_split(
         for batch in plain_batches(split, model.spec.size, batch_size):
             images = alter(batch)
             with torch.no_grad():
-                scores.append(model(images).scores.cpu())
+                scores.append(model.classify(images).scores.cpu())
             labels.append(batch.labels.cpu())
             advance(len(images))
     return Scored(torch.cat(scores), torch.cat(labels))

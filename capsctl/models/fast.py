@@ -25,12 +25,17 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
     plan = list(zip(config.widths, config.strides, strict=True))
     while math.prod(grid_of(plan)) > config.largest_grid:
         plan.insert(0, (max(16, plan[0][0] // 2), 2))
+    stem = len(plan) - len(config.widths)  # always strided: pooling is dear at full size
     layers: list[nn.Module] = []
     width, size = spec.channels, spec.size
-    for out, stride in plan:
+    for number, (out, stride) in enumerate(plan):
         # Batch norm needs more than one position when a batch has a single image.
         stride = stride if max(size) > stride else 1
-        layers += [Conv2d(width, out, 3, stride, 1, bias=False), nn.BatchNorm2d(out), nn.ReLU()]
+        pooled = config.downsample == "pool" and stride > 1 and number >= stem
+        layers.append(Conv2d(width, out, 3, 1 if pooled else stride, 1, bias=False))
+        if pooled:  # first, which gives the norm and the ReLU a quarter of the work
+            layers.append(nn.MaxPool2d(stride, ceil_mode=True))
+        layers += [nn.BatchNorm2d(out), nn.ReLU()]
         width, size = out, size_after(size, (3, stride, 1))
     return nn.Sequential(*layers), width, size
 

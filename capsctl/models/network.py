@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from capsctl.config import Config
 from capsctl.config.models import CapsuleModelConfig
+from capsctl.data.augment import other_views
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.models.base import Output
@@ -31,6 +32,15 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Output:
         return self.encoder(self.standardize(images))
+
+    def classify(self, images: Tensor) -> Output:
+        """With the scores averaged over the views of `tta`. Capsules are the plain image's."""
+        output = self(images)
+        views = other_views(images, self.config.tta)
+        if not views:
+            return output
+        scores = torch.stack([output.scores, *(self(view).scores for view in views)])
+        return Output(scores.mean(0), output.capsules)
 
     def decode(self, capsules: Tensor, classes: Tensor) -> Tensor:
         """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
@@ -67,4 +77,7 @@ def _decoder(config: CapsuleModelConfig, spec: DataSpec, class_dim: int) -> nn.M
     features, shape = len(spec.classes) * class_dim, (spec.channels, height, width)
     if config.decoder == "deconv":
         return DeconvDecoder(features, shape)
-    return DenseDecoder(features, shape, config.decoder_widths)
+    if not config.decoder_norm:
+        return DenseDecoder(features, shape, config.decoder_widths)
+    brightness = sum(spec.mean) / (spec.channels * spec.objects)  # it draws one object at a time
+    return DenseDecoder(features, shape, config.decoder_widths, norm=True, brightness=brightness)

@@ -15,20 +15,39 @@ def mask_capsules(capsules: Tensor, classes: Tensor) -> Tensor:
     return (capsules * keep[..., None]).flatten(1)
 
 
+class _BatchNorm(nn.BatchNorm1d):
+    """An epoch's last batch may hold a single image, which has no statistics of its own."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and len(input) == 1:
+            return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(input)
+
+
 class DenseDecoder(nn.Sequential):
-    """CapsNet's decoder: masked capsules [B,features] -> images [B,C,H,W] in [0, 1]."""
+    """CapsNet's decoder: masked capsules [B,features] -> images [B,C,H,W] in [0, 1].
+
+    It learns much sooner with batch `norm`, and if it starts at the images' mean `brightness`.
+    """
 
     def __init__(
-        self, features: int, shape: tuple[int, int, int], widths: Sequence[int] = (512, 1024)
+        self,
+        features: int,
+        shape: tuple[int, int, int],
+        widths: Sequence[int] = (512, 1024),
+        *,
+        norm: bool = False,
+        brightness: float | None = None,
     ) -> None:
         sizes = [features, *widths]
-        hidden = [(nn.Linear(a, b), nn.ReLU()) for a, b in itertools.pairwise(sizes)]
-        super().__init__(
-            *itertools.chain(*hidden),
-            nn.Linear(sizes[-1], math.prod(shape)),
-            nn.Sigmoid(),
-            nn.Unflatten(1, shape),
-        )
+        hidden: list[nn.Module] = []
+        for before, after in itertools.pairwise(sizes):
+            hidden += [nn.Linear(before, after), *([_BatchNorm(after)] if norm else []), nn.ReLU()]
+        pixels = nn.Linear(sizes[-1], math.prod(shape))
+        if brightness is not None:
+            brightness = min(max(brightness, 0.01), 0.99)
+            nn.init.constant_(pixels.bias, math.log(brightness / (1 - brightness)))
+        super().__init__(*hidden, pixels, nn.Sigmoid(), nn.Unflatten(1, shape))
 
 
 class DeconvDecoder(nn.Module):

@@ -25,6 +25,8 @@ def accuracy_line(figures: dict[str, Any]) -> str:
 
 def show_headline(report: dict[str, Any]) -> None:
     say(f"Accuracy on {report['data']}, {report['split']}: {accuracy_line(report)}")
+    if "aids" in report:
+        say(f"With {' and '.join(report['aids'])}")
     if "familiar" in report:
         say(f"Accuracy in the familiar poses: {accuracy_line(report['familiar'])}")
 
@@ -81,6 +83,8 @@ def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
             "95% interval": " to ".join(map(percent, report["interval_95"])),
             "images": f"{report['total']:,}",
         }
+        if "aids" in report:
+            row["with"] = ", ".join(report["aids"])
         if "familiar" in report:
             row["familiar"] = percent(report["familiar"]["accuracy"])
         for point in report.get("attack", {}).get("results", []):

@@ -20,6 +20,7 @@ from capsctl.errors import Stopped
 from capsctl.evaluation.scoring import default_batch_size
 from capsctl.models import Network
 from capsctl.progress import track
+from capsctl.training.averaging import MovingAverage
 from capsctl.training.checkpoint import plain_tensors
 from capsctl.training.distributed import Team
 from capsctl.training.gpu import accelerate
@@ -48,6 +49,10 @@ class Trainer:
         balanced = self.config.data.balance == "sampling"
         self.sampler = Sampler(self.train, settings.batch_size, self.config.seed, balanced)
         self.total = total_steps(settings, self.sampler.steps_per_epoch)
+        decay = settings.average_decay
+        self.average = MovingAverage(network, decay) if decay else None
+        # What is validated, shown and saved as the model.
+        self.product = self.average.network if self.average else network
         self.training_step = TrainingStep(network, self.train, runtime, team)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
         spec = network.spec
@@ -126,6 +131,8 @@ class Trainer:
         indices, keys = self.sampler(self.step)
         self.window.append(self.run_step(indices, keys))
         self.step += 1
+        if self.average:
+            self.average.update(self.step)
         if self.window[-1].is_cpu:  # on a GPU, looking would stall it until the next log line
             self._check_losses(self.window[-1:])
         self._timed_images += len(indices)
@@ -152,8 +159,8 @@ class Trainer:
 
     def _validate(self) -> dict[str, float]:
         assert self.val is not None
-        results = validate(self.network.eval(), self.val, self.team)
-        self.network.train()
+        results = validate(self.product.eval(), self.val, self.team)
+        self.product.train()
         if not math.isfinite(results["val_class_loss"]):
             raise diverged("The validation loss is not finite", self.step)
         return results
@@ -162,9 +169,9 @@ class Trainer:
         split = self.val or self.train
         count = min(64, len(split), default_batch_size(self.config))
         indices = torch.linspace(0, len(split) - 1, count).long()
-        self.network.eval()
+        self.product.eval()
         recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec.size))
-        self.network.train()
+        self.product.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:
         self._check_losses(self.window)
@@ -172,7 +179,8 @@ class Trainer:
         recorder.checkpoint(name, self.step, self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        live = {"live_weights": plain_tensors(self.network.state_dict())} if self.average else {}
+        return live | {
             "optimizer": plain_tensors(self.training_step.optimizer.state_dict()),
             "scaler": self.training_step.scaler.state_dict(),
             "selection": asdict(self.selection),
@@ -182,6 +190,9 @@ class Trainer:
         }
 
     def load_state_dict(self, step: int, state: dict[str, Any]) -> None:
+        """The network must have been built from the same checkpoint's weights."""
+        if self.average:
+            self.network.load_state_dict(state["live_weights"])
         self.training_step.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self.training_step.scaler.load_state_dict(state["scaler"])

@@ -1,4 +1,7 @@
-"""Adam, with its state stored by parameter name and in one layout whichever kernels ran."""
+"""Adam, and perhaps Muon for the convolutions.
+
+Their state is stored by parameter name, and in one layout whichever kernels ran.
+"""
 
 from collections import defaultdict
 
@@ -7,45 +10,66 @@ from torch import Tensor, nn
 
 from capsctl.config.schema import TrainConfig
 from capsctl.models import Network
+from capsctl.training.muon import Muon
 from capsctl.training.runtime import Runtime
+
+
+def hidden_filters(network: Network) -> list[nn.Parameter]:
+    """What Muon suits: the encoder's full spatial convolutions, less any that sees the image or
+    has a rate of its own, as a pretrained one has."""
+    scaled = network.encoder.lr_scales()
+    return [
+        layer.weight
+        for layer in network.encoder.modules()
+        if isinstance(layer, nn.Conv2d)
+        and isinstance(layer.weight, nn.Parameter)
+        and layer.weight not in scaled
+        and layer.groups == 1
+        and layer.kernel_size != (1, 1)
+        and layer.in_channels > network.spec.channels
+    ]
 
 
 class Optimizer:
     def __init__(self, network: Network, config: TrainConfig, runtime: Runtime) -> None:
         scales = network.encoder.lr_scales()
+        filters = dict.fromkeys(hidden_filters(network) if config.optimizer == "muon" else ())
         groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-        self.parameters: dict[str, nn.Parameter] = {}
+        self.names: dict[Tensor, str] = {}
         for name, parameter in network.named_parameters():
+            self.names[parameter] = name
             scale = scales.get(parameter, 1.0)
             parameter.requires_grad_(scale > 0)
-            if scale > 0:
-                self.parameters[name] = parameter
+            if scale > 0 and parameter not in filters:
                 groups[scale, config.weight_decay if parameter.dim() > 1 else 0].append(parameter)
 
         device = runtime.device
         fused = runtime.tuned and device.type != "mps"
         capturable = fused and device.type == "cuda"
-        # A CUDA graph can follow a changing rate only if that is a tensor on the device.
+
+        def rate() -> float | Tensor:
+            """A CUDA graph can follow a changing rate only if that is a tensor on the device."""
+            return torch.tensor(config.lr, device=device) if capturable else config.lr
+
         settings = [
-            {
-                "params": members,
-                "scale": scale,
-                "weight_decay": decay,
-                "lr": torch.tensor(config.lr, device=device) if capturable else config.lr,
-            }
+            {"params": members, "scale": scale, "weight_decay": decay, "lr": rate()}
             for (scale, decay), members in groups.items()
         ]
         self.adam = torch.optim.AdamW(settings, fused=fused or None, capturable=capturable)
         # Made now, not at the first step, so that loading is always a copy into the right layout.
-        for parameter in self.parameters.values():
-            self.adam.state[parameter] = {
-                "step": torch.zeros((), device=device if fused else "cpu"),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        for members in groups.values():
+            for parameter in members:
+                self.adam.state[parameter] = {
+                    "step": torch.zeros((), device=device if fused else "cpu"),
+                    "exp_avg": torch.zeros_like(parameter),
+                    "exp_avg_sq": torch.zeros_like(parameter),
+                }
+        self.parts: list[torch.optim.Optimizer] = [self.adam]
+        if filters:
+            self.parts.append(Muon(list(filters), rate(), config.weight_decay))
 
     def set_lr(self, lr: float) -> None:
-        for group in self.adam.param_groups:
+        for group in (group for part in self.parts for group in part.param_groups):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(lr * group["scale"])
             else:
@@ -53,9 +77,10 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
-            f"{name}.{kind}": tensor
-            for name, parameter in self.parameters.items()
-            for kind, tensor in self.adam.state[parameter].items()
+            f"{self.names[parameter]}.{kind}": tensor
+            for part in self.parts
+            for parameter, state in part.state.items()
+            for kind, tensor in state.items()
         }
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:

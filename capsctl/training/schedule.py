@@ -20,9 +20,11 @@ def learning_rate(config: TrainConfig, step: int, total: int) -> float:
     if config.schedule == "exponential":
         decayed = config.lr * config.decay_rate ** (step / config.decay_steps)
         return max(decayed, min(config.min_lr, config.lr))
-    if config.schedule == "one-cycle":
-        rising = config.warmup * total
-        if step + 1 < rising:
-            return config.lr * (step + 1) / rising
-        return config.lr * (1 + math.cos(math.pi * max(0, step - rising) / (total - rising))) / 2
-    return config.lr
+    if config.schedule == "constant":
+        return config.lr
+    rising = config.warmup * total
+    if step + 1 < rising:
+        return config.lr * (step + 1) / rising
+    if config.schedule == "triangle":
+        return config.lr * min(1, (total - step) / (total - rising))
+    return config.lr * (1 + math.cos(math.pi * max(0, step - rising) / (total - rising))) / 2

@@ -1,4 +1,4 @@
-"""One optimisation step: batch, forward, backward, Adam. Nothing in it waits for the device."""
+"""One optimisation step: batch, forward, backward, update. Nothing in it waits for the device."""
 
 from contextlib import nullcontext
 
@@ -78,7 +78,7 @@ class TrainingStep:
         # Divided by the global size; DistributedDataParallel then averages over the processes.
         scale = counts * self.team.size / len(indices)
 
-        self.optimizer.adam.zero_grad()
+        self.network.zero_grad()
         sums = torch.zeros(len(MEASURES), device=self.runtime.device)
         for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
             batch = training_batch(
@@ -90,6 +90,7 @@ class TrainingStep:
                     measures = self.objective(batch, self.progress).sum(0)
                 self.scaler.scale(measures[0] * scale).backward()
             sums += measures.detach() * counts
-        self.scaler.step(self.optimizer.adam)
+        for optimizer in self.optimizer.parts:
+            self.scaler.step(optimizer)
         self.scaler.update()
         return self.team.sum(sums)

@@ -91,7 +91,7 @@ class Classifier:
             batches = in_batches(_sources(images), self.batch_size)
         for batch in batches:
             with torch.no_grad():
-                output = self.network(self.prepare(batch, invert=invert))
+                output = self.network.classify(self.prepare(batch, invert=invert))
             yield output
 
     def _fit_tensor(self, images: Tensor) -> Tensor:

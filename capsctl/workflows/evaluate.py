@@ -63,6 +63,8 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
         "data": title,
         "split": options.split,
     }
+    if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
+        report["aids"] = aids
     report |= full_report(scored, model.spec.classes)
     if len(runs) == 1:
         report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
@@ -165,6 +167,7 @@ def _draw(
         options.data and re.sub(r"\W+", "-", report["data"])[:40],
         options.split != "test" and options.split,
         options.limit,
+        run.config.tta != run.checkpoint.config.tta and f"views{run.config.tta.views}",
         run.config.model != run.checkpoint.config.model and f"routing{iterations}",
     ]
     suffix = "".join(f"-{part}" for part in differences if part)

@@ -35,7 +35,7 @@ class _Deployed(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        output = self.network(centre_crop(images, self.network.spec.size))
+        output = self.network.classify(centre_crop(images, self.network.spec.size))
         return (output.scores,) if output.capsules is None else (output.scores, output.capsules)
 
 

@@ -105,9 +105,8 @@ def _check_length(trainer: Trainer, planned: int) -> None:
             "Raise train.epochs or train.max_steps."
         )
     if trainer.total != planned:
-        stretched = (
-            trainer.config.train.schedule == "one-cycle" or trainer.network.encoder.scheduled_loss
-        )
+        cyclic = trainer.config.train.schedule in ("one-cycle", "triangle")
+        stretched = cyclic or trainer.network.encoder.scheduled_loss
         note = " Its schedule depends on its length, and is stretched to fit." if stretched else ""
         log.info(f"The run now ends at step {trainer.total:,} instead of {planned:,}.{note}")
     if trainer.finished:
@@ -142,7 +141,7 @@ def _open_folder(
     folder.results.unlink(missing_ok=True)  # its presence marks a finished run
     if start is not None and start.path == folder.checkpoint("previous"):
         start.path.replace(folder.checkpoint("last"))  # or the damaged one would become the spare
-    return RunRecorder(folder, trainer.network, trainer.step)
+    return RunRecorder(folder, trainer.product, trainer.step)
 
 
 def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
     network, split = run.network, run.split("test")
     chosen = balanced_order(split.labels.cpu(), 0)[:count]
     images, labels, _ = plain_batch(split, chosen, network.spec.size)
-    scores = network(images).scores
+    scores = network.classify(images).scores
     # The labels only decide which predicted digit of a pair is red.
     predicted = matched_predictions(Scored(scores, labels))
     return _figure(network, images, predicted, *captions(network.spec.classes, scores, labels))
@@ -49,7 +49,7 @@ def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) ->
     if len(files) > _MOST_IMAGES:
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
     network, images = run.network, Classifier(run).prepare(files, invert=invert)
-    scores = network(images).scores
+    scores = network.classify(images).scores
     predicted = scores.topk(network.spec.objects).indices
     above = [Caption(short(file.name, 12)) for file in files]
     below = predicted_captions(network.spec.classes, scores, predicted)

@@ -52,12 +52,12 @@ class Predictor:
             pixels = torch.from_numpy(np.stack([array for _, array in batch])) / 255
             images = self.model.finish(pixels, self.invert)
             with torch.no_grad():
-                output = self.model.network(images)
+                output = self.model.network.classify(images)
             scores = output.scores.cpu()
             self._seen += list(zip(paths, images, scores, strict=True))[
                 : _PREVIEWED - len(self._seen)
             ]
-            if self.capsules_path is not None:
+            if self.capsules_path is not None and output.capsules is not None:
                 self._paths += map(str, paths)
                 self._capsules.append(output.capsules.cpu())
             best = scores.topk(self.top_k)

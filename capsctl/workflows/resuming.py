@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _FREE = (
     "runtime.",
     "train.",
+    "tta.",
     "published.",
     "data.root",
     "data.download",
@@ -28,6 +29,8 @@ _REASONS = {
     "model.": "the saved weights belong to that architecture",
     "loss.": "the run would mix two objectives",
     "train.batch_size": "the place in the epoch depends on it (train.accumulate may change)",
+    "train.optimizer": "the saved state belongs to that optimiser",
+    "train.average_decay": "the saved weights were averaged, or not, at that rate",
     "": "the run would mix two sets or orders of data",
 }
 
@@ -63,7 +66,7 @@ def copy_start(start: Checkpoint, config: Config, folder: RunFolder) -> None:
 def _refuse_changes(before: Config, after: Config) -> None:
     old, new = flat_config(before), flat_config(after)
     for key in (*old, *new):
-        fixed = key == "train.batch_size" or not key.startswith(_FREE)
+        fixed = key in _REASONS or not key.startswith(_FREE)
         if fixed and key in old and key in new and old[key] != new[key]:
             reason = next(text for start, text in _REASONS.items() if key.startswith(start))
             raise UserError(

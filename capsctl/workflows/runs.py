@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _ADJUSTABLE = (
     "runtime.", "data.root", "data.download", "data.path", "data.label", "data.test_limit",
-    "data.generated_test_size", "data.skip_unreadable", "data.digit_shift",
+    "data.generated_test_size", "data.skip_unreadable", "data.digit_shift", "tta.",
 )  # fmt: skip
 
 
@@ -115,7 +115,7 @@ def pick_split(dataset: Dataset, name: str) -> Split:
 def open_run(
     run: Path, settings: Sequence[str] = (), routing_iterations: int | None = None
 ) -> TrainedRun:
-    """`settings` are `KEY=VALUE` overrides of where the data lies and how the model runs."""
+    """`settings` are `KEY=VALUE` overrides of where the data lies and how the model is run."""
     for setting in settings:
         if not setting.startswith(_ADJUSTABLE):
             allowed = ", ".join(key + "*" * key.endswith(".") for key in _ADJUSTABLE)

@@ -61,6 +61,7 @@ def at_call(monkeypatch, number, action):
         [*SMALL_MODELS["fast"], "data.augment.rotate=10", "data.balance=sampling"],  # batch norm
         [*SMALL_MODELS["em"], "train.accumulate=2"],  # a loss that follows the schedule
         [*SMALL_MODELS["capsnet"], "runtime.kernels=tuned"],
+        ["train.optimizer=muon", "train.average_decay=0.9", *SMALL_MODELS["fast"]],
     ],
     ids=lambda settings: settings[0],
 )

@@ -18,6 +18,12 @@ def test_one_cycle_stays_positive_and_peaks_at_the_rate(total):
     assert min(rates) > 0 and max(rates) == pytest.approx(1e-3)
 
 
+def test_the_triangle_rises_and_falls_in_straight_lines():
+    config = load_config("demo", ["train.schedule=triangle", "train.warmup=0.2"]).train
+    rates = [1000 * learning_rate(config, step, 10) for step in range(10)]
+    assert rates == pytest.approx([0.5, 1, *(eighths / 8 for eighths in range(8, 0, -1))])
+
+
 def test_the_first_limit_reached_ends_the_run():
     config = load_config("demo", ["train.epochs=2", "train.max_steps=15"]).train
     assert (total_steps(config, 5), total_steps(config, 10)) == (10, 15)

@@ -30,11 +30,12 @@ CHANGES = {
         model.primary_dim=4 model.class_dim=4 model.hidden_capsules=[4] model.routing=uniform
         model.routing_iterations=2 model.learned_priors=true model.none_of_the_above=true
         model.routing_bias=true model.share_transforms=true model.decoder_widths=[5]
-        model.decoder_resolution=8 loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
+        model.decoder_resolution=8 model.decoder_norm=true
+        loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
         train.max_steps=3 train.epochs=1 train.batch_size=4 train.lr=0.1 train.schedule=constant
         train.warmup=0.9 train.weight_decay=0.5 train.log_every=1 train.checkpoint_every=2
         train.checkpoint_minutes=1e-9 runtime.precision=bfloat16 runtime.kernels=reference
-        runtime.threads=2""",
+        runtime.threads=2 train.optimizer=muon train.average_decay=0.5 tta.flip=true tta.shift=1""",
     "model.filters=8 model.primary_types=2": "model.name=mcnet",
     f"{CAPSNET} train.epochs=1 train.max_steps=null": "train.min_steps=5",
     f"{CAPSNET} train.schedule=exponential train.decay_steps=1": """train.decay_rate=0.5
@@ -51,7 +52,7 @@ CHANGES = {
         model.max_pool=false model.dense_widths=[4] model.dropout=0.1""",
     " ".join(SMALL_MODELS["em"]): "model.conv_types=[2,2] model.routing_iterations=2",
     " ".join(SMALL_MODELS["fast"]): """model.strides=[2,4] model.largest_grid=4 model.head=softmax
-        train.accumulate=2""",
+        model.downsample=pool train.accumulate=2""",
     "model.name=fast model.backbone=test_resnet": """model.backbone=test_efficientnet
         model.backbone_side=64 model.backbone_lr_scale=1""",
 }
@@ -88,7 +89,7 @@ def outcome(tmp_path_factory, format_root):
         )
         return (
             hashlib.sha256(weights).hexdigest(),
-            json.dumps([results(run)[key] for key in ("data", "total", "hardware")]),
+            json.dumps([results(run).get(key) for key in ("data", "total", "hardware", "aids")]),
             [(line["step"], sorted(line)) for line in metrics(run)],
             sorted(path.name for path in (run / "checkpoints").iterdir()),
         )

@@ -1,0 +1,23 @@
+"""An exponential moving average of a network's weights and batch-norm statistics."""
+
+import copy
+
+import torch
+
+from capsctl.models import Network
+
+_WARMUP = 10
+
+
+class MovingAverage:
+    def __init__(self, live: Network, decay: float) -> None:
+        self.live, self.decay = live, decay
+        self.network = copy.deepcopy(live).requires_grad_(False)
+        pairs = zip(self.network.state_dict().values(), live.state_dict().values(), strict=True)
+        floats = [(ours, theirs) for ours, theirs in pairs if ours.is_floating_point()]
+        self._averages, self._sources = (list(column) for column in zip(*floats, strict=True))
+
+    def update(self, step: int) -> None:
+        """After `step` steps. The memory starts short, so that the random start is soon lost."""
+        decay = min(self.decay, step / (step + _WARMUP))
+        torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
