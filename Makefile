@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint wheel-check bench gpu-check
+.PHONY: demo test lint wheel-check bench gpu-check reproduce
 
 demo: $(VENV)/.installed
 	$(BIN)/capsctl train demo --run-dir $(RUN)
@@ -29,6 +29,10 @@ bench: $(VENV)/.installed
 
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/gpu.py --out runs/gpu-check.json
+
+# MINUTES is a time limit, and ARGS are those of `capsctl reproduce`.
+reproduce: $(VENV)/.installed
+	$(BIN)/capsctl reproduce $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -8,6 +8,9 @@ from typer import Argument, Option
 from capsctl.cli.training import run_name
 from capsctl.errors import RunError
 
+Jobs = Annotated[int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")]
+Minutes = Annotated[float | None, Option(min=0, help="Save and stop after this long.")]
+
 
 def sweep(
     config: Annotated[str, Argument(metavar="CONFIG", help="A config, a preset or a sweep file.")],
@@ -18,9 +21,8 @@ def sweep(
     run_dir: Annotated[
         Path | None, Option(metavar="DIR", help="The folder for the runs. Default: under runs/.")
     ] = None,
-    jobs: Annotated[
-        int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")
-    ] = None,
+    jobs: Jobs = None,
+    minutes: Minutes = None,
 ) -> None:
     """Train a grid of configs. The same command goes on where it stopped."""
     from capsctl.config.sweep import plan_sweep
@@ -29,13 +31,50 @@ def sweep(
 
     runs = plan_sweep(config, grid or [])
     folder = run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
-    outcome = workflow.sweep(runs, folder, jobs)
+    outcome = workflow.sweep(runs, folder, jobs, minutes)
     show([folder / name for name in runs])
-    if outcome.failed:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in outcome.failed.items())
-        raise RunError(
-            f"{len(outcome.failed)} of the {len(runs)} runs in {folder} failed:{reasons}"
-        )
+    _raise_failures(outcome.failed, len(runs), folder)
+
+
+def reproduce(
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides for every run.")
+    ] = None,
+    minutes: Minutes = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only the runs whose names start so.")
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=NAME|PATH", help="Use another data set in place of a paper's."),
+    ] = None,
+    run_dir: Annotated[Path, Option(metavar="DIR", help="The folder for the runs.")] = Path(
+        "runs/reproduce"
+    ),
+    out: Annotated[Path, Option(metavar="DIR", help="Where the small files are gathered.")] = Path(
+        "runs/reproduce-results"
+    ),
+    jobs: Jobs = None,
+) -> None:
+    """Run the papers' full recipes, the most important first. The same command goes on."""
+    from capsctl.config.papers import plan_papers
+    from capsctl.workflows import sweep as workflow
+    from capsctl.workflows.gather import check_destination, gather
+    from capsctl.workflows.report import report as show
+
+    runs = plan_papers(overrides or [], data or [], only or [])
+    check_destination(out, run_dir)
+    outcome = workflow.sweep(runs, run_dir, jobs, minutes)
+    folders = [run_dir / name for name in runs]
+    gather(folders, out, outcome.failed)
+    show(folders)
+    _raise_failures(outcome.failed, len(runs), run_dir)
+
+
+def _raise_failures(failed: dict[str, str], total: int, folder: Path) -> None:
+    if failed:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
+        raise RunError(f"{len(failed)} of the {total} runs in {folder} failed:{reasons}")
 
 
 def report(

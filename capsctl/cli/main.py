@@ -32,6 +32,7 @@ app.command()(training.summary)
 app.command()(training.configs)
 app.command()(experiments.sweep)
 app.command()(experiments.report)
+app.command()(experiments.reproduce)
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower train.batch_size or data.image_size, or raise train.accumulate "

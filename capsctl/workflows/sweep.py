@@ -7,14 +7,15 @@ command goes on from wherever it stopped.
 import hashlib
 import json
 import logging
+import math
 import os
 import signal
 import subprocess
 import sys
-import time
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic, sleep
 
 from capsctl.config import Config, config_to_yaml, flat_config, load_config
 from capsctl.errors import Stopped, UserError
@@ -26,6 +27,15 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _LOG = "train.log"
+# Keys that the first release lacked. At these values they must leave a sweep's folder name alone.
+_LATER_DEFAULTS = {
+    "model.decoder_norm": False,
+    "model.downsample": "stride",
+    "train.optimizer": "adam",
+    "train.average_decay": 0,
+    "tta.flip": False,
+    "tta.shift": 0,
+}
 
 
 @dataclass
@@ -36,12 +46,20 @@ class Outcome:
 
 def default_folder(name: str, runs: dict[str, Config]) -> Path:
     """Named after what the sweep holds, so that the same command finds it again."""
-    plan = json.dumps({run: _identity(config) for run, config in runs.items()}, sort_keys=True)
+    settings = {
+        run: dict(item for item in _identity(config).items() if item not in _LATER_DEFAULTS.items())
+        for run, config in runs.items()
+    }
+    plan = json.dumps(settings, sort_keys=True)
     return Path("runs") / f"sweep-{name}-{hashlib.sha256(plan.encode()).hexdigest()[:6]}"
 
 
-def sweep(runs: dict[str, Config], folder: Path, jobs: int | None = None) -> Outcome:
-    """`jobs` run at once: by default one for each GPU, or one in all."""
+def sweep(
+    runs: dict[str, Config], folder: Path, jobs: int | None = None, minutes: float | None = None
+) -> Outcome:
+    """In order, `jobs` at once: by default one for each GPU, or one in all. After `minutes`, those
+    that are running save and stop."""
+    deadline = math.inf if minutes is None else monotonic() + 60 * minutes
     if RunFolder(folder).config.exists():
         raise UserError(f"{folder} is a single run, not a sweep. Choose another --run-dir.")
     with RunFolder(folder).locked():
@@ -55,7 +73,9 @@ def sweep(runs: dict[str, Config], folder: Path, jobs: int | None = None) -> Out
         if waiting:
             spread = all(runs[name].runtime.device in ("auto", "cuda") for name in waiting)
             workers = worker_environments(_gpus() if spread else [], jobs)
-            _work_through({name: runs[name] for name in waiting}, folder, workers, outcome)
+            _work_through(
+                {name: runs[name] for name in waiting}, folder, workers, outcome, deadline
+            )
     return outcome
 
 
@@ -114,18 +134,22 @@ def _start(run: Path, config: Config, environment: dict[str, str]) -> subprocess
 
 
 def _work_through(
-    runs: dict[str, Config], folder: Path, workers: list[dict[str, str]], outcome: Outcome
+    runs: dict[str, Config],
+    folder: Path,
+    workers: list[dict[str, str]],
+    outcome: Outcome,
+    deadline: float,
 ) -> None:
     active: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
     waiting, done = deque(runs), len(outcome.finished)
     try:
         with track("Runs", done + len(waiting), done) as advance:
-            while waiting or active:
+            while (waiting or active) and monotonic() < deadline:
                 for worker, environment in enumerate(workers):
                     if waiting and worker not in active:
                         name = waiting.popleft()
                         active[worker] = name, _start(folder / name, runs[name], environment)
-                time.sleep(_POLL_SECONDS)
+                sleep(_POLL_SECONDS)
                 advance(0, "; ".join(_position(folder / name) for name, _ in active.values()))
                 for worker, (name, process) in list(active.items()):
                     if process.poll() is not None:
@@ -140,6 +164,8 @@ def _work_through(
             process.send_signal(signal.SIGTERM)  # each finishes its step and saves
         for _, process in active.values():
             process.wait()
+    if waiting or active:
+        log.info("Time is up, and every run is saved. The same command goes on from here.")
 
 
 def _last_line(path: Path) -> str:

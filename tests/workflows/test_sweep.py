@@ -54,6 +54,12 @@ def test_a_sweeps_folder_follows_what_changes_its_results():
     assert plain == threads != half
 
 
+@pytest.mark.parametrize(("grid", "name"), [("seed=0,1", "e5b897"), ("model.name=fast", "ede1be")])
+def test_a_sweep_begun_by_the_first_release_finds_its_folder(grid, name):
+    """A new config key needs a line in `_LATER_DEFAULTS`."""
+    assert default_folder("demo", plan_sweep("demo", [grid])).name == f"sweep-demo-{name}"
+
+
 def test_paths_in_a_sweep_file_are_made_absolute():
     Path("s.yaml").write_text("base: custom\nrows: {a: {data.root: r}}\ngrid: {data.path: [x, y]}")
     data = [config.data for config in plan_sweep("s.yaml", []).values()]
