@@ -1,36 +1,103 @@
-"""Write the table in docs/results.md from the result files that docs/results/index.yaml lists."""
+"""Write the tables in docs/results.md from the result files that docs/results/index.yaml lists."""
 
 import json
+import re
+import shlex
+import statistics
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from capsctl.config import Config, config_from_dict, load_config
+from capsctl.config.presets import presets
+
 DOCS = Path(__file__).parents[1] / "docs"
-START, END = "<!-- made by scripts/results_page.py -->\n", "<!-- end -->\n"
-HEADER = ("Run", "Data", "Training", "Seed", "Test accuracy", "Published, full recipe")
+TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->\n)", re.DOTALL)
+HEADER = ("Run", "Data", "Training", "Seeds", "Hardware", "Test accuracy", "Published")
+
+Entry = dict[str, Any]
 
 
-def row(name: str, entry: dict[str, str]) -> tuple[str, ...]:
-    found = json.loads((DOCS / "results" / f"{name}.json").read_text())
-    hardware, minutes = found["hardware"], found["time"]["training_seconds"] / 60
-    where = f"{hardware['threads']}-thread CPU" if hardware["device"] == "cpu" else hardware["name"]
-    published = found["config"]["published"]
+def read_index() -> dict[str, list[Entry]]:
+    return dict(yaml.safe_load((DOCS / "results/index.yaml").read_text()))
+
+
+def read_results(entry: Entry) -> list[dict[str, Any]]:
+    return [json.loads((DOCS / f"results/{name}.json").read_text()) for name in entry["files"]]
+
+
+def is_short(entry: Entry) -> bool:
+    """Whether it trained for less than its preset asks."""
+    preset, *overrides = shlex.split(entry["command"])
+    data = [setting for setting in overrides if setting.startswith(("data.name", "data.path"))]
+    full, found = load_config(preset, data).train, read_results(entry)[0]
+    if full.target_accuracy and (found["best_val_accuracy"] or 0) >= full.target_accuracy:
+        return False
+    return found["steps"] < (full.max_steps or 0) or found["epochs"] < (full.epochs or 0)
+
+
+def published(config: Config) -> str:
+    figure = config.published
+    return f"{100 * figure.accuracy:g}% ({figure.source})" if figure.accuracy else ""
+
+
+def accuracy_cell(runs: list[dict[str, Any]], names: list[str]) -> str:
+    links = [
+        f"[{run['accuracy']:.2%}](results/{name}.json)"
+        for run, name in zip(runs, names, strict=True)
+    ]
+    lines = [f"**{links[0]}** of {runs[0]['total']:,}"]
+    if len(runs) > 1:
+        mean = statistics.mean(run["accuracy"] for run in runs)
+        lines = [f"**{mean:.2%}** of {runs[0]['total']:,}", f"the mean of {', '.join(links)}"]
+    if "familiar" in runs[0]:
+        familiar = statistics.mean(run["familiar"]["accuracy"] for run in runs)
+        lines.append(f"{familiar:.2%} in the poses of training")
+    return "<br>".join(lines + [f"with {aid}" for aid in runs[0].get("aids", [])])
+
+
+def measured_row(entry: Entry) -> tuple[str, ...]:
+    runs = read_results(entry)
+    first, hardware = runs[0], runs[0]["hardware"]
+    minutes = max(run["time"]["training_seconds"] for run in runs) / 60
+    threads = f", {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
     return (
-        f"[{entry['title']}](results/{name}.json)<br>`capsctl train {entry['command']}`",
-        entry.get("data", found["data"]),
-        f"{found['steps']:,} steps, {found['epochs']:.1f} epochs; {minutes:.1f} min, {where}",
-        str(found["config"]["seed"]),
-        f"**{found['accuracy']:.2%}** of {found['total']:,}",
-        f"{published['accuracy']:.2%} ({published['source']})" if published["accuracy"] else "",
+        f"{entry['title']}<br>`capsctl train {entry['command']}`",
+        entry.get("data", first["data"]),
+        "**Short:** " * is_short(entry)
+        + f"{minutes:.1f} min, {first['steps']:,} steps, {first['epochs']:.1f} epochs",
+        ", ".join(str(run["config"]["seed"]) for run in runs),
+        hardware["name"] + threads * (hardware["device"] == "cpu"),
+        accuracy_cell(runs, entry["files"]),
+        entry.get("published") or published(config_from_dict(first["config"], entry["files"][0])),
     )
 
 
+def unrun_rows(index: dict[str, list[Entry]]) -> list[tuple[str, ...]]:
+    """Each preset with a published figure and no full run, then the index's other experiments."""
+    entries = [entry for table in index.values() for entry in table if "files" in entry]
+    rows = []
+    for name in (name for name in presets() if name != "custom"):
+        ours = [entry for entry in entries if entry["command"].split()[0] == name]
+        if (figure := published(load_config(name))) and all(map(is_short, ours)):
+            rows.append((f"train {name}", "Only a short run, above" if ours else "Not run", figure))
+    rows += [(entry["command"], "Not run", entry["published"]) for entry in index["unrun"]]
+    return [(f"`capsctl {command}`", *rest) for command, *rest in rows]
+
+
 def page() -> str:
-    index = yaml.safe_load((DOCS / "results/index.yaml").read_text())
-    rows = [HEADER, ("---",) * len(HEADER), *(row(*item) for item in index.items())]
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
-    text = (DOCS / "results.md").read_text()
-    return text[: text.index(START)] + START + table + text[text.index(END) :]
+    index = read_index()
+
+    def fill(match: re.Match[str]) -> str:
+        if match[2] == "unrun":
+            header, rows = ("Command", "Ours", "Published"), unrun_rows(index)
+        else:
+            header, rows = HEADER, [measured_row(entry) for entry in index[match[2]]]
+        lines = (f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
+        return match[1] + "".join(lines) + match[3]
+
+    return TABLE.sub(fill, (DOCS / "results.md").read_text())
 
 
 if __name__ == "__main__":

@@ -1,68 +1,88 @@
-# The result files that docs/results.md shows, in order. After a change: python scripts/results_page.py
-capsnet-mnist-2-epochs:
-  title: CapsNet
-  data: MNIST
-  command: capsnet/mnist train.epochs=2
-demo:
-  title: The demo
-  data: The packaged MNIST sample
-  command: demo
-demo-90-steps-tuned:
-  title: CapsNet, tuned kernels
-  data: The packaged MNIST sample
-  command: demo train.max_steps=90
-demo-90-steps-reference:
-  title: CapsNet, reference kernels
-  data: The packaged MNIST sample
-  command: demo train.max_steps=90 runtime.kernels=reference
-capsnet-multimnist-short:
-  title: CapsNet, exact pairs
-  data: MultiMNIST (generated)
-  command: >-
-    capsnet/multimnist data.val_fraction=0.01 train.batch_size=64 train.validate_every=50
-    train.target_accuracy=0.32
-mcnet-mnist-short:
-  title: MCNet
-  data: MNIST
-  command: >-
-    mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
-    train.validate_every=50 train.target_accuracy=0.97
-mcnet-cifar10-jpeg-short:
-  title: MCNet
-  command: >-
-    mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
-    train.validate_every=75 train.target_accuracy=0.385
-em-mnist-short:
-  title: Small EM model
-  data: MNIST
-  command: em/mnist data.val_fraction=0.01 train.max_steps=1700 train.validate_every=425
-efficient-mnist-short:
-  title: Efficient-CapsNet
-  data: MNIST
-  command: efficient/mnist train.epochs=3
-stacked-mnist-short:
-  title: Two routed layers
-  data: MNIST
-  command: custom data.name=mnist model.hidden_capsules=[32] train.epochs=1
-custom-cifar10-jpeg:
-  title: The default for your own images
-  command: custom data.path=cifar10-jpeg
-custom-pairs26:
-  title: 26 classes
-  command: custom data.path=pairs26
-custom-pairs100:
-  title: 100 classes
-  command: custom data.path=pairs100
-custom-cifar10-jpeg-50:
-  title: Few images, from scratch
-  command: custom data.path=cifar10-jpeg-50
-custom-cifar10-jpeg-50-resnet18:
-  title: Few images, pretrained backbone
-  command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.epochs=15
-fast-multimnist-short:
-  title: A small model for the vote maps, exact pairs
-  data: MultiMNIST (generated)
-  command: >-
-    custom data.name=multimnist data.val_fraction=0 data.test_limit=1000 data.augment.rotate=0
-    data.augment.scale=0 data.augment.translate=0 model.widths=[16,16,32,32,64,64]
-    model.strides=[2,1,1,1,2,1] model.largest_grid=81 model.primary_types=4 train.max_steps=900
+# The rows of each table in docs/results.md. After a change: python scripts/results_page.py
+fast: []
+papers:
+  - title: CapsNet
+    files: [capsnet-mnist-2-epochs]
+    data: MNIST
+    command: capsnet/mnist train.epochs=2
+  - title: CapsNet, exact pairs
+    files: [capsnet-multimnist-short]
+    data: MultiMNIST (generated)
+    command: capsnet/multimnist data.val_fraction=0.01 train.batch_size=64 train.validate_every=50
+      train.target_accuracy=0.32 train.max_steps=750
+  - title: MCNet
+    files: [mcnet-mnist-short]
+    data: MNIST
+    command: mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
+      train.validate_every=50 train.target_accuracy=0.97 train.max_steps=800
+  - title: MCNet
+    files: [mcnet-cifar10-jpeg-short]
+    command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
+      train.validate_every=75 train.target_accuracy=0.385 train.max_steps=525
+  - title: Small EM model
+    files: [em-mnist-short]
+    data: MNIST
+    command: em/mnist data.val_fraction=0.01 train.max_steps=1700 train.validate_every=425
+  - title: Efficient-CapsNet
+    files: [efficient-mnist-short]
+    data: MNIST
+    command: efficient/mnist train.epochs=3
+own:
+  - title: The default for your own images
+    files: [custom-cifar10-jpeg]
+    command: custom data.path=cifar10-jpeg train.optimizer=adam model.decoder_norm=false
+  - title: 26 classes
+    files: [custom-pairs26]
+    command: custom data.path=pairs26 train.optimizer=adam model.decoder_norm=false
+  - title: 100 classes
+    files: [custom-pairs100]
+    command: custom data.path=pairs100 train.optimizer=adam model.decoder_norm=false
+  - title: Few images, from scratch
+    files: [custom-cifar10-jpeg-50]
+    command: custom data.path=cifar10-jpeg-50 train.optimizer=adam model.decoder_norm=false
+  - title: Few images, pretrained backbone
+    files: [custom-cifar10-jpeg-50-resnet18]
+    command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.epochs=15
+      train.optimizer=adam model.decoder_norm=false
+other:
+  - title: The demo
+    files: [demo]
+    data: The packaged MNIST sample
+    command: demo
+  - title: CapsNet, tuned kernels
+    files: [demo-90-steps-tuned]
+    data: The packaged MNIST sample
+    command: demo train.max_steps=90
+  - title: CapsNet, reference kernels
+    files: [demo-90-steps-reference]
+    data: The packaged MNIST sample
+    command: demo train.max_steps=90 runtime.kernels=reference
+  - title: Two routed layers
+    files: [stacked-mnist-short]
+    data: MNIST
+    command: custom data.name=mnist model.hidden_capsules=[32] train.epochs=1 train.optimizer=adam
+      model.decoder_norm=false
+  - title: A small model for the vote maps, exact pairs
+    files: [fast-multimnist-short]
+    data: MultiMNIST (generated)
+    command: custom data.name=multimnist data.val_fraction=0 data.test_limit=1000 data.augment.rotate=0
+      data.augment.scale=0 data.augment.translate=0 model.widths=[16,16,32,32,64,64] model.strides=[2,1,1,1,2,1]
+      model.largest_grid=81 model.primary_types=4 train.max_steps=900 train.optimizer=adam model.decoder_norm=false
+# Published experiments without a single figure. Presets that have one are listed by themselves.
+unrun:
+  - command: train mcnet/cifar10-baseline
+    published: 70.6% or 72.9%, as MCNet is "8.7%" above it (Xu et al. 2023)
+  - command: train mcnet/fashion-mnist
+    published: Above 93% (Xu et al. 2023); we could not confirm the figure
+  - command: train mcnet/svhn
+    published: In Xu et al. 2023; we could not confirm the figure
+  - command: train cnn/multimnist
+    published: Below CapsNet (Sabour et al. 2017)
+  - command: sweep sweeps/capsnet-routing
+    published: 99.65% to 99.75%, best with routing and the decoder (Sabour et al. 2017)
+  - command: sweep sweeps/mcnet-ablation
+    published: The extractor brings most of the gain (Xu et al. 2023)
+  - command: train em/smallnorb-azimuth
+    published: About 30% fewer errors than `cnn/smallnorb-azimuth` (Hinton et al. 2018)
+  - command: train em/smallnorb-elevation
+    published: About 30% fewer errors than `cnn/smallnorb-elevation` (Hinton et al. 2018)

@@ -1,7 +1,6 @@
 import inspect
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -125,8 +124,3 @@ def test_the_docs_python_example_runs(trained, digit_folder):
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block.replace("scan.png", str(digit_folder / "0/0000.png")), scope)
     assert scope["loss"].isfinite() and scope["prediction"].label == "0"
-
-
-def test_the_results_page_matches_the_result_files():
-    page = runpy.run_path(str(ROOT / "scripts/results_page.py"))["page"]
-    assert page() == (ROOT / "docs/results.md").read_text()

@@ -126,7 +126,7 @@ def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
     report = cli("eval", run, "--json").json
     assert report["total"] == 3 and report["confusion"] == results(run)["confusion"]
     assert ("familiar" in report) == (
-        config.data.name == "affnist" or config.data.viewpoints != "all"
+        "affnist" in config.data.name or config.data.viewpoints != "all"
     )
     assert ("half_credit_accuracy" in report) == (config.data.name == "multimnist")
     for command in (["reconstruct", "--count", 2], ["perturb-dims", "--step", 0.25]):

@@ -1,0 +1,36 @@
+"""docs/results.md says what the result files say, and its commands give those runs."""
+
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from capsctl.config import config_from_dict, flat_config, load_config
+
+ROOT = Path(__file__).parents[1]
+SCRIPT = runpy.run_path(str(ROOT / "scripts/results_page.py"))
+ENTRIES = [e for table in SCRIPT["read_index"]().values() for e in table if "files" in e]
+
+
+def recipe(config):
+    incidental = ("seed", "data.root", "data.path", "data.label", "published.", "runtime.threads")
+    return {k: v for k, v in flat_config(config).items() if not k.startswith(incidental)}
+
+
+def test_the_page_matches_the_result_files():
+    assert SCRIPT["page"]() == (ROOT / "docs/results.md").read_text()
+
+
+def test_every_result_file_has_a_row():
+    listed = {name for entry in ENTRIES for name in entry["files"]}
+    assert listed == {path.stem for path in (ROOT / "docs/results").glob("*.json")}
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["files"][0])
+def test_a_rows_command_gives_the_config_that_was_run(entry):
+    """So a preset cannot change without its figures being measured again."""
+    preset, *overrides = shlex.split(entry["command"])
+    for found in SCRIPT["read_results"](entry):
+        stored = config_from_dict(found["config"], "a result file")
+        assert recipe(load_config(preset, overrides)) == recipe(stored)
