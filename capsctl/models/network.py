@@ -23,6 +23,11 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
+        if config.tta.shift >= min(spec.size):
+            raise UserError(
+                f"tta.shift={config.tta.shift} would move {spec.size[0]}x{spec.size[1]} images "
+                "out of sight. Lower it."
+            )
         self.config, self.spec = config, spec
         self.standardize = _standardizer(config, spec)
         self.encoder = ENCODERS[config.model.name](config.model, spec)

@@ -1,10 +1,11 @@
 # A small capsule network on CIFAR-10, in 45 minutes on a CPU
 # From no paper: a modern recipe, chosen on validation data. Aims at 89%, with each test image also
-# seen mirrored. It was tuned and measured on a JPEG copy of CIFAR-10, not on the original files.
+# seen mirrored and moved by a pixel. It was tuned and measured on a JPEG copy of CIFAR-10, not on
+# the original files.
 extends: fast/mnist
 data:
   name: cifar10
-  augment: {translate: 0, rotate: 0, scale: 0, shear: 0, shift: 2, flip: true}
+  augment: {translate: 0, rotate: 0, scale: 0, shear: 0, shift: 2, flip: true, erase: 0.25}
 model:
   widths: [32, 64, 128, 128, 192, 192]
   strides: [2, 1, 2, 1, 2, 1]
@@ -13,8 +14,9 @@ model:
 loss:
   reconstruction_weight: 0.0005
 train:
-  epochs: 16
+  epochs: 21
   batch_size: 256
   lr: 1e-2
 tta:
   flip: true
+  shift: 1

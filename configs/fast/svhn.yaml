@@ -8,3 +8,4 @@ train:
   epochs: 10
 tta:
   flip: false
+  shift: 0

@@ -1,5 +1,20 @@
 # The rows of each table in docs/results.md. After a change: python scripts/results_page.py
-fast: []
+fast:
+  - title: Five minutes, with `seed=0`, 1 and 2
+    files: [fast-mnist-0, fast-mnist-1, fast-mnist-2]
+    data: MNIST
+    command: fast/mnist
+    published: CapsNet 99.75% (Sabour et al. 2017)
+  - title: Twenty minutes
+    files: [fast-fashion-mnist]
+    data: Fashion-MNIST
+    command: fast/fashion-mnist
+    published: A DeepCaps ensemble 94.73% (Rajasegaran et al. 2019)
+  - title: Exact pairs
+    files: [fast-multimnist]
+    data: MultiMNIST (generated)
+    command: fast/multimnist
+    published: CapsNet about 95% (Sabour et al. 2017)
 papers:
   - title: CapsNet
     files: [capsnet-mnist-2-epochs]

@@ -17,6 +17,7 @@ VARIANTS = [
     [*SMALL_MODELS["capsnet"], "model.hidden_capsules=[12]"],
     [*SMALL_MODELS["capsnet"], "model.routing=uniform", "model.share_transforms=true"],
     [*SMALL_MODELS["fast"], "model.head=softmax"],
+    [*SMALL_MODELS["fast"], "model.downsample=pool", "model.decoder_norm=true"],
 ]
 
 
@@ -58,6 +59,17 @@ def test_an_image_gets_the_same_output_alone_in_any_batch_and_by_any_kernel(over
     for kernels in ("reference", "tuned"):
         set_kernels(network, kernels)
         assert relative_error(network(images).scores, alone) < 1e-4
+
+
+@pytest.mark.parametrize("size", ["[5,6]", "[29,31]", "[97,64]"])
+@pytest.mark.parametrize("strides", ["[2,2]", "[3,4]"])
+def test_a_pooled_model_has_the_strided_grid_and_trains_on_a_single_image(size, strides):
+    settings = [*SMALL_MODELS["fast"], f"model.strides={strides}", f"data.image_size={size}"]
+    pooled = build(*settings, "model.downsample=pool", "model.decoder_norm=true")
+    assert pooled.encoder.grid == build(*settings).encoder.grid
+    image = torch.rand(1, 1, *pooled.spec.size)
+    batch = Batch(image, torch.tensor([[3]]), image[:, None])
+    assert Objective(pooled)(batch, torch.zeros(())).isfinite().all()
 
 
 def test_the_reconstruction_term_is_the_weighted_sum_of_squared_errors():

@@ -15,6 +15,9 @@ from capsctl.training.runtime import set_up
 
 from helpers import SMALL_MODELS, TINY, cli, metrics, results, same_weights, train
 
+MODERN = [*SMALL_MODELS["fast"], "model.downsample=pool", "model.decoder_norm=true"]
+MODERN += ["train.optimizer=muon", "train.average_decay=0.9"]
+
 
 def make_trainer(*overrides):
     config = load_config("demo", [*TINY[4:], *(overrides or TINY[1:4]), "train.epochs=2"])
@@ -50,13 +53,14 @@ def faithful_capture(work):
     return lambda: result.copy_(work())
 
 
-def test_a_graph_trains_like_the_plain_step_through_short_batches_and_a_changing_rate():
-    plain, graphed = make_trainer(), make_trainer()
+@pytest.mark.parametrize("settings", [[], MODERN], ids=["paper", "modern"])
+def test_a_graph_trains_like_the_plain_step_through_short_batches_and_a_changing_rate(settings):
+    plain, graphed = make_trainer(*settings), make_trainer(*settings)
     graphed.run_step = try_graph(graphed.training_step, *graphed.sampler(0), faithful_capture)
     for trainer in (plain, graphed):
         trainer.run(Recorder())
     torch.testing.assert_close(
-        graphed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0
+        graphed.product.state_dict(), plain.product.state_dict(), rtol=0, atol=0
     )
 
 
@@ -101,9 +105,9 @@ def test_deterministic_switches_on_pytorchs_deterministic_algorithms():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", SMALL_MODELS)
+@pytest.mark.parametrize("model", [*SMALL_MODELS.values(), MODERN], ids=[*SMALL_MODELS, "modern"])
 def test_every_model_trains_in_a_graph(model):
-    errors = cli("train", "demo", *TINY[4:], *SMALL_MODELS[model], "train.epochs=3").err
+    errors = cli("train", "demo", *TINY[4:], *model, "train.epochs=3").err
     assert "CUDA graph" in errors and "Not using" not in errors
 
 

@@ -9,7 +9,7 @@ import capsctl
 from capsctl.config.schema import TTAConfig
 from capsctl.data.augment import other_views
 
-from helpers import TINY_FAST, cli, digits, results, train, write_images
+from helpers import TINY_FAST, cli, digits, refused, results, train, write_images
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +51,8 @@ def test_eval_says_when_it_is_used_and_can_switch_it_off(run):
     plain = cli("eval", run, "--set", "tta.shift=0", "--set", "tta.flip=false", "--json").json
     assert "aids" not in plain and plain["auc"] != results(run)["auc"]
     assert (run / "figures/confusion-views1.png").exists()
+
+
+def test_a_shift_of_the_whole_image_is_refused_before_and_after_training(run):
+    assert "out of sight" in refused("train", *TINY_FAST, "tta.shift=28")
+    assert "out of sight" in refused("eval", run, "--set", "tta.shift=28")
