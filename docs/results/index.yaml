@@ -10,6 +10,11 @@ fast:
     data: Fashion-MNIST
     command: fast/fashion-mnist
     published: A DeepCaps ensemble 94.73% (Rajasegaran et al. 2019)
+  - title: Trained on translations only
+    files: [fast-affnist-stand-in]
+    data: The affNIST stand-in (generated)
+    command: fast/affnist data.name=affnist-generated
+    published: On the original files, CapsNet 79% and Aff-CapsNets 93.21% (Gu and Tresp 2020)
   - title: Exact pairs
     files: [fast-multimnist]
     data: MultiMNIST (generated)
