@@ -11,7 +11,7 @@ _WARMUP = 10
 
 class MovingAverage:
     def __init__(self, live: Network, decay: float) -> None:
-        self.live, self.decay = live, decay
+        self.decay = decay
         self.network = copy.deepcopy(live).requires_grad_(False)
         pairs = zip(self.network.state_dict().values(), live.state_dict().values(), strict=True)
         floats = [(ours, theirs) for ours, theirs in pairs if ours.is_floating_point()]
