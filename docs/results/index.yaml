@@ -10,6 +10,10 @@ fast:
     data: Fashion-MNIST
     command: fast/fashion-mnist
     published: A DeepCaps ensemble 94.73% (Rajasegaran et al. 2019)
+  - title: Three quarters of an hour
+    files: [fast-cifar10-jpeg]
+    command: fast/cifar10 data.path=cifar10-jpeg
+    published: On the original files, MCNet 79.27% and seven CapsNets 89.4%
   - title: Trained on translations only
     files: [fast-affnist-stand-in]
     data: The affNIST stand-in (generated)
