@@ -1,10 +1,11 @@
 """White-box attacks on pixels in [0, 1]: FGSM (Goodfellow et al.) and BIM (Kurakin et al.)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from capsctl.data.batches import Batch
-from capsctl.evaluation.scoring import Model
 from capsctl.models import Output
 
 BIM_STEPS = 10
@@ -21,7 +22,7 @@ def _wrongness(output: Output, labels: Tensor) -> Tensor:
     return (others - logs.gather(1, labels).mean(1)).sum()
 
 
-def attack(model: Model, batch: Batch, method: str, epsilon: float) -> Tensor:
+def attack(model: Callable[[Tensor], Output], batch: Batch, method: str, epsilon: float) -> Tensor:
     """Images within `epsilon` of the batch's in every pixel. BIM takes ten steps of a quarter."""
     steps, size = (1, epsilon) if method == "fgsm" else (BIM_STEPS, epsilon / 4)
     lowest, highest = (batch.images - epsilon).clamp(min=0), (batch.images + epsilon).clamp(max=1)
@@ -29,7 +30,6 @@ def attack(model: Model, batch: Batch, method: str, epsilon: float) -> Tensor:
     for _ in range(steps if epsilon else 0):
         images = images.detach().requires_grad_()
         with torch.enable_grad():
-            wrongness = _wrongness(model.classify(images), batch.labels)
-            (gradient,) = torch.autograd.grad(wrongness, images)
+            (gradient,) = torch.autograd.grad(_wrongness(model(images), batch.labels), images)
         images = (images.detach() + size * gradient.sign()).clamp(lowest, highest)
     return images

@@ -74,7 +74,7 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     if options.attack is not None:
         points = []
         for epsilon in options.epsilons:
-            alter = partial(attack, model, method=options.attack, epsilon=epsilon)
+            alter = partial(attack, model.classify, method=options.attack, epsilon=epsilon)
             attacked = score_split(model, split, batch_size, f"Attacking at {epsilon:g}", alter)
             points.append({"epsilon": epsilon, **accuracy_of(attacked)})
         report["attack"] = {"method": options.attack, "results": points}

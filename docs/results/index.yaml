@@ -5,6 +5,12 @@ fast:
     data: MNIST
     command: fast/mnist
     published: CapsNet 99.75% (Sabour et al. 2017)
+  - title: Wider and longer
+    files: [fast-mnist-long]
+    data: MNIST
+    command: fast/mnist model.widths=[32,64,128,128,128] data.augment.erase=0.25 train.epochs=28
+      train.average_decay=0.999 tta.shift=1
+    published: CapsNet 99.75% (Sabour et al. 2017)
   - title: Twenty minutes
     files: [fast-fashion-mnist]
     data: Fashion-MNIST
