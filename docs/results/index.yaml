@@ -30,6 +30,15 @@ fast:
     data: MultiMNIST (generated)
     command: fast/multimnist
     published: CapsNet about 95% (Sabour et al. 2017)
+controls:
+  - title: With `seed=0`, 1 and 2
+    files: [fast-mnist-softmax-0, fast-mnist-softmax-1, fast-mnist-softmax-2]
+    data: MNIST
+    command: fast/mnist model.head=softmax
+  - title: Trained on translations only
+    files: [fast-affnist-stand-in-softmax]
+    data: The affNIST stand-in (generated)
+    command: fast/affnist data.name=affnist-generated model.head=softmax
 papers:
   - title: CapsNet
     files: [capsnet-mnist-2-epochs]
@@ -58,18 +67,18 @@ papers:
     data: MNIST
     command: efficient/mnist train.epochs=3
 own:
-  - title: The default for your own images
+  - title: Many images, with Adam in place of Muon
     files: [custom-cifar10-jpeg]
     command: custom data.path=cifar10-jpeg train.optimizer=adam model.decoder_norm=false
   - title: 26 classes
     files: [custom-pairs26]
-    command: custom data.path=pairs26 train.optimizer=adam model.decoder_norm=false
+    command: custom data.path=pairs26
   - title: 100 classes
     files: [custom-pairs100]
     command: custom data.path=pairs100 train.optimizer=adam model.decoder_norm=false
   - title: Few images, from scratch
     files: [custom-cifar10-jpeg-50]
-    command: custom data.path=cifar10-jpeg-50 train.optimizer=adam model.decoder_norm=false
+    command: custom data.path=cifar10-jpeg-50
   - title: Few images, pretrained backbone
     files: [custom-cifar10-jpeg-50-resnet18]
     command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.epochs=15
