@@ -1,5 +1,5 @@
 # A small capsule network on MNIST, in five minutes on a CPU
-# From no paper: a modern recipe, chosen on validation data. Aims at 99.6%.
+# From no paper: a modern recipe (see docs/results.md). Aims at 99.6%.
 # docs/results.md has the overrides for a 45-minute run.
 data:
   name: mnist
