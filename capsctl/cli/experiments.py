@@ -58,6 +58,7 @@ def reproduce(
 ) -> None:
     """Run the papers' full recipes, the most important first. The same command goes on."""
     from capsctl.config.papers import plan_papers
+    from capsctl.training.run_folder import RunFolder
     from capsctl.workflows import sweep as workflow
     from capsctl.workflows.gather import check_destination, gather
     from capsctl.workflows.report import report as show
@@ -65,9 +66,10 @@ def reproduce(
     runs = plan_papers(overrides or [], data or [], only or [])
     check_destination(out, run_dir)
     outcome = workflow.sweep(runs, run_dir, jobs, minutes)
-    folders = [run_dir / name for name in runs]
-    gather(folders, out, outcome.failed)
-    show(folders)
+    # With those of earlier calls, which --only must not drop from the gathered table.
+    begun = [run_dir / name for name in plan_papers() if RunFolder(run_dir / name).config.exists()]
+    gather(begun, out, outcome.failed)
+    show([run_dir / name for name in runs])
     _raise_failures(outcome.failed, len(runs), run_dir)
 
 

@@ -89,3 +89,10 @@ def test_a_run_without_its_data_is_named_and_the_files_are_still_gathered(tmp_pa
     settings = [f"data.root={tmp_path}", "data.download=false"]
     assert "mcnet-cifar10: " in cli("reproduce", *settings, "--only", "mcnet-cifar10", status=1).err
     assert status()["mcnet-cifar10"].startswith("failed: ")
+
+
+def test_only_keeps_the_runs_of_earlier_calls_in_the_gathered_files():
+    for name in ("cnn-affnist", "capsnet-mnist"):
+        cli("reproduce", "--only", name, "--minutes", 0)
+    assert list(status()) == ["capsnet-mnist", "cnn-affnist"]
+    assert "affnist" in Path("runs/reproduce-results/report.md").read_text()
