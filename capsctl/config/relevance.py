@@ -117,7 +117,7 @@ _RULES = [
     Rule(
         "train.warmup",
         "train.schedule",
-        lambda c: c.train.schedule in ("one-cycle", "triangle"),
+        lambda c: c.train.rises_and_falls,
         "train.schedule=one-cycle or triangle",
     ),
     Rule("train.min_steps", "train.epochs", lambda c: c.train.epochs is not None, "train.epochs"),

@@ -41,6 +41,11 @@ class TrainConfig(Section):
     checkpoint_every: Count = 5000
     checkpoint_minutes: float = Field(3, gt=0)
 
+    @property
+    def rises_and_falls(self) -> bool:
+        """Whether the rate warms up, and then reaches zero at the run's end."""
+        return self.schedule in ("one-cycle", "triangle")
+
 
 class TTAConfig(Section):
     """The views of an image whose scores are averaged when a trained model classifies it."""

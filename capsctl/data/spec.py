@@ -28,6 +28,13 @@ class DataSpec(Section):
         return self
 
 
+def check_shift(key: str, pixels: int, size: tuple[int, int]) -> None:
+    if pixels >= min(size):
+        raise UserError(
+            f"{key}={pixels} would move {size[0]}x{size[1]} images out of sight. Lower it."
+        )
+
+
 def make_spec(
     config: DataConfig,
     classes: tuple[str, ...],
@@ -42,11 +49,7 @@ def make_spec(
             f"data.crop is {size[0]}x{size[1]}, larger than the {stored_size[0]}x{stored_size[1]} "
             "images. Lower it, or set data.crop=null."
         )
-    if config.augment.shift >= min(size):
-        raise UserError(
-            f"data.augment.shift={config.augment.shift} would move {size[0]}x{size[1]} images "
-            "out of sight. Lower it."
-        )
+    check_shift("data.augment.shift", config.augment.shift, size)
     return DataSpec(
         classes=classes,
         channels=channels,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capsctl.config import Config
 from capsctl.config.models import CapsuleModelConfig
 from capsctl.data.augment import other_views
-from capsctl.data.spec import DataSpec
+from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
 from capsctl.models.base import Output
 from capsctl.models.registry import ENCODERS
@@ -23,11 +23,7 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
-        if config.tta.shift >= min(spec.size):
-            raise UserError(
-                f"tta.shift={config.tta.shift} would move {spec.size[0]}x{spec.size[1]} images "
-                "out of sight. Lower it."
-            )
+        check_shift("tta.shift", config.tta.shift, spec.size)
         self.config, self.spec = config, spec
         self.standardize = _standardizer(config, spec)
         self.encoder = ENCODERS[config.model.name](config.model, spec)

@@ -105,8 +105,7 @@ def _check_length(trainer: Trainer, planned: int) -> None:
             "Raise train.epochs or train.max_steps."
         )
     if trainer.total != planned:
-        cyclic = trainer.config.train.schedule in ("one-cycle", "triangle")
-        stretched = cyclic or trainer.network.encoder.scheduled_loss
+        stretched = trainer.config.train.rises_and_falls or trainer.network.encoder.scheduled_loss
         note = " Its schedule depends on its length, and is stretched to fit." if stretched else ""
         log.info(f"The run now ends at step {trainer.total:,} instead of {planned:,}.{note}")
     if trainer.finished:

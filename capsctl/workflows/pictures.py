@@ -25,11 +25,10 @@ _MOST_IMAGES = 100
 _MOST_OFFSETS = 101
 
 
-def _figure(
-    network: Network, images: Tensor, classes: Tensor, above: list[Caption], below: list[Caption]
-) -> Figure:
-    drawn = pictures.red_and_green(network.decode(network(images).capsules, classes))
-    return pictures.image_rows({"input": images, "reconstruction": drawn}, above, below)
+def _figure(images: Tensor, drawn: Tensor, above: list[Caption], below: list[Caption]) -> Figure:
+    """Images [B,C,H,W] over their objects' pictures [B,K,C,H,W]."""
+    rows = {"input": images, "reconstruction": pictures.red_and_green(drawn)}
+    return pictures.image_rows(rows, above, below)
 
 
 @torch.no_grad()
@@ -38,10 +37,10 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
     network, split = run.network, run.split("test")
     chosen = balanced_order(split.labels.cpu(), 0)[:count]
     images, labels, _ = plain_batch(split, chosen, network.spec.size)
-    scores = network.classify(images).scores
+    output = network.classify(images)
     # The labels only decide which predicted digit of a pair is red.
-    predicted = matched_predictions(Scored(scores, labels))
-    return _figure(network, images, predicted, *captions(network.spec.classes, scores, labels))
+    drawn = network.decode(output.capsules, matched_predictions(Scored(output.scores, labels)))
+    return _figure(images, drawn, *captions(network.spec.classes, output.scores, labels))
 
 
 @torch.no_grad()
@@ -49,11 +48,11 @@ def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) ->
     if len(files) > _MOST_IMAGES:
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
     network, images = run.network, Classifier(run).prepare(files, invert=invert)
-    scores = network.classify(images).scores
-    predicted = scores.topk(network.spec.objects).indices
+    output = network.classify(images)
+    predicted = output.scores.topk(network.spec.objects).indices
     above = [Caption(short(file.name, 12)) for file in files]
-    below = predicted_captions(network.spec.classes, scores, predicted)
-    return _figure(network, images, predicted, above, below)
+    below = predicted_captions(network.spec.classes, output.scores, predicted)
+    return _figure(images, network.decode(output.capsules, predicted), above, below)
 
 
 def reconstruct(
