@@ -1,4 +1,4 @@
-# A small capsule network on MultiMNIST, two overlapping digits, in 45 minutes on a CPU
+# A small capsule network on MultiMNIST, two overlapping digits, in about 45 minutes on a CPU
 # From no paper: a modern recipe (see docs/results.md). Aims at 94% exact pairs, with each test
 # image also seen moved by a pixel. The crop trims an almost empty margin, for speed.
 extends: fast/mnist
@@ -14,7 +14,7 @@ model:
 loss:
   reconstruction_weight: 0.0005
 train:
-  epochs: 20
+  epochs: 30
   lr: 8e-3
   weight_decay: 0.05
 tta:
