@@ -39,6 +39,10 @@ controls:
     files: [fast-affnist-stand-in-softmax]
     data: The affNIST stand-in (generated)
     command: fast/affnist data.name=affnist-generated model.head=softmax
+  - title: Exact pairs
+    files: [fast-multimnist-softmax]
+    data: MultiMNIST (generated)
+    command: fast/multimnist model.head=softmax
 papers:
   - title: CapsNet
     files: [capsnet-mnist-2-epochs]
@@ -49,6 +53,12 @@ papers:
     data: MultiMNIST (generated)
     command: capsnet/multimnist data.val_fraction=0.01 train.batch_size=64 train.validate_every=50
       train.target_accuracy=0.32 train.max_steps=750
+  - title: CapsNet, stopped at 97.5% on translated digits
+    files: [capsnet-affnist-stand-in]
+    data: The affNIST stand-in (generated)
+    command: capsnet/affnist data.name=affnist-generated data.val_fraction=0.05 train.validate_every=50
+      train.target_accuracy=0.975 train.max_steps=1500
+    published: 79% on the original files, stopped at 99.23% (Sabour et al. 2017)
   - title: MCNet
     files: [mcnet-mnist-short]
     data: MNIST
