@@ -49,10 +49,9 @@ papers:
     data: MNIST
     command: capsnet/mnist train.epochs=2
   - title: CapsNet, exact pairs
-    files: [capsnet-multimnist-short]
+    files: [capsnet-multimnist]
     data: MultiMNIST (generated)
-    command: capsnet/multimnist data.val_fraction=0.01 train.batch_size=64 train.validate_every=50
-      train.target_accuracy=0.32 train.max_steps=750
+    command: capsnet/multimnist train.schedule=triangle train.max_steps=900
   - title: CapsNet, stopped at 97.5% on translated digits
     files: [capsnet-affnist-stand-in]
     data: The affNIST stand-in (generated)
