@@ -17,6 +17,7 @@ TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->\n)", re.DOTALL
 HEADER = ("Run", "Data", "Training", "Seeds", "Hardware", "Test accuracy", "Published")
 
 Entry = dict[str, Any]
+Table = list[tuple[str, ...]]
 
 
 def read_index() -> dict[str, list[Entry]]:
@@ -74,7 +75,7 @@ def measured_row(entry: Entry) -> tuple[str, ...]:
     )
 
 
-def unrun_rows(index: dict[str, list[Entry]]) -> list[tuple[str, ...]]:
+def unrun_rows(index: dict[str, list[Entry]]) -> Table:
     """Each preset with a published figure and no full run, then the index's other experiments."""
     entries = [entry for table in index.values() for entry in table if "files" in entry]
     rows = []
@@ -86,12 +87,33 @@ def unrun_rows(index: dict[str, list[Entry]]) -> list[tuple[str, ...]]:
     return [(f"`capsctl {command}`", *rest) for command, *rest in rows]
 
 
+def accuracy_by_test(report: dict[str, Any]) -> dict[str, float]:
+    attack, tests = report["attack"], {"Intact": report["accuracy"]}
+    for point in attack["results"]:
+        tests[f"{attack['method'].upper()}, epsilon {point['epsilon']:g}"] = point["accuracy"]
+    if "scramble" in report:
+        tests["Scrambled"] = report["scramble"]["accuracy"]
+    return tests
+
+
+def robustness_rows(entry: Entry) -> Table:
+    """A row for each test in the JSON of one `eval --compare`, with a column for each run."""
+    path = f"results/{entry['evaluation']}.json"
+    reports = json.loads((DOCS / path).read_text())
+    runs, images = list(map(accuracy_by_test, reports)), f"[{reports[0]['total']:,}]({path})"
+    return [(test, images, *(f"{run[test]:.1%}" for run in runs)) for test in runs[0]]
+
+
 def page() -> str:
     index = read_index()
 
     def fill(match: re.Match[str]) -> str:
+        header: tuple[str, ...]
         if match[2] == "unrun":
             header, rows = ("Command", "Ours", "Published"), unrun_rows(index)
+        elif match[2] == "robustness":
+            header = ("Test", "Images", "CapsNet", "CNN")
+            rows = [row for entry in index["robustness"] for row in robustness_rows(entry)]
         else:
             header, rows = HEADER, [measured_row(entry) for entry in index[match[2]]]
         lines = (f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))

@@ -10,7 +10,8 @@ from capsctl.config import config_from_dict, flat_config, load_config
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = runpy.run_path(str(ROOT / "scripts/results_page.py"))
-ENTRIES = [e for table in SCRIPT["read_index"]().values() for e in table if "files" in e]
+INDEX = SCRIPT["read_index"]()
+ENTRIES = [entry for table in INDEX.values() for entry in table if "files" in entry]
 
 
 def recipe(config):
@@ -24,6 +25,7 @@ def test_the_page_matches_the_result_files():
 
 def test_every_result_file_has_a_row():
     listed = {name for entry in ENTRIES for name in entry["files"]}
+    listed |= {entry["evaluation"] for entry in INDEX["robustness"]}
     assert listed == {path.stem for path in (ROOT / "docs/results").glob("*.json")}
 
 

@@ -58,6 +58,12 @@ papers:
     command: capsnet/affnist data.name=affnist-generated data.val_fraction=0.05 train.validate_every=50
       train.target_accuracy=0.975 train.max_steps=1500
     published: 79% on the original files, stopped at 99.23% (Sabour et al. 2017)
+  - title: The CNN, stopped at 97.5% on translated digits
+    files: [cnn-affnist-stand-in]
+    data: The affNIST stand-in (generated)
+    command: cnn/affnist data.name=affnist-generated data.val_fraction=0.05 train.validate_every=50
+      train.target_accuracy=0.975 train.max_steps=1500
+    published: 66% on the original files, stopped at 99.22% (Sabour et al. 2017)
   - title: MCNet
     files: [mcnet-mnist-short]
     data: MNIST
@@ -75,6 +81,10 @@ papers:
     files: [efficient-mnist-short]
     data: MNIST
     command: efficient/mnist train.epochs=3
+# The output of `eval CAPSNET CNN --compare --json`.
+robustness:
+  - evaluation: affnist-pair-fgsm-scramble
+  - evaluation: affnist-pair-bim
 own:
   - title: Many images, with Adam in place of Muon
     files: [custom-cifar10-jpeg]
