@@ -43,15 +43,16 @@ class Network(nn.Module):
         scores = torch.stack([output.scores, *(self(view).scores for view in views)])
         return Output(scores.mean(0), output.capsules)
 
-    def decode(self, capsules: Tensor, classes: Tensor) -> Tensor:
+    def decode(self, capsules: Tensor | None, classes: Tensor) -> Tensor:
         """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
+        decoder = self.require_decoder()
+        assert capsules is not None  # a model with a decoder has capsules
         masked = torch.stack([mask_capsules(capsules, one) for one in classes.unbind(1)], dim=1)
-        drawn = self.require_decoder()(masked.flatten(0, 1))
+        drawn = decoder(masked.flatten(0, 1))
         return resize_to(drawn, self.spec.size).unflatten(0, classes.shape)
 
     def reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted classes [B,K] and their pictures [B,K,C,H,W]. No label is ever seen."""
-        self.require_decoder()
         output = self(images)
         predicted = output.scores.topk(self.spec.objects).indices
         return predicted, self.decode(output.capsules, predicted)
