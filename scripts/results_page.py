@@ -76,15 +76,20 @@ def measured_row(entry: Entry) -> tuple[str, ...]:
 
 
 def unrun_rows(index: dict[str, list[Entry]]) -> Table:
-    """Each preset with a published figure and no full run, then the index's other experiments."""
+    """The presets with a published figure and the index's other experiments, if not run in full."""
+    figures = {
+        f"train {name}": published(load_config(name)) for name in presets() if name != "custom"
+    }
+    figures = {command: figure for command, figure in figures.items() if figure}
+    figures |= {entry["command"]: entry["published"] for entry in index["unrun"]}
     entries = [entry for table in index.values() for entry in table if "files" in entry]
-    rows = []
-    for name in (name for name in presets() if name != "custom"):
-        ours = [entry for entry in entries if entry["command"].split()[0] == name]
-        if (figure := published(load_config(name))) and all(map(is_short, ours)):
-            rows.append((f"train {name}", "Only a short run, above" if ours else "Not run", figure))
-    rows += [(entry["command"], "Not run", entry["published"]) for entry in index["unrun"]]
-    return [(f"`capsctl {command}`", *rest) for command, *rest in rows]
+    rows: Table = []
+    for command, figure in figures.items():
+        ours = [entry for entry in entries if f"train {entry['command'].split()[0]}" == command]
+        if all(map(is_short, ours)):
+            status = "Only a short run, above" if ours else "Not run"
+            rows.append((f"`capsctl {command}`", status, figure))
+    return rows
 
 
 def accuracy_by_test(report: dict[str, Any]) -> dict[str, float]:
