@@ -69,10 +69,10 @@ papers:
     data: MNIST
     command: mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
       train.validate_every=50 train.target_accuracy=0.97 train.max_steps=800
-  - title: MCNet
-    files: [mcnet-cifar10-jpeg-short]
+  - title: MCNet †
+    files: [mcnet-cifar10-jpeg]
     command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
-      train.validate_every=75 train.target_accuracy=0.385 train.max_steps=525
+      train.schedule=triangle train.max_steps=3000 train.validate_every=500
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
