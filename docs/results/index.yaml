@@ -48,6 +48,10 @@ papers:
     files: [capsnet-mnist-2-epochs]
     data: MNIST
     command: capsnet/mnist train.epochs=2
+  - title: CapsNet †
+    files: [capsnet-fashion-mnist]
+    data: Fashion-MNIST
+    command: capsnet/fashion-mnist train.schedule=triangle train.max_steps=3400
   - title: CapsNet, exact pairs
     files: [capsnet-multimnist]
     data: MultiMNIST (generated)
