@@ -73,6 +73,11 @@ papers:
     data: MNIST
     command: mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
       train.validate_every=50 train.target_accuracy=0.97 train.max_steps=800
+  - title: MCNet, half an hour †
+    files: [mcnet-fashion-mnist]
+    data: Fashion-MNIST
+    command: mcnet/fashion-mnist train.batch_size=50 train.schedule=triangle train.max_steps=4500
+    published: Above 93% (Xu et al. 2023); we could not confirm the figure
   - title: MCNet †
     files: [mcnet-cifar10-jpeg]
     command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
