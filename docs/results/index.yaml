@@ -83,6 +83,11 @@ papers:
     command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
       train.schedule=triangle train.max_steps=3000 train.validate_every=500
     published: 79.27% on the original files (Xu et al. 2023)
+  - title: MCNet's baseline CapsNet †
+    files: [mcnet-cifar10-jpeg-baseline]
+    command: mcnet/cifar10-baseline data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
+      train.schedule=triangle train.max_steps=3000 train.validate_every=500
+    published: 70.6% or 72.9% on the original files (Xu et al. 2023)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
