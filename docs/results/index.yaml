@@ -44,10 +44,10 @@ controls:
     data: MultiMNIST (generated)
     command: fast/multimnist model.head=softmax
 papers:
-  - title: CapsNet
-    files: [capsnet-mnist-2-epochs]
+  - title: CapsNet †
+    files: [capsnet-mnist-20-epochs]
     data: MNIST
-    command: capsnet/mnist train.epochs=2
+    command: capsnet/mnist train.epochs=20 train.schedule=triangle
   - title: CapsNet †
     files: [capsnet-fashion-mnist]
     data: Fashion-MNIST
@@ -85,6 +85,7 @@ papers:
     published: 79.27% on the original files (Xu et al. 2023)
   - title: MCNet's baseline CapsNet †
     files: [mcnet-cifar10-jpeg-baseline]
+    data: CIFAR-10 (JPEG copy)
     command: mcnet/cifar10-baseline data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
       train.schedule=triangle train.max_steps=3000 train.validate_every=500
     published: 70.6% or 72.9% on the original files (Xu et al. 2023)
