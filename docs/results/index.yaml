@@ -78,6 +78,12 @@ papers:
     data: Fashion-MNIST
     command: mcnet/fashion-mnist train.batch_size=50 train.schedule=triangle train.max_steps=4500
     published: Above 93% (Xu et al. 2023); we could not confirm the figure
+  - title: MCNet, longer and at a higher rate †
+    files: [mcnet-fashion-mnist-longer]
+    data: Fashion-MNIST
+    command: mcnet/fashion-mnist train.batch_size=50 train.lr=1e-3 train.schedule=triangle
+      train.max_steps=5800
+    published: Above 93% (Xu et al. 2023); we could not confirm the figure
   - title: MCNet †
     files: [mcnet-cifar10-jpeg]
     command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
