@@ -1,0 +1,96 @@
+"""Run folders that later releases must open and resume, and the data that they trained on.
+
+`python tests/stored_runs.py tests/stored/format-N` stores them with the capsctl that is installed.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+import capsctl
+from capsctl.training.step import TrainingStep
+
+from helpers import cli, digits, write_images
+
+MODEL = "model.widths=[4,4] model.strides=[2,4] model.primary_types=1 model.primary_dim=4"
+SHARED = f"""{MODEL} model.class_dim=4 model.decoder_widths=[2] model.decoder_resolution=4
+train.max_steps=24 train.batch_size=8 train.validate_every=4 runtime.device=cpu"""
+SWEEP = "demo model.filters=2 model.primary_types=1 model.class_dim=2 loss.reconstruction_weight=0"
+SWEEP += " data.train_limit=40 data.test_limit=20 train.max_steps=6 seed=0,1"
+STOPPED_AT = 10
+DATA = {"folders": "folders", "deep": "deep", "floats": "floats.npz", "table": "folders/list.csv"}
+
+
+def write_data():
+    """Into the current folder. Gives files to predict for each run."""
+    images, labels = digits("train", 200)
+    images, labels = images[labels < 3], labels[labels < 3]
+    write_images(Path("folders"), images, labels)
+    write_images(Path("deep"), images.astype(np.uint16) * 16, labels)
+    np.savez("floats.npz", images=images / 127.5 - 1, labels=labels)
+    rows = [
+        f"{label}/{n:04}.png,{label}{'|odd' * (label == 1)},P{n // 3},{('train', 'test')[n % 2]}"
+        for n, label in enumerate(labels.tolist())
+    ]
+    Path("folders/list.csv").write_text("\n".join(["path,label,patient,data set", *rows]))
+    Image.fromarray(images[0] / np.float32(255)).save("float.tif")
+    return ["folders/0/0000.png", "deep/1/0001.png", "float.tif"]
+
+
+def answers(run, files):
+    report = cli("eval", run, "--json").json
+    return {
+        "confusion": report["confusion"],
+        "classes": report["classes"],
+        "step": report["step"],
+        "scores": capsctl.load(run).scores(files).tolist(),
+    }
+
+
+def _stop_in_step(number):
+    original, calls = TrainingStep.__call__, iter(range(1, 10**6))
+
+    def step(self, *batch):
+        if next(calls) == number:
+            signal.raise_signal(signal.SIGINT)
+        return original(self, *batch)
+
+    return mock.patch.object(TrainingStep, "__call__", step)
+
+
+def store(target):
+    files, expected = write_data(), {}
+    for name, path in DATA.items():
+        arguments = ["custom", f"data.path={path}", *SHARED.split(), "--run-dir", f"runs/{name}"]
+        with _stop_in_step(STOPPED_AT):
+            cli("train", *arguments, status=130)
+        cli("train", "--resume", shutil.copytree(f"runs/{name}", f"whole/{name}"))
+        expected[name] = {
+            "stopped": answers(f"runs/{name}", files),
+            "finished": answers(f"whole/{name}", files),
+        }
+    cli("sweep", *SWEEP.split())
+    (sweep,) = Path("runs").glob("sweep-*")
+    expected[sweep.name] = {run.name: answers(run, files[:1]) for run in sweep.glob("seed=*")}
+    for path in (sweep / "seed=1").iterdir():  # as if the sweep had stopped before it
+        if path.name != "config.yaml":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    skipped = shutil.ignore_patterns("figures", ".lock", "train.log")
+    shutil.copytree("runs", target / "runs", ignore=skipped)
+    (target / "runs/expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1]).resolve()
+    # Paths stay relative, so that the stored runs work in any folder.
+    with tempfile.TemporaryDirectory() as scratch, mock.patch("capsctl.config.layers.anchor_paths"):
+        os.chdir(scratch)
+        store(destination)
