@@ -16,12 +16,12 @@ from capsctl.data.batches import plain_batch, training_batch
 from capsctl.data.loading import describe_data
 from capsctl.data.split import Dataset, Split
 from capsctl.models import Network
-from capsctl.training.allocator import allow_tuning
-from capsctl.training.distributed import Team
+from capsctl.run.folder import RunFolder
+from capsctl.runtime.allocator import allow_tuning
+from capsctl.runtime.devices import set_up
+from capsctl.runtime.distributed import Team
 from capsctl.training.loop import Trainer
 from capsctl.training.recorder import RunRecorder
-from capsctl.training.run_folder import RunFolder
-from capsctl.training.runtime import set_up
 
 from timing import median_seconds, peak_memory
 

@@ -9,7 +9,7 @@ import sys
 import torch
 
 from capsctl import ops
-from capsctl.training.allocator import allow_tuning, keep_freed_memory
+from capsctl.runtime.allocator import allow_tuning, keep_freed_memory
 
 from timing import median_seconds, peak_memory
 

@@ -7,7 +7,7 @@ from capsctl.errors import UserError
 
 if TYPE_CHECKING:
     from capsctl import nn, ops
-    from capsctl.workflows.classifier import Classifier, Prediction, load
+    from capsctl.commands.classifier import Classifier, Prediction, load
 
 __version__ = "0.1.0"
 __all__ = ["Classifier", "Prediction", "UserError", "load", "nn", "ops"]
@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     if name in ("nn", "ops"):
         return importlib.import_module(f"capsctl.{name}")
     if name in __all__:
-        return getattr(importlib.import_module("capsctl.workflows.classifier"), name)
+        return getattr(importlib.import_module("capsctl.commands.classifier"), name)
     raise AttributeError(f"module 'capsctl' has no attribute {name!r}")

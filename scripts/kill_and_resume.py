@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 
 from capsctl.cli.main import run
-from capsctl.reporting.tensorboard import read_events
+from capsctl.figures.tensorboard import read_events
 
 SHARED = """data.train_limit=90 data.val_fraction=0.01 data.test_limit=2 train.batch_size=16
 train.epochs=8 train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1"""
@@ -68,7 +68,7 @@ def main() -> None:
     # Each training is a real process, forked from a server that has done the slow imports.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["capsctl.workflows.fit", "torch._dynamo", "sklearn.model_selection"]
+        ["capsctl.commands.fit", "torch._dynamo", "sklearn.model_selection"]
     )
 
     def start(*arguments: object) -> multiprocessing.Process:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from capsctl.training import runtime
+from capsctl.runtime import devices as runtime
 
 import formats
 from helpers import TINY, digits, train, write_images

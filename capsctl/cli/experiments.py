@@ -26,8 +26,8 @@ def sweep(
 ) -> None:
     """Train a grid of configs. The same command goes on where it stopped."""
     from capsctl.config.sweep import plan_sweep
-    from capsctl.workflows import sweep as workflow
-    from capsctl.workflows.report import report as show
+    from capsctl.experiments import sweep as workflow
+    from capsctl.experiments.report import report as show
 
     runs = plan_sweep(config, grid or [])
     folder = run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
@@ -58,10 +58,10 @@ def reproduce(
 ) -> None:
     """Run the papers' full recipes, the most important first. The same command goes on."""
     from capsctl.config.papers import plan_papers
-    from capsctl.training.run_folder import RunFolder
-    from capsctl.workflows import sweep as workflow
-    from capsctl.workflows.gather import check_destination, gather
-    from capsctl.workflows.report import report as show
+    from capsctl.experiments import sweep as workflow
+    from capsctl.experiments.report import report as show
+    from capsctl.experiments.reproduce import check_destination, gather
+    from capsctl.run.folder import RunFolder
 
     runs = plan_papers(overrides or [], data or [], only or [])
     check_destination(out, run_dir)
@@ -88,6 +88,6 @@ def report(
     ] = None,
 ) -> None:
     """Tabulate runs: mean, spread, size and time for each setting."""
-    from capsctl.workflows.report import report as write
+    from capsctl.experiments.report import report as write
 
     write(runs, out)

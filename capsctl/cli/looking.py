@@ -33,9 +33,9 @@ def reconstruct(
     """Draw inputs over their reconstructions."""
     if (invert and not images) or (count and images):
         raise UserError("--invert is for your own images, and --count is for test images.")
-    from capsctl.reporting.console import say
-    from capsctl.workflows import pictures
-    from capsctl.workflows.runs import open_run
+    from capsctl.commands import pictures
+    from capsctl.figures.console import say
+    from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
     say(str(pictures.reconstruct(opened, images or [], out, count or 20, invert)))
@@ -59,10 +59,10 @@ def perturb_dims(
     at_most_one(index=index, class_=class_name, image=image)
     if invert and image is None:
         raise UserError("--invert needs --image.")
-    from capsctl.reporting.console import say
-    from capsctl.workflows import pictures
-    from capsctl.workflows.inputs import refuse_overwrite
-    from capsctl.workflows.runs import open_run
+    from capsctl.commands import pictures
+    from capsctl.commands.inputs import refuse_overwrite
+    from capsctl.figures.console import say
+    from capsctl.run.trained import open_run
 
     if out is not None and image is not None:
         refuse_overwrite(out, [image])
@@ -89,10 +89,10 @@ def inspect(
 ) -> None:
     """Find out what routing does, and which places vote for which class."""
     at_most_one(index=index, class_=class_name, image=image)
-    from capsctl.reporting.diagnostics import show_inspection
-    from capsctl.workflows.inspect import inspect as examine
-    from capsctl.workflows.pictures import pick_image
-    from capsctl.workflows.runs import open_run
+    from capsctl.commands.inspect import inspect as examine
+    from capsctl.commands.pictures import pick_image
+    from capsctl.figures.diagnostics import show_inspection
+    from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
     report = examine(opened, pick_image(opened, index, class_name, image)[0], limit, out)

@@ -54,7 +54,7 @@ def _before_any_command(
     ] = False,
 ) -> None:
     """Train, evaluate and look inside capsule networks. To begin: capsctl train demo"""
-    from capsctl.reporting import console
+    from capsctl.figures import console
 
     console.attach(quiet=os.environ.get("RANK", "0") != "0")
 
@@ -80,7 +80,7 @@ def run(arguments: Sequence[str]) -> int:
     except SystemExit as done:
         return int(done.code or 0)
     except (Exception, Stopped) as error:
-        from capsctl.reporting.console import notify
+        from capsctl.figures.console import notify
 
         if "--debug" in arguments:
             traceback.print_exc()
@@ -95,7 +95,7 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    from capsctl.training.allocator import allow_tuning
+    from capsctl.runtime.allocator import allow_tuning
 
     allow_tuning()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no failure

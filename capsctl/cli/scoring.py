@@ -64,9 +64,9 @@ def evaluate(
     if tiles and not scramble:
         raise UserError("--tiles needs --scramble.")
     epsilons = _epsilons(eps or _DEFAULT_EPSILONS)
-    from capsctl.reporting.summaries import show_comparison, show_evaluation
-    from capsctl.workflows import evaluate as workflow
-    from capsctl.workflows.runs import open_run
+    from capsctl.commands import evaluate as workflow
+    from capsctl.figures.summaries import show_comparison, show_evaluation
+    from capsctl.run.trained import open_run
 
     options = workflow.Options(
         data=data,
@@ -104,11 +104,11 @@ def predict(
 ) -> None:
     """Label your own images."""
     at_most_one(json=json, csv=csv)
-    from capsctl.reporting import predictions
-    from capsctl.workflows.classifier import Classifier
-    from capsctl.workflows.inputs import expand_paths, refuse_overwrite
-    from capsctl.workflows.predict import Predictor
-    from capsctl.workflows.runs import open_run
+    from capsctl.commands.classifier import Classifier
+    from capsctl.commands.inputs import expand_paths, refuse_overwrite
+    from capsctl.commands.predict import Predictor
+    from capsctl.figures import predictions
+    from capsctl.run.trained import open_run
 
     if preview is not None:
         refuse_overwrite(preview, expand_paths(paths))
@@ -129,8 +129,8 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .safetensors.")],
 ) -> None:
     """Write a model as ONNX or safetensors."""
-    from capsctl.reporting.console import say
-    from capsctl.workflows.export import export as write
+    from capsctl.commands.export import export as write
+    from capsctl.figures.console import say
 
     write(run, out)
     say(str(out))

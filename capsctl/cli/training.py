@@ -35,19 +35,19 @@ def train(
     if resume is not None:
         if config is not None and "=" not in config:
             raise UserError(f"--resume uses the run's own config, so leave out '{config}'.")
-        from capsctl.workflows.train import resume as go_on
+        from capsctl.commands.train import resume as go_on
 
         outcome = go_on(resume, [*filter(None, [config]), *(overrides or [])], run_dir)
     elif config is None:
         raise UserError("Give a config or --resume RUN. To begin, try: capsctl train demo")
     else:
         settings = load_config(config, overrides or [])
-        from capsctl.workflows.train import train as start
+        from capsctl.commands.train import train as start
 
         outcome = start(settings, run_dir, run_name(config))
     if outcome is not None:
-        from capsctl.reporting.console import say
-        from capsctl.reporting.summaries import show_headline
+        from capsctl.figures.console import say
+        from capsctl.figures.summaries import show_headline
 
         folder, results = outcome
         show_headline(results)
@@ -60,8 +60,8 @@ def summary(config: ConfigName, overrides: Overrides = None, json: Json = False)
     from capsctl.config import load_config
 
     settings = load_config(config, overrides or [])
-    from capsctl.reporting.summaries import show_model
-    from capsctl.workflows.summary import summarize
+    from capsctl.commands.summary import summarize
+    from capsctl.figures.summaries import show_model
 
     (print_json if json else show_model)(summarize(settings))
 
@@ -72,7 +72,7 @@ def configs(
     """List the presets, or print one to start your own file from."""
     from capsctl.config.presets import describe, presets, sweep_files
     from capsctl.errors import suggest
-    from capsctl.reporting.console import table
+    from capsctl.figures.console import table
 
     known = presets() | sweep_files()
     if name is None:

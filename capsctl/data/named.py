@@ -9,7 +9,8 @@ from capsctl.config.data import DataConfig
 from capsctl.data.draws import make_keys
 from capsctl.data.holdout import complement, limited, validation_part
 from capsctl.data.images import ImageFormat
-from capsctl.data.sources import affnist, cifar10, mnist, multimnist, smallnorb, svhn
+from capsctl.data.sources import affnist, mnist, multimnist, smallnorb, svhn
+from capsctl.data.sources import cifar as cifar10
 from capsctl.data.sources.arrays import Labelled
 from capsctl.data.spec import DataSpec, make_spec
 from capsctl.data.split import Dataset, Scene, Split

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 
 from capsctl import ops
 from capsctl.nn.tunable import Conv2d, Tunable
-from capsctl.ops import routing_blocked, routing_reference
+from capsctl.ops import routing_reference
+from capsctl.ops.backends import routing_blocked
 from capsctl.ops.routing import RoutingPass
 
 Routing = Literal["dynamic", "attention", "uniform"]

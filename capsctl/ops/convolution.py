@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops import winograd
+from capsctl.ops.backends import winograd
 from capsctl.ops.kernels import Kernels, wants_tuned
 
 # What moving one number through a transform costs, in multiply-adds of a large matrix product.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops import em_blocked
+from capsctl.ops.backends import em_blocked
 from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
 
 VARIANCE_FLOOR = 1e-4  # a parent with one child has no variance at all

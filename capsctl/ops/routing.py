@@ -10,7 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from capsctl.ops import routing_blocked, routing_reference
+from capsctl.ops import routing_reference
+from capsctl.ops.backends import routing_blocked
 from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
 from capsctl.ops.vectors import exponential_squash, squash
 

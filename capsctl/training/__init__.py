@@ -1,1 +1,1 @@
-"""The one training loop, and all that it needs: optimiser, checkpoints, devices."""
+"""The one training loop, its step, the optimisers, schedules and validation."""

@@ -17,18 +17,18 @@ from torch import Tensor
 from capsctl.data.batches import Sampler, plain_batch
 from capsctl.data.split import Dataset
 from capsctl.errors import Stopped
-from capsctl.evaluation.scoring import default_batch_size
 from capsctl.models import Network
 from capsctl.progress import track
+from capsctl.run.checkpoint import plain_tensors
+from capsctl.runtime.devices import Runtime
+from capsctl.runtime.distributed import Team
+from capsctl.runtime.signals import deferred_signals
+from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.averaging import MovingAverage
-from capsctl.training.checkpoint import plain_tensors
-from capsctl.training.distributed import Team
-from capsctl.training.gpu import accelerate
+from capsctl.training.graph import accelerate
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
-from capsctl.training.runtime import Runtime
 from capsctl.training.schedule import learning_rate, total_steps
-from capsctl.training.signals import deferred_signals
 from capsctl.training.step import MEASURES, TrainingStep
 from capsctl.training.validation import Selection, validate
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from capsctl.config.schema import TrainConfig
 from capsctl.models import Network
+from capsctl.runtime.devices import Runtime
 from capsctl.training.muon import Muon
-from capsctl.training.runtime import Runtime
 
 
 def hidden_filters(network: Network) -> list[nn.Parameter]:

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
+from capsctl.analysis.routing_stats import quick_figures
 from capsctl.config import config_to_yaml, flat_config
 from capsctl.data.batches import Batch
-from capsctl.evaluation.routing_stats import quick_figures
+from capsctl.figures.tensorboard import EventLog
 from capsctl.models import Network
-from capsctl.reporting.tensorboard import EventLog
-from capsctl.training.checkpoint import save_checkpoint
-from capsctl.training.run_folder import RunFolder
+from capsctl.run.checkpoint import save_checkpoint
+from capsctl.run.folder import RunFolder
 
 
 class Recorder:

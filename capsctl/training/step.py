@@ -8,12 +8,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from capsctl.data.batches import Batch, class_weights, training_batch
 from capsctl.data.split import Split
-from capsctl.evaluation.scoring import hits
 from capsctl.models import Network
 from capsctl.nn import reconstruction_loss
-from capsctl.training.distributed import Team
+from capsctl.runtime.devices import Runtime
+from capsctl.runtime.distributed import Team
+from capsctl.tasks.scoring import hits
 from capsctl.training.optimizer import Optimizer
-from capsctl.training.runtime import Runtime
 
 # What a step reports, each summed over its images. "spread" is the longest less the shortest score.
 MEASURES = ("loss", "class_loss", "reconstruction_error", "accuracy", "spread", "images")

@@ -8,9 +8,9 @@ import torch
 from capsctl.config.schema import TrainConfig
 from capsctl.data.batches import plain_batches
 from capsctl.data.split import Split
-from capsctl.evaluation.scoring import default_batch_size, hits
 from capsctl.models import Network
-from capsctl.training.distributed import Team
+from capsctl.runtime.distributed import Team
+from capsctl.tasks.scoring import default_batch_size, hits
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from capsctl import ops
 from capsctl.nn import Conv2d
-from capsctl.ops import winograd
+from capsctl.ops.backends import winograd
 from capsctl.ops.convolution import tiling_pays
 
 from helpers import relative_error

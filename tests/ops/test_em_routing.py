@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from capsctl.nn import ClassMatrixCapsules, MatrixCapsules
-from capsctl.ops import em_blocked
+from capsctl.ops.backends import em_blocked
 from capsctl.ops.em_routing import em_routing, make_windows
 
 from helpers import relative_error

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from capsctl import ops
-from capsctl.ops import routing_blocked, routing_reference
+from capsctl.ops import routing_reference
+from capsctl.ops.backends import routing_blocked
 
 from helpers import relative_error
 

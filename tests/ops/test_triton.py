@@ -26,7 +26,7 @@ def test_it_compiles_for_an_h100(name, options, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from capsctl.ops import routing_triton
+    from capsctl.ops.backends import routing_triton
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     kernel = getattr(routing_triton, name)

@@ -9,7 +9,7 @@ import sys
 import torch
 
 from capsctl import ops
-from capsctl.ops.routing_triton import routing_pass
+from capsctl.ops.backends.routing_triton import routing_pass
 
 
 def largest_error(route, tensors):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import capsctl
-from capsctl.training.checkpoint import FORMAT_VERSION
+from capsctl.run.checkpoint import FORMAT_VERSION
 
 from helpers import SMALL_MODELS, checkpoint, cli, digits, refused, results
 

@@ -6,12 +6,12 @@ import torch
 from capsctl.config import load_config
 from capsctl.data.loading import load_dataset
 from capsctl.models import Network
-from capsctl.ops import routing_blocked
-from capsctl.training.distributed import Team
-from capsctl.training.gpu import try_graph, try_routing_pass
+from capsctl.ops.backends import routing_blocked
+from capsctl.runtime.devices import set_up
+from capsctl.runtime.distributed import Team
+from capsctl.training.graph import try_graph, try_routing_pass
 from capsctl.training.loop import Trainer
 from capsctl.training.recorder import Recorder
-from capsctl.training.runtime import set_up
 
 from helpers import SMALL_MODELS, TINY, cli, metrics, results, same_weights, train
 

@@ -1,0 +1,1 @@
+"""Looking inside a model: attacks, routing statistics, pose probes."""

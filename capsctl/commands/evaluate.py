@@ -1,0 +1,188 @@
+"""`capsctl eval`: one run, an ensemble, or several runs side by side."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from capsctl.analysis.attacks import attack
+from capsctl.analysis.scramble import scramble_report
+from capsctl.commands.captions import captions
+from capsctl.config import with_overrides
+from capsctl.data.batches import plain_batch
+from capsctl.data.holdout import limited
+from capsctl.data.named import SOURCES, load_named, named_spec
+from capsctl.data.own.loading import load_foreign
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import Dataset, Split
+from capsctl.errors import UserError, some_of, suggest
+from capsctl.figures.canvas import check_format, save_figure
+from capsctl.figures.charts import attack_chart, confusion_chart
+from capsctl.figures.pictures import image_rows
+from capsctl.run.trained import TrainedRun, pick_split
+from capsctl.tasks.classification import accuracy_of, full_report, worst_mistakes
+from capsctl.tasks.scoring import Ensemble, Model, Scored, default_batch_size, score_split
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str | None = None  # another data set's name or path
+    split: str = "test"
+    limit: int | None = None
+    batch_size: int | None = None
+    attack: str | None = None
+    epsilons: tuple[float, ...] = ()
+    scramble_tiles: int | None = None
+
+
+def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any]:
+    """One run's figures, or those of an ensemble of several."""
+    first = runs[0]
+    for other in runs[1:]:
+        _check_ensemble(first, other, options)
+        first.runtime.place(other.network)
+    model: Model = Ensemble([run.network for run in runs]) if len(runs) > 1 else first.network
+    batch_size = options.batch_size or min(default_batch_size(run.config) for run in runs)
+    title, dataset = _choose_data(first, options)
+
+    def prepare(name: str) -> Split:
+        split = limited(pick_split(dataset, name), options.limit, first.config.seed)
+        return split.to(first.runtime.device, first.runtime.memory() / 4)
+
+    split = prepare(options.split)
+    scored = score_split(model, split, batch_size)
+    if not scored.scores.isfinite().all():
+        raise UserError(f"{first.name} gives scores that are not finite. Its training diverged.")
+    report: dict[str, Any] = {
+        "runs": [run.name for run in runs],
+        "data": title,
+        "split": options.split,
+    }
+    if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
+        report["aids"] = aids
+    report |= full_report(scored, model.spec.classes)
+    if len(runs) == 1:
+        report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
+        _draw(first, report, split, scored, options)
+    if options.split == "test" and "familiar" in dataset.splits:
+        report["familiar"] = accuracy_of(score_split(model, prepare("familiar"), batch_size))
+    if options.attack is not None:
+        points = []
+        for epsilon in options.epsilons:
+            alter = partial(attack, model.classify, method=options.attack, epsilon=epsilon)
+            attacked = score_split(model, split, batch_size, f"Attacking at {epsilon:g}", alter)
+            points.append({"epsilon": epsilon, **accuracy_of(attacked)})
+        report["attack"] = {"method": options.attack, "results": points}
+    if options.scramble_tiles is not None:
+        report["scramble"] = scramble_report(
+            model, split, scored, batch_size, options.scramble_tiles
+        )
+    return report
+
+
+def evaluate(
+    runs: Sequence[TrainedRun], options: Options, compare: bool = False, plot: Path | None = None
+) -> list[dict[str, Any]]:
+    """A report for each run if they are compared, or else a single one. Attacks are plotted."""
+    if plot is not None:
+        check_format(plot)
+    groups = [[run] for run in runs] if compare else [list(runs)]
+    reports = [evaluate_runs(group, options) for group in groups]
+    if options.attack is not None:
+        path = plot or runs[0].figure_path(f"{options.attack}{'-compare' * compare}.png")
+        save_figure(attack_chart(reports), path)
+        log.info(f"Wrote {path}")
+    return reports
+
+
+def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
+    if one.classes != other.classes:
+        return (
+            f"the classes differ ({some_of(one.classes, 3)}; against {some_of(other.classes, 3)})"
+        )
+    shapes = ["x".join(map(str, (spec.channels, *spec.size))) for spec in (one, other)]
+    if shapes[0] != shapes[1] or one.stored_size != other.stored_size:
+        return f"the images differ ({shapes[0]} against {shapes[1]}, or their size before the crop)"
+    return None
+
+
+def _check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> None:
+    a, b = first.config.data, other.config.data
+    problem = _mismatch(first.network.spec, other.network.spec)
+    if not problem and (a.resize, a.background) != (b.resize, b.background):
+        problem = "they prepare images differently (data.resize or data.background)"
+    if not problem and options.data is None:
+        if (a.name, a.viewpoints) != (b.name, b.viewpoints):
+            problem = f"they were trained on different data ({a.title} and {b.title})"
+        elif (a.path or options.split == "val") and _members(first, options) != _members(
+            other, options
+        ):
+            problem = f"their {options.split} images differ, so one may have trained on the other's"
+    if problem:
+        raise UserError(
+            f"{first.name} and {other.name} cannot form an ensemble: {problem}. "
+            "Use --compare to score them side by side."
+        )
+
+
+def _members(run: TrainedRun, options: Options) -> set[str] | set[int]:
+    if run.dataset.assignments is not None:
+        return {name for name, split in run.dataset.assignments.items() if split == options.split}
+    return set(pick_split(run.dataset, options.split).rows.tolist())
+
+
+def _choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
+    spec, config = run.network.spec, run.config
+    if options.data is None:
+        return config.data.title, run.dataset
+    if options.data in SOURCES:
+        other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
+        if problem := _mismatch(spec, named_spec(other)):
+            raise UserError(f"{run.name} cannot be tested on {options.data}: {problem}.")
+        return other.title, load_named(other, config.seed)
+    path = Path(options.data)
+    if not path.exists():
+        raise UserError(
+            f"--data {path} is no file, folder or data set. {suggest(str(path), SOURCES)}"
+        )
+    if config.data.path and path.resolve() == Path(config.data.path).resolve():
+        return config.data.title, run.dataset  # with the run's own splits
+    split = load_foreign(path, config.data, spec, options.split)
+    return path.resolve().name, Dataset(spec, {options.split: split})
+
+
+def _draw(
+    run: TrainedRun, report: dict[str, Any], split: Split, scored: Scored, options: Options
+) -> None:
+    """The confusion matrix and the worst mistakes, under names that say what was scored."""
+    if run.folder is None:
+        return
+    spec, iterations = run.network.spec, getattr(run.config.model, "routing_iterations", None)
+    differences = [
+        options.data and re.sub(r"\W+", "-", report["data"])[:40],
+        options.split != "test" and options.split,
+        options.limit,
+        run.config.tta != run.checkpoint.config.tta and f"views{run.config.tta.views}",
+        run.config.model != run.checkpoint.config.model and f"routing{iterations}",
+    ]
+    suffix = "".join(f"-{part}" for part in differences if part)
+    figures = {f"confusion{suffix}.png": confusion_chart(report["confusion"], spec.classes)}
+    if len(worst := worst_mistakes(scored, 20)):
+        above, below = captions(spec.classes, scored.scores[worst], scored.labels[worst])
+        images = plain_batch(split, worst, spec.size).images
+        figures[f"mistakes{suffix}.png"] = image_rows(
+            {"": images}, above, below, "The worst mistakes"
+        )
+    try:
+        run.figure_path(f"mistakes{suffix}.png").unlink(missing_ok=True)
+        for name, figure in figures.items():
+            save_figure(figure, run.figure_path(name))
+    except (UserError, OSError) as error:  # a read-only run can still be evaluated
+        log.warning(f"No figures were saved. {error}")
+    else:
+        log.info(f"Wrote {' and '.join(figures)} in {run.folder.figures}")

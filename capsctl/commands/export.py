@@ -1,0 +1,133 @@
+"""`capsctl export`: a model for use without capsctl."""
+
+import importlib
+import json
+import logging
+import warnings
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from torch import Tensor, nn
+
+from capsctl import __version__
+from capsctl.config import config_to_dict
+from capsctl.data.geometry import centre_crop
+from capsctl.errors import RunError, UserError, first_line
+from capsctl.figures.canvas import check_format
+from capsctl.files import atomic_write
+from capsctl.models import Network
+from capsctl.nn import set_kernels
+from capsctl.run.checkpoint import plain_tensors
+from capsctl.run.trained import open_checkpoint
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1e-4
+_CHECKED_BATCHES = (1, 7)
+
+
+class _Deployed(nn.Module):
+    """Resized images in [0, 1] -> scores, and capsules if it has any. The crop is inside."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        output = self.network.classify(centre_crop(images, self.network.spec.size))
+        return (output.scores,) if output.capsules is None else (output.scores, output.capsules)
+
+
+def export(run: Path, out: Path) -> None:
+    check_format(out, (".onnx", ".safetensors"))
+    network = open_checkpoint(run).network().requires_grad_(False)
+    content = _onnx(network) if out.suffix.lower() == ".onnx" else _safetensors(network)
+    with atomic_write(out) as file:
+        file.write(content)
+
+
+def _metadata(network: Network) -> dict[str, str]:
+    spec, data = network.spec, network.config.data
+    preprocessing = {
+        "channels": spec.channels,
+        "height": spec.stored_size[0],
+        "width": spec.stored_size[1],
+        "resize": data.resize,
+        "filter": "bilinear, antialiased",
+        "background": data.background,
+        "range": [0, 1],
+    }
+    return {
+        "capsctl_version": __version__,
+        "classes": json.dumps(spec.classes),
+        "preprocessing": json.dumps(preprocessing),
+    }
+
+
+def _require(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise UserError(
+            f"Exporting needs {name.partition('.')[0]}. In capsctl's folder, run: "
+            "pip install '.[export]'"
+        ) from error
+
+
+def _safetensors(network: Network) -> bytes:
+    config = config_to_dict(network.config)
+    config["data"] |= {"root": None, "path": config["data"]["path"] and network.config.data.title}
+    metadata = _metadata(network) | {
+        "config": json.dumps(config),
+        "data": network.spec.model_dump_json(),
+    }
+    return bytes(_require("safetensors.torch").save(plain_tensors(network.state_dict()), metadata))
+
+
+def _onnx(network: Network) -> bytes:
+    onnx, runtime, _ = (_require(name) for name in ("onnx", "onnxruntime", "onnxscript"))
+    set_kernels(network, "reference")
+    model, spec = _Deployed(network).eval(), network.spec
+    generator = torch.Generator().manual_seed(0)
+
+    def probe(count: int) -> Tensor:
+        """Noise with the training images' mean and spread."""
+        noise = torch.randn(count, spec.channels, *spec.stored_size, generator=generator)
+        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
+        return (mean + std * noise).clamp(0, 1)
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                model,
+                (probe(2),),
+                input_names=["images"],
+                output_names=["scores", "capsules"][: 1 + network.config.has_capsules],
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunError(f"PyTorch cannot export this model: {first_line(error)}.") from error
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:  # these hold stack traces, with the paths of this computer
+        del node.metadata_props[:]
+    onnx.helper.set_model_props(proto, _metadata(network))
+    content = bytes(proto.SerializeToString())
+
+    engine = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    differences = []
+    for count in _CHECKED_BATCHES:
+        images = probe(count)
+        pairs = zip(model(images), engine.run(None, {"images": images.numpy()}), strict=True)
+        differences += [(ours - torch.from_numpy(theirs)).abs().max() for ours, theirs in pairs]
+    largest = float(torch.stack(differences).max())
+    if not largest <= TOLERANCE:
+        raise RunError(
+            f"The ONNX model differs from PyTorch by {largest:.1e}, so it was not saved."
+        )
+    log.info(f"onnxruntime agrees with PyTorch within {largest:.1e} at batch sizes 1 and 7.")
+    return content

@@ -1,0 +1,83 @@
+"""`capsctl inspect`: what routing does in a trained model."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from capsctl.analysis import routing_stats
+from capsctl.analysis.pose import pose_response
+from capsctl.config import flat_config
+from capsctl.data.batches import plain_batches
+from capsctl.data.holdout import limited
+from capsctl.errors import UserError
+from capsctl.figures import diagnostics
+from capsctl.figures.canvas import save_figure
+from capsctl.progress import track
+from capsctl.run.trained import TrainedRun
+from capsctl.tasks.classification import accuracy_of
+from capsctl.tasks.scoring import default_batch_size, score_split
+
+DEFAULT_IMAGES = 1000
+_POSE_IMAGES = 200
+
+
+def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None) -> dict[str, Any]:
+    """Figures on a balanced subset of the test images, and the votes within one `image`."""
+    network, config, spec = run.network, run.config, run.network.spec
+    if not routing_stats.routing_layers(network):
+        raise UserError("This model has no capsules, so there is no routing to inspect.")
+    split = limited(run.split("test"), limit or DEFAULT_IMAGES, config.seed)
+    batch_size = default_batch_size(config)
+
+    routed = score_split(network, split, batch_size)
+    with routing_stats.uniform_couplings(network):
+        uniform = score_split(network, split, batch_size, "With uniform couplings")
+    by_iterations = []
+    for count in range(1, 6) if "model.routing_iterations" in flat_config(config) else ():
+        with routing_stats.iterating(network, count):
+            scored = score_split(network, split, batch_size, f"Routing {count} times")
+        by_iterations.append({"iterations": count, **accuracy_of(scored)})
+    statistics = routing_stats.CouplingStatistics()
+    with track("Tracing couplings", len(split)) as advance:
+        for batch in plain_batches(split, spec.size, batch_size):
+            statistics.add(network, batch.images)
+            advance(len(batch.images))
+
+    with torch.no_grad():
+        best = network(image).scores[0].topk(min(3, len(spec.classes)))
+    maps = routing_stats.vote_maps(network, image)[best.indices].cpu()
+    pose_split = limited(split, _POSE_IMAGES, config.seed)
+    report: dict[str, Any] = {
+        "run": run.name,
+        "data": config.data.title,
+        "images": len(split),
+        "accuracy": accuracy_of(routed)["accuracy"],
+        "uniform_accuracy": accuracy_of(uniform)["accuracy"],
+        "changed_predictions": routing_stats.changed_share(
+            routed.scores, uniform.scores, spec.objects
+        ),
+        "accuracy_by_iterations": by_iterations,
+        "couplings": statistics.couplings(),
+        "capsules": statistics.capsules(),
+        "votes": [
+            {"class": spec.classes[index], "score": score, "support": support.tolist()}
+            for index, score, support in zip(
+                best.indices.tolist(), best.values.tolist(), maps, strict=True
+            )
+        ],
+        "pose_images": len(pose_split),
+        "pose": pose_response(network, pose_split, batch_size),
+    }
+    figures = {
+        "routing.png": diagnostics.routing_chart(report, statistics.highest.tolist()),
+        "votes.png": diagnostics.votes_picture(
+            image[0], report["votes"], network.encoder.grid_stride
+        ),
+        "pose.png": diagnostics.pose_chart(report["pose"]),
+    }
+    paths = [out / name if out else run.figure_path(name) for name in figures]
+    for path, figure in zip(paths, figures.values(), strict=True):
+        save_figure(figure, path)
+    return report | {"figures": list(map(str, paths))}

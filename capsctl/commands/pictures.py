@@ -1,0 +1,145 @@
+"""`capsctl reconstruct` and `capsctl perturb-dims`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from capsctl.commands.captions import captions, predicted_captions
+from capsctl.commands.classifier import Classifier
+from capsctl.commands.inputs import expand_paths, refuse_overwrite
+from capsctl.data.batches import plain_batch
+from capsctl.data.holdout import balanced_order
+from capsctl.errors import UserError, suggest
+from capsctl.figures import pictures
+from capsctl.figures.canvas import FORMATS, Figure, check_format, save_figure, short
+from capsctl.figures.pictures import Caption
+from capsctl.models import Network
+from capsctl.run.trained import TrainedRun
+from capsctl.tasks.classification import matched_predictions
+from capsctl.tasks.scoring import Scored
+
+_MOST_IMAGES = 100
+_MOST_OFFSETS = 101
+
+
+def _figure(images: Tensor, drawn: Tensor, above: list[Caption], below: list[Caption]) -> Figure:
+    """Images [B,C,H,W] over their objects' pictures [B,K,C,H,W]."""
+    rows = {"input": images, "reconstruction": pictures.red_and_green(drawn)}
+    return pictures.image_rows(rows, above, below)
+
+
+@torch.no_grad()
+def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
+    """Of test images, the classes taking turns. They are not chosen by how well they do."""
+    network, split = run.network, run.split("test")
+    chosen = balanced_order(split.labels.cpu(), 0)[:count]
+    images, labels, _ = plain_batch(split, chosen, network.spec.size)
+    output = network.classify(images)
+    # The labels only decide which predicted digit of a pair is red.
+    drawn = network.decode(output.capsules, matched_predictions(Scored(output.scores, labels)))
+    return _figure(images, drawn, *captions(network.spec.classes, output.scores, labels))
+
+
+@torch.no_grad()
+def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) -> Figure:
+    if len(files) > _MOST_IMAGES:
+        raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
+    network, images = run.network, Classifier(run).prepare(files, invert=invert)
+    output = network.classify(images)
+    predicted = output.scores.topk(network.spec.objects).indices
+    above = [Caption(short(file.name, 12)) for file in files]
+    below = predicted_captions(network.spec.classes, output.scores, predicted)
+    return _figure(images, network.decode(output.capsules, predicted), above, below)
+
+
+def reconstruct(
+    run: TrainedRun,
+    paths: Sequence[Path] = (),
+    out: Path | None = None,
+    count: int = 20,
+    invert: bool = False,
+) -> Path:
+    """Draw inputs over what the decoder makes of their predicted class's capsule."""
+    run.network.require_decoder()
+    out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
+    check_format(out)
+    files = list(expand_paths(paths))
+    refuse_overwrite(out, files)
+    figure = (
+        own_reconstructions(run, files, invert) if files else sample_reconstructions(run, count)
+    )
+    save_figure(figure, out)
+    return out
+
+
+def offsets_for(extent: float, step: float) -> list[float]:
+    """From -extent to extent, through zero."""
+    if not 0 < step <= extent < math.inf or extent / step > _MOST_OFFSETS // 2:
+        raise UserError(
+            f"--step must be above 0, at most --range, and give at most {_MOST_OFFSETS} columns."
+        )
+    each_side = int(extent / step + 1e-6)
+    return [round(number * step, 10) for number in range(-each_side, each_side + 1)]
+
+
+@torch.no_grad()
+def perturbations(
+    network: Network, image: Tensor, chosen: int | None, offsets: Sequence[float]
+) -> tuple[Tensor, int]:
+    """Decode one image's capsule with each dimension moved by each offset: [E,S,C,H,W].
+
+    The capsule is the `chosen` class's or else the predicted one's, and its class is given too.
+    """
+    output = network(image)
+    chosen = int(output.scores.argmax()) if chosen is None else chosen
+    classes = torch.full((len(offsets), 1), chosen, device=image.device)
+    rows = []
+    for dim in range(output.capsules.shape[2]):
+        moved = output.capsules.repeat(len(offsets), 1, 1)
+        moved[:, chosen, dim] += torch.tensor(offsets, device=image.device)
+        rows.append(network.decode(moved, classes)[:, 0])
+    return torch.stack(rows), chosen
+
+
+def pick_image(
+    run: TrainedRun,
+    index: int | None,
+    class_name: str | None,
+    file: Path | None,
+    invert: bool = False,
+) -> tuple[Tensor, int | None]:
+    """One image [1,C,H,W], the first test image by default, and the class if one was named."""
+    spec = run.network.spec
+    if file is not None:
+        return Classifier(run).prepare([file], invert=invert), None
+    if class_name is not None and class_name not in spec.classes:
+        raise UserError(
+            f"This run has no class '{class_name}'. {suggest(class_name, spec.classes)}"
+        )
+    split, chosen = run.split("test"), None
+    if class_name is not None:
+        chosen = spec.classes.index(class_name)
+        if not len(matches := (split.labels == chosen).nonzero()):
+            raise UserError(f"No test image has the class '{class_name}'. Use --image.")
+        index = int(matches[0])
+    if not 0 <= (index or 0) < len(split):
+        raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
+    return plain_batch(split, torch.tensor([index or 0]), spec.size).images, chosen
+
+
+def perturb_dims(
+    run: TrainedRun, image: Tensor, chosen: int | None, offsets: Sequence[float], out: Path | None
+) -> Path:
+    """The paper's grid for the `chosen` class or else the predicted one; animated for a .gif."""
+    network = run.network
+    out = out or run.figure_path("perturbations.png")
+    check_format(out, (*FORMATS, ".gif"))
+    images, chosen = perturbations(network, image, chosen, offsets)
+    if out.suffix.lower() == ".gif":
+        pictures.save_perturbation_gif(images, offsets, out)
+    else:
+        save_figure(pictures.perturbation_grid(images, offsets, network.spec.classes[chosen]), out)
+    return out

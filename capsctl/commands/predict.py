@@ -1,0 +1,98 @@
+"""`capsctl predict`: labels for any number of files, a batch at a time."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsctl.commands.captions import predicted_captions
+from capsctl.commands.classifier import Classifier, in_batches
+from capsctl.errors import UserError
+from capsctl.figures.canvas import check_format, save_figure, short
+from capsctl.figures.pictures import Caption, image_rows
+from capsctl.files import atomic_write
+
+log = logging.getLogger(__name__)
+
+_PREVIEWED = 40
+
+
+class Predictor:
+    """Streams predictions, and keeps what `save` needs for the preview and the capsule file."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        top_k: int | None = None,
+        invert: bool = False,
+        preview: Path | None = None,
+        capsules: Path | None = None,
+    ) -> None:
+        if preview is not None:
+            check_format(preview)
+        if capsules is not None:
+            model.require_capsules()
+            check_format(capsules, (".npz",))
+        self.model, self.invert = model, invert
+        self.top_k = min(top_k or model.network.spec.objects, len(model.classes))
+        self.preview_path, self.capsules_path = preview, capsules
+        self.unreadable = 0
+        self._seen: list[tuple[Path, Tensor, Tensor]] = []  # a file, its pixels and its scores
+        self._paths: list[str] = []
+        self._capsules: list[Tensor] = []
+
+    def predict(self, files: Iterable[Path]) -> Iterator[dict[str, Any]]:
+        """An unreadable file gets a warning and is counted, and the others go on."""
+        for batch in in_batches(self._decoded(files), self.model.batch_size):
+            paths = [path for path, _ in batch]
+            pixels = torch.from_numpy(np.stack([array for _, array in batch])) / 255
+            images = self.model.finish(pixels, self.invert)
+            with torch.no_grad():
+                output = self.model.network.classify(images)
+            scores = output.scores.cpu()
+            self._seen += list(zip(paths, images, scores, strict=True))[
+                : _PREVIEWED - len(self._seen)
+            ]
+            if self.capsules_path is not None and output.capsules is not None:
+                self._paths += map(str, paths)
+                self._capsules.append(output.capsules.cpu())
+            best = scores.topk(self.top_k)
+            for path, values, indices in zip(
+                paths, best.values.tolist(), best.indices.tolist(), strict=True
+            ):
+                top = [
+                    {"label": self.model.classes[index], "score": round(value, 6)}
+                    for value, index in zip(values, indices, strict=True)
+                ]
+                yield {"path": str(path), **top[0], **({"top_k": top} if len(top) > 1 else {})}
+
+    def _decoded(self, files: Iterable[Path]) -> Iterator[tuple[Path, np.ndarray]]:
+        for path in files:
+            try:
+                yield path, self.model.image_format.pixels(path)
+            except UserError as error:
+                self.unreadable += 1
+                log.warning(str(error))
+
+    def save(self) -> None:
+        if self.preview_path is not None and self._seen:
+            paths, images, scores = zip(*self._seen, strict=True)
+            table = torch.stack(scores)
+            predicted = table.topk(self.model.network.spec.objects).indices
+            figure = image_rows(
+                {"": torch.stack(images)},
+                [Caption(short(path.name, 12)) for path in paths],
+                predicted_captions(self.model.classes, table, predicted),
+                "What the network saw",
+            )
+            save_figure(figure, self.preview_path)
+            log.info(f"Wrote {self.preview_path}")
+        if self.capsules_path is not None and self._capsules:
+            capsules = torch.cat(self._capsules).numpy()
+            with atomic_write(self.capsules_path) as file:
+                np.savez(file, capsules=capsules, paths=self._paths, classes=self.model.classes)
+            log.info(f"Wrote {self.capsules_path}")

@@ -1,1 +1,0 @@
-"""Metrics, ensembles, attacks and routing statistics."""

@@ -1,0 +1,1 @@
+"""Many runs: sweeps, the papers' recipes, reports."""

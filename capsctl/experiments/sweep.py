@@ -1,0 +1,194 @@
+"""`capsctl sweep`: many runs, each a process of its own in a folder of its own.
+
+A sweep keeps no state but those folders. Each run is started with `train --resume`, so the same
+command goes on from wherever it stopped.
+"""
+
+import hashlib
+import json
+import logging
+import math
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic, sleep
+
+from capsctl.config import Config, config_to_yaml, flat_config, load_config
+from capsctl.errors import Stopped, UserError
+from capsctl.files import write_text
+from capsctl.progress import track
+from capsctl.run.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_LOG = "train.log"
+# Keys that the first release lacked. At these values they must leave a sweep's folder name alone.
+_LATER_DEFAULTS = {
+    "model.decoder_norm": False,
+    "model.downsample": "stride",
+    "train.optimizer": "adam",
+    "train.average_decay": 0,
+    "tta.flip": False,
+    "tta.shift": 0,
+}
+
+
+@dataclass
+class Outcome:
+    finished: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)  # each run's last words
+
+
+def default_folder(name: str, runs: dict[str, Config]) -> Path:
+    """Named after what the sweep holds, so that the same command finds it again."""
+    settings = {
+        run: dict(item for item in _identity(config).items() if item not in _LATER_DEFAULTS.items())
+        for run, config in runs.items()
+    }
+    plan = json.dumps(settings, sort_keys=True)
+    return Path("runs") / f"sweep-{name}-{hashlib.sha256(plan.encode()).hexdigest()[:6]}"
+
+
+def sweep(
+    runs: dict[str, Config], folder: Path, jobs: int | None = None, minutes: float | None = None
+) -> Outcome:
+    """In order, `jobs` at once: by default one for each GPU, or one in all. After `minutes`, those
+    that are running save and stop."""
+    deadline = math.inf if minutes is None else monotonic() + 60 * minutes
+    if RunFolder(folder).config.exists():
+        raise UserError(f"{folder} is a single run, not a sweep. Choose another --run-dir.")
+    with RunFolder(folder).locked():
+        for name, config in runs.items():
+            _check_same(RunFolder(folder / name), config)
+        outcome = Outcome([name for name in runs if RunFolder(folder / name).results.exists()])
+        waiting = [name for name in runs if name not in outcome.finished]
+        for name in waiting:
+            write_text(RunFolder(folder / name).config, config_to_yaml(runs[name]))
+        log.info(f"Sweep {folder}: {len(runs)} runs, {len(outcome.finished)} already finished")
+        if waiting:
+            spread = all(runs[name].runtime.device in ("auto", "cuda") for name in waiting)
+            workers = worker_environments(_gpus() if spread else [], jobs)
+            _work_through(
+                {name: runs[name] for name in waiting}, folder, workers, outcome, deadline
+            )
+    return outcome
+
+
+def _identity(config: Config) -> dict[str, object]:
+    """All but where and how quickly it runs."""
+    return {
+        key: value
+        for key, value in flat_config(config).items()
+        if key in ("runtime.precision", "runtime.kernels")
+        or not key.startswith(("runtime.", "data.root", "data.download"))
+    }
+
+
+def _check_same(run: RunFolder, config: Config) -> None:
+    if not run.config.exists():
+        if run.path.exists() and not run.is_empty():
+            raise UserError(f"{run.path} holds other files. Choose another --run-dir.")
+        return
+    old, new = _identity(load_config(str(run.config))), _identity(config)
+    if changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]:
+        raise UserError(
+            f"{run.path} was made with {changed[0]}={old.get(changed[0])}, not "
+            f"{new.get(changed[0])}. Repeat the sweep's first command, or choose another --run-dir."
+        )
+
+
+def _gpus() -> list[str]:
+    import torch
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
+
+
+def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str]]:
+    """Workers take the GPUs in turn, and share out the cores, as trainings that compete crawl."""
+    jobs = jobs or max(1, len(gpus))
+    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // jobs))} if jobs > 1 else {}
+    return [
+        threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
+        for number in range(jobs)
+    ]
+
+
+def _start(run: Path, config: Config, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    # Said again, or a resume would take them for another machine's and fall back to the defaults.
+    explicit = [f"runtime.device={config.runtime.device}", f"data.root={config.data.root or ''}"]
+    with (run / _LOG).open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", "capsctl", "train", f"--resume={run}", *explicit],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=os.environ | environment,
+        )
+
+
+def _work_through(
+    runs: dict[str, Config],
+    folder: Path,
+    workers: list[dict[str, str]],
+    outcome: Outcome,
+    deadline: float,
+) -> None:
+    active: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
+    waiting, done = deque(runs), len(outcome.finished)
+    try:
+        with track("Runs", done + len(waiting), done) as advance:
+            while (waiting or active) and monotonic() < deadline:
+                for worker, environment in enumerate(workers):
+                    if waiting and worker not in active:
+                        name = waiting.popleft()
+                        active[worker] = name, _start(folder / name, runs[name], environment)
+                sleep(_POLL_SECONDS)
+                advance(0, "; ".join(_position(folder / name) for name, _ in active.values()))
+                for worker, (name, process) in list(active.items()):
+                    if process.poll() is not None:
+                        del active[worker]
+                        _note(folder / name, process.returncode, outcome)
+                        advance(1)
+    except Stopped as stop:
+        stop.args = ("Stopped and saved. The same command goes on from here.",)
+        raise
+    finally:
+        for _, process in active.values():
+            process.send_signal(signal.SIGTERM)  # each finishes its step and saves
+        for _, process in active.values():
+            process.wait()
+    if waiting or active:
+        log.info("Time is up, and every run is saved. The same command goes on from here.")
+
+
+def _last_line(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def _position(run: Path) -> str:
+    try:
+        return f"{run.name}: step {json.loads(_last_line(RunFolder(run).metrics))['step']:,}"
+    except ValueError:
+        return f"{run.name}: starting"
+
+
+def _note(run: Path, status: int, outcome: Outcome) -> None:
+    if status == 0:
+        outcome.finished.append(run.name)
+        accuracy = json.loads(RunFolder(run).results.read_bytes())["accuracy"]
+        log.info(f"Finished {run.name}: {accuracy:.2%}")
+    else:
+        reason = f"killed by signal {-status}" if status < 0 else _last_line(run / _LOG)
+        outcome.failed[run.name] = reason.removeprefix("Error: ")
+        log.warning(f"{run.name} failed; see {run / _LOG}")

@@ -1,0 +1,126 @@
+"""The pictures and tables of `capsctl inspect`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from capsctl.figures.canvas import short, show_image, styled
+from capsctl.figures.console import say, table
+from capsctl.figures.summaries import percent
+
+_POSE_AXES = {
+    "rotation": "rotation, degrees",
+    "shift": "shift, share of the width",
+    "scale": "scale",
+}
+
+
+def show_inspection(report: dict[str, Any]) -> None:
+    capsules = report["capsules"]
+    say(f"{report['run']} on {report['images']:,} test images of {report['data']}\n")
+    rows = [
+        ("accuracy", report["accuracy"]),
+        ("accuracy with uniform couplings", report["uniform_accuracy"]),
+        ("predictions that routing changes", report["changed_predictions"]),
+        *(
+            (f"accuracy at iterations={p['iterations']}", p["accuracy"])
+            for p in report["accuracy_by_iterations"]
+        ),
+        (f"dead capsules, of {capsules['count']:,}", capsules["dead_share"]),
+        ("always-on capsules", capsules["always_on_share"]),
+    ]
+    table(["routing", "share"], ([name, percent(value)] for name, value in rows))
+    say()
+    table(
+        ["iteration", "entropy (1 = uniform)", "largest coupling", "variation between images"],
+        (
+            [
+                c["iteration"],
+                *(
+                    f"{c[key]:.4f}"
+                    for key in ("entropy", "largest_coupling", "variation_between_images")
+                ),
+            ]
+            for c in report["couplings"]
+        ),
+    )
+    for kind, points in report["pose"].items():
+        say()
+        table(
+            [kind, *(f"{point['amount']:g}" for point in points)],
+            [
+                ["accuracy", *(f"{point['accuracy']:.1%}" for point in points)],
+                ["capsule moves by", *(f"{point['capsule_distance']:.2f}" for point in points)],
+            ],
+        )
+    say("\nPictures: " + ", ".join(report["figures"]))
+
+
+@styled
+def routing_chart(report: dict[str, Any], highest_activations: Sequence[float]) -> Figure:
+    figure = Figure(figsize=(10, 2.9), layout="constrained")
+    accuracy, sharpness, activity = figure.subplots(1, 3)
+    points = {"uniform": report["uniform_accuracy"]}
+    points |= {str(p["iterations"]): p["accuracy"] for p in report["accuracy_by_iterations"]}
+    points = points if len(points) > 1 else points | {"as trained": report["accuracy"]}
+    accuracy.plot(list(points), [100 * value for value in points.values()], "o")
+    limits = (100 * min(points.values()) - 2, min(100.1, 100 * max(points.values()) + 2))
+    accuracy.set(title="Accuracy", xlabel="routing iterations", ylabel="%", ylim=limits)
+    iterations = [c["iteration"] for c in report["couplings"]]
+    for key in ("entropy", "largest_coupling", "variation_between_images"):
+        sharpness.plot(
+            iterations, [c[key] for c in report["couplings"]], "o-", label=key.replace("_", " ")
+        )
+    sharpness.set(title="Couplings", xlabel="iteration", xticks=iterations, ylim=(-0.03, 1.03))
+    sharpness.legend()
+    activity.hist(highest_activations, bins=40, range=(0, 1))
+    activity.set(
+        title="Child capsules", xlabel="highest activation on any image", ylabel="capsules"
+    )
+    return figure
+
+
+@styled
+def votes_picture(image: Tensor, votes: Sequence[dict[str, Any]], stride: float | None) -> Figure:
+    """Each cell is drawn at the centre of what it sees. `stride` is None if they span the image."""
+    figure = Figure(figsize=(2.3 * (len(votes) + 1) + 0.7, 2.7), layout="constrained")
+    cells = figure.subplots(1, len(votes) + 1)
+    maps = np.array([vote["support"] for vote in votes])
+    (height, width), (rows, columns) = image.shape[1:], maps.shape[1:]
+    across, down = (columns * stride, rows * stride) if stride else (width, height)
+    x, y = (width - 1) / 2, (height - 1) / 2
+    extent = (x - across / 2, x + across / 2, y + down / 2, y - down / 2)
+    top = max(float(np.abs(maps).max()), 1e-12)
+    show_image(cells[0], image)
+    cells[0].set_title("input")
+    for axes, vote, support in zip(cells[1:], votes, maps, strict=True):
+        show_image(axes, 1 - 0.35 * image.mean(0, keepdim=True))
+        opacity = 0.9 * np.abs(support / top) ** 0.5
+        heat = axes.imshow(
+            support, cmap="RdBu_r", vmin=-top, vmax=top, extent=extent, alpha=opacity
+        )
+        axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+        axes.set_title(f"votes for {short(vote['class'])} ({vote['score']:.2f})")
+    figure.colorbar(heat, ax=list(cells), shrink=0.8, label="support")
+    return figure
+
+
+@styled
+def pose_chart(response: dict[str, list[dict[str, Any]]]) -> Figure:
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    cells = figure.subplots(2, len(response), sharey="row", sharex="col")
+    for (above, below), (kind, points) in zip(cells.T, response.items(), strict=True):
+        amounts = [point["amount"] for point in points]
+        above.plot(amounts, [100 * point["accuracy"] for point in points], "o-")
+        changes = np.array([point["dimension_changes"] for point in points])  # [amounts,E]
+        below.plot(amounts, changes, color="0.8", linewidth=0.8)
+        for dim in np.argsort(-np.ptp(changes, axis=0))[:3]:
+            below.plot(amounts, changes[:, dim], label=f"dimension {dim}")
+        below.set_xlabel(_POSE_AXES[kind])
+        below.legend()
+    cells[0, 0].set(ylabel="accuracy, %", ylim=(0, 102))
+    cells[1, 0].set_ylabel(f"mean change in the capsule of {short(points[0]['class'])}")
+    return figure

@@ -1,0 +1,129 @@
+"""Results as text for the terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from capsctl.figures.console import say, table
+
+_MOST_CLASSES_IN_A_MATRIX = 12
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2%}"
+
+
+def accuracy_line(figures: dict[str, Any]) -> str:
+    low, high = figures["interval_95"]
+    line = (
+        f"{figures['accuracy']:.2%} ({figures['correct']:,} of {figures['total']:,}; "
+        f"95% interval {low:.2%} to {high:.2%})"
+    )
+    if "half_credit_accuracy" in figures:
+        line += f" exact pairs; {figures['half_credit_accuracy']:.2%} with half credit"
+    return line
+
+
+def show_headline(report: dict[str, Any]) -> None:
+    say(f"Accuracy on {report['data']}, {report['split']}: {accuracy_line(report)}")
+    if "aids" in report:
+        say(f"With {' and '.join(report['aids'])}")
+    if "familiar" in report:
+        say(f"Accuracy in the familiar poses: {accuracy_line(report['familiar'])}")
+
+
+def show_evaluation(report: dict[str, Any]) -> None:
+    show_headline(report)
+    auc = "-" if report["auc"] is None else f"{report['auc']:.4f}"
+    say(
+        f"Balanced accuracy {report['balanced_accuracy']:.2%}, "
+        f"macro F1 {report['macro_f1']:.4f}, macro AUC {auc}\n"
+    )
+    table(
+        ["class", "accuracy", "correct", "total", "precision", "F1"],
+        (
+            [
+                c["class"],
+                percent(c["accuracy"]),
+                c["correct"],
+                c["total"],
+                percent(c["precision"]),
+                f"{c['f1']:.4f}",
+            ]
+            for c in report["per_class"]
+        ),
+    )
+    classes = report["classes"]
+    if len(classes) <= _MOST_CLASSES_IN_A_MATRIX:
+        say()
+        rows = zip(classes, report["confusion"], strict=True)
+        table(
+            ["true \\ predicted", *(name[: 50 // len(classes)] for name in classes)],
+            ([name, *(count or "." for count in row)] for name, row in rows),
+        )
+    if "attack" in report:
+        say()
+        table(
+            ["epsilon", f"accuracy under {report['attack']['method'].upper()}"],
+            ([f"{p['epsilon']:g}", percent(p["accuracy"])] for p in report["attack"]["results"]),
+        )
+    if scramble := report.get("scramble"):
+        say(
+            f"\nWith {scramble['tiles']}x{scramble['tiles']} tiles scrambled, the true class's "
+            f"mean score goes from {scramble['true_score_intact']:.3f} to "
+            f"{scramble['true_score_scrambled']:.3f}, and accuracy to {scramble['accuracy']:.2%}."
+        )
+
+
+def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
+    def cells(report: dict[str, Any]) -> dict[str, str]:
+        row = {
+            "run": report["runs"][0],
+            "data": report["data"],
+            "accuracy": percent(report["accuracy"]),
+            "95% interval": " to ".join(map(percent, report["interval_95"])),
+            "images": f"{report['total']:,}",
+        }
+        if "aids" in report:
+            row["with"] = ", ".join(report["aids"])
+        if "familiar" in report:
+            row["familiar"] = percent(report["familiar"]["accuracy"])
+        for point in report.get("attack", {}).get("results", []):
+            row[f"{report['attack']['method']} {point['epsilon']:g}"] = percent(point["accuracy"])
+        if "scramble" in report:
+            row["scrambled"] = percent(report["scramble"]["accuracy"])
+            row["score drop"] = f"{report['scramble']['true_score_drop']:.3f}"
+        return row
+
+    rows = [cells(report) for report in reports]
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    table(header, ([row.get(name, "-") for name in header] for row in rows), left=2)
+
+
+def show_model(summary: dict[str, Any]) -> None:
+    shape = "x".join(map(str, summary["input"]))
+    say(
+        f"{summary['model']} on {summary['data']}: "
+        f"{shape} images, {len(summary['classes'])} classes\n"
+    )
+    table(
+        ["layer", "kind", "output", "parameters"],
+        (
+            [row["name"], row["kind"], "x".join(map(str, row["output"])), f"{row['parameters']:,}"]
+            for row in summary["layers"]
+        ),
+        left=3,
+    )
+    counts = summary["parameters"]
+    say(
+        f"\nParameters: {counts['total']:,} "
+        f"(routing {counts['routing']:,}, decoder {counts['decoder']:,})"
+    )
+    if summary["primary_capsules"]:
+        say(
+            f"Capsules: {summary['primary_capsules']:,} primary, "
+            f"{summary['routed_capsules']:,} routed"
+        )
+    say(
+        f"Memory to train: about {summary['memory_bytes'] / 1e9:,.1f} GB "
+        f"at batch size {summary['batch_size']}"
+    )

@@ -1,0 +1,1 @@
+"""The tuned kernels, and the table that chooses among them."""

@@ -1,0 +1,247 @@
+"""Two-dimensional convolution by Toom-Cook tiles, with a written backward pass.
+
+A convolution of stride s is the sum of s*s stride-1 convolutions, one for each phase of the input
+and the kernel. Here the phases become channels. Each tile of the input and each filter is then
+taken to n*n points, where the whole convolution is n*n independent matrix products. For CapsNet's
+9x9 stride-2 layer that is 400 multiplications for each pair of channels instead of 2,916.
+
+Points are the leading axes of every array, so each transform is two small matrix products:
+[n, n, rows, K], where a row is one tile of one image and K is phases * channels.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from capsctl.ops.backends.toom_cook import MOST_POINTS, Transforms, transforms
+
+# Work is cut into groups of images with about `_ROWS` rows, and bands of channels with a K of at
+# most `_INNER`: enough for efficient matrix products, while the temporaries stay in the cache.
+_ROWS = 256
+_INNER = 512
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How one spatial axis is cut into tiles."""
+
+    outputs: int
+    taps: int  # of each phase's filter
+    tile: int  # outputs in a tile
+
+    @property
+    def points(self) -> int:
+        return self.tile + self.taps - 1
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.outputs // self.tile)
+
+    @property
+    def samples(self) -> int:
+        """Samples of each phase that the tiles cover."""
+        return self.tiles * self.tile + self.taps - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    y: Axis
+    x: Axis
+    stride: int
+    padding: int
+
+    @property
+    def tiles(self) -> int:
+        return self.y.tiles * self.x.tiles
+
+    def transforms(self, like: Tensor) -> tuple[Transforms, Transforms]:
+        y, x = (transforms(a.tile, a.taps, like.dtype, like.device) for a in (self.y, self.x))
+        return y, x
+
+
+def make_plan(height: int, width: int, kernel: int, stride: int, padding: int) -> Plan | None:
+    """The tiling with the fewest multiplications, or None if the kernel has too many taps."""
+    taps = -(-kernel // stride)
+    if taps >= MOST_POINTS or min(height, width) + 2 * padding < kernel:
+        return None
+
+    def best(size: int) -> Axis:
+        outputs = (size + 2 * padding - kernel) // stride + 1
+        options = [Axis(outputs, taps, tile) for tile in range(1, MOST_POINTS - taps + 2)]
+        return min(options, key=lambda axis: axis.tiles * axis.points)
+
+    return Plan(best(height), best(width), stride, padding)
+
+
+def _transform(array: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
+    """[a,b,R,K] -> [c,d,R,K] for matrices [c,a] and [d,b]."""
+    a, b, rows, channels = array.shape
+    # Batched both times, because one thin product runs on a single thread.
+    half = torch.bmm(along_y.expand(b, -1, -1), array.view(a, b, -1).transpose(0, 1))  # [b,c,RK]
+    full = torch.bmm(along_x.expand(len(along_y), -1, -1), half.transpose(0, 1))
+    return full.view(len(along_y), len(along_x), rows, channels)
+
+
+def _fit(image: Tensor, before: int, height: int, width: int) -> Tensor:
+    """Shift [B,H,W,C] by `before` and pad it with zeros, or crop it, to a size."""
+    margins = (before, width - image.shape[2] - before, before, height - image.shape[1] - before)
+    return F.pad(image, (0, 0, *margins)) if any(margins) else image
+
+
+def _tile_view(image: Tensor, y: tuple[int, int], x: tuple[int, int], stride: int) -> Tensor:
+    """[B,H,W,C] -> a view [ny,nx,B,Ty,Tx,s,s,C], for a (size, step) in samples on each axis."""
+    phases = image.unflatten(2, (-1, stride)).unflatten(1, (-1, stride))  # [B,h,s,w,s,C]
+    return phases.unfold(1, *y).unfold(3, *x).permute(6, 7, 0, 1, 3, 2, 4, 5)
+
+
+def _gather(image: Tensor, y: tuple[int, int], x: tuple[int, int], stride: int) -> Tensor:
+    """[B,H,W,C] -> [ny,nx,rows,K]."""
+    return _tile_view(image, y, x, stride).contiguous().flatten(5).flatten(2, 4)
+
+
+def _scatter(tiles: Tensor, image: Tensor, steps: tuple[int, int], stride: int) -> None:
+    """The adjoint of `_gather`: overwrite `image` with the sum of the tiles that cover it."""
+    (ny, nx), (step_y, step_x) = tiles.shape[:2], steps
+    view = _tile_view(image, (ny, step_y), (nx, step_x), stride)
+    tiles = tiles.view(view.shape)
+    # Neighbouring tiles overlap, but pieces of them no larger than the step do not.
+    piece_y, piece_x = ny if view.shape[3] == 1 else step_y, nx if view.shape[4] == 1 else step_x
+    if (piece_y, piece_x) == (ny, nx):
+        view.copy_(tiles)
+        return
+    image.zero_()
+    for top, left in itertools.product(range(0, ny, piece_y), range(0, nx, piece_x)):
+        piece = (slice(top, top + piece_y), slice(left, left + piece_x))
+        view[piece].add_(tiles[piece])
+
+
+def _bands(channels: int, plan: Plan) -> list[slice]:
+    size = max(1, _INNER // plan.stride**2)
+    return [slice(start, start + size) for start in range(0, channels, size)]
+
+
+def _groups(images: int, plan: Plan) -> list[slice]:
+    size = -(-images // max(1, images * plan.tiles // _ROWS))
+    return [slice(start, start + size) for start in range(0, images, size)]
+
+
+def _add_product(total: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    if total is None:
+        return left @ right
+    total.flatten(0, 1).baddbmm_(left.flatten(0, 1), right.flatten(0, 1))
+    return total
+
+
+def _transform_band(weight: Tensor, plan: Plan) -> Tensor:
+    """weight [O,C,k,k] -> [ny,nx,O,K]."""
+    ty, tx = plan.transforms(weight)
+    side, whole = plan.y.taps * plan.stride, (plan.y.taps, 1)
+    taps = _gather(_fit(weight.permute(0, 2, 3, 1), 0, side, side), whole, whole, plan.stride)
+    return _transform(taps, ty.filter, tx.filter)
+
+
+def transform_filters(weight: Tensor, plan: Plan) -> list[Tensor]:
+    """The filters of each band of channels."""
+    return [_transform_band(weight[:, band], plan) for band in _bands(weight.shape[1], plan)]
+
+
+def _filter_gradient(dfilters: Tensor, kernel: int, plan: Plan) -> Tensor:
+    """The adjoint of `_transform_band`."""
+    ty, tx = plan.transforms(dfilters)
+    outputs, inner = dfilters.shape[2:]
+    side = plan.y.taps * plan.stride
+    padded = dfilters.new_empty(outputs, side, side, inner // plan.stride**2)
+    _scatter(_transform(dfilters, ty.filter.T, tx.filter.T), padded, (1, 1), plan.stride)
+    return padded[:, :kernel, :kernel].permute(0, 3, 1, 2)
+
+
+class _Winograd(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, filters: list[Tensor]
+    ) -> Tensor:
+        ay, ax, stride = plan.y, plan.x, plan.stride
+        ty, tx = plan.transforms(x)
+        out = x.new_empty(len(x), ay.tiles * ay.tile, ax.tiles * ax.tile, len(weight))
+        kept = []
+        for group in _groups(len(x), plan):
+            image = x[group].permute(0, 2, 3, 1)
+            image = _fit(image, plan.padding, ay.samples * stride, ax.samples * stride)
+            result = None
+            for index, band in enumerate(_bands(x.shape[1], plan)):
+                tiles = _gather(
+                    image[..., band], (ay.points, ay.tile), (ax.points, ax.tile), stride
+                )
+                tiles = _transform(tiles, ty.input, tx.input)
+                taps = filters[index] if filters else _transform_band(weight[:, band], plan)
+                result = _add_product(result, tiles, taps.mT)
+                del taps
+                if ctx.needs_input_grad[1]:
+                    kept.append(tiles)
+            assert result is not None
+            result = _transform(result, ty.output.T, tx.output.T)
+            _scatter(result, out[group], (ay.tile, ax.tile), 1)
+        ctx.save_for_backward(weight, *filters, *kept)
+        ctx.plan, ctx.size, ctx.filters_kept = plan, x.shape[2:], len(filters)
+        out = _fit(out, 0, ay.outputs, ax.outputs)
+        if bias is not None:
+            out += bias
+        return out.permute(0, 3, 1, 2).detach()  # not a view to autograd, so ReLU may overwrite it
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        weight, *saved = ctx.saved_tensors
+        plan: Plan = ctx.plan
+        ay, ax, stride = plan.y, plan.x, plan.stride
+        ty, tx = plan.transforms(dout)
+        bands, groups = _bands(weight.shape[1], plan), _groups(len(dout), plan)
+        filters, kept = saved[: ctx.filters_kept], iter(saved[ctx.filters_kept :])
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
+
+        dout = dout.permute(0, 2, 3, 1)
+        size = (len(dout), ay.samples * stride, ax.samples * stride, weight.shape[1])
+        dx = dout.new_empty(size) if needs_x else None
+        dweight = torch.empty_like(weight) if needs_weight else None
+        dfilters: dict[int, Tensor] = {}
+        for group in groups:
+            dresult = _fit(dout[group], 0, ay.tiles * ay.tile, ax.tiles * ax.tile)
+            dresult = _gather(dresult, (ay.tile, ay.tile), (ax.tile, ax.tile), 1)
+            dresult = _transform(dresult, ty.output, tx.output)
+            for index, band in enumerate(bands):
+                if dx is not None:
+                    taps = filters[index] if filters else _transform_band(weight[:, band], plan)
+                    dtiles = dresult @ taps
+                    del taps
+                    dtiles = _transform(dtiles, ty.input.T, tx.input.T)
+                    _scatter(dtiles, dx[group, ..., band], (ay.tile, ax.tile), stride)
+                    del dtiles
+                if dweight is not None:
+                    dfilters[index] = _add_product(dfilters.get(index), dresult.mT, next(kept))
+                    if group is groups[-1]:
+                        kernel = weight.shape[2]
+                        dweight[:, band] = _filter_gradient(dfilters.pop(index), kernel, plan)
+        if dx is not None:
+            dx = _fit(dx, -plan.padding, *ctx.size).permute(0, 3, 1, 2)
+        return dx, dweight, dout.sum((0, 1, 2)) if needs_bias else None, None, None
+
+
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, filters: list[Tensor] | None = None
+) -> Tensor:
+    """x [B,C,H,W], weight [O,C,k,k] -> [B,O,H',W'], channels last in memory.
+
+    `filters` is `transform_filters(weight, plan)`, for a caller that keeps it between batches.
+    """
+    if filters is None:
+        # They are several times the weight's size, so unless groups share them, each band's are
+        # made when needed and dropped.
+        filters = transform_filters(weight.detach(), plan) if len(_groups(len(x), plan)) > 1 else []
+    if not torch.is_grad_enabled():
+        weight = weight.detach()  # so that no tile is kept for a backward pass
+    return _Winograd.apply(x, weight, bias, plan, filters)

@@ -1,0 +1,121 @@
+"""Checkpoints: atomic, self-contained, versioned, and loaded without running any code."""
+
+import io
+import pickle
+import warnings
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from capsctl import __version__
+from capsctl.config import Config, config_from_dict, config_to_dict
+from capsctl.data.spec import DataSpec
+from capsctl.errors import UserError
+from capsctl.files import atomic_write, check_unpacked_size, reading
+from capsctl.models import Network
+from capsctl.run.folder import RunFolder
+
+FORMAT_VERSION = 1
+
+
+class NewerFormatError(UserError):
+    """Not damage, so an older checkpoint must not be used in its place."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    config: Config
+    spec: DataSpec
+    weights: dict[str, Tensor]
+    step: int
+    training: dict[str, Any]  # what the loop needs to go on
+
+    def saved_splits(self) -> dict[str, str] | None:
+        """The split of each of the user's images, if this lies in a run that saved them."""
+        folder = RunFolder.around(self.path)
+        return folder.saved_splits() if folder else None
+
+    def network(self, config: Config | None = None) -> Network:
+        """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
+        config = config or self.config
+        with torch.random.fork_rng(devices=[]):
+            with torch.device("meta"):  # so that a config of absurd sizes allocates nothing
+                expected = Network(config, self.spec).state_dict()
+            for name in expected.keys() | self.weights.keys():
+                both = name in expected and name in self.weights
+                if not both or expected[name].shape != self.weights[name].shape:
+                    raise UserError(f"{self.path} has missing or mismatched weights: {name}.")
+            network = Network(config, self.spec)
+        network.load_state_dict(self.weights)
+        return network.eval()
+
+
+def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """On the CPU and contiguous: one layout, whichever device and kernels made them."""
+    contiguous = torch.contiguous_format
+    return {
+        n: t.detach().to("cpu", memory_format=contiguous, copy=True) for n, t in tensors.items()
+    }
+
+
+def save_checkpoint(
+    path: Path, network: Network, step: int, training: dict[str, Any], previous: Path | None = None
+) -> None:
+    content = {
+        "format": "capsctl",
+        "format_version": FORMAT_VERSION,
+        "capsctl_version": __version__,
+        "config": config_to_dict(network.config),
+        "data": network.spec.model_dump(mode="json"),
+        "weights": plain_tensors(network.state_dict()),
+        "step": step,
+        "training": training,
+    }
+    buffer = io.BytesIO()  # torch.save would hide the cause of a failed write
+    torch.save(content, buffer)
+    with atomic_write(path, keep_old_as=previous) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    with reading(path, "a capsctl checkpoint"):
+        content = _read(path)
+        if not isinstance(content, dict) or content.get("format") != "capsctl":
+            raise ValueError("it was written by another program")
+        if content["format_version"] > FORMAT_VERSION:
+            raise NewerFormatError(
+                f"{path} has format version {content['format_version']}, newer than this capsctl "
+                f"reads ({FORMAT_VERSION}). Upgrade capsctl."
+            )
+        if absent := {"config", "data", "weights", "step", "training"} - set(content):
+            raise ValueError(f"it has no {min(absent)}")
+        if not all(isinstance(tensor, Tensor) for tensor in content["weights"].values()):
+            raise ValueError("its weights are not tensors")
+        try:
+            spec = DataSpec.model_validate(content["data"])
+        except ValidationError as error:
+            raise ValueError("its description of the data is not valid") from error
+        config = config_from_dict(content["config"], f"the config in {path}")
+        step, training = int(content["step"]), dict(content["training"])
+        return Checkpoint(path, config, spec, content["weights"], step, training)
+
+
+def _read(path: Path) -> object:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked_size(archive, path)
+            if archive.testzip() is not None:  # torch.load ignores the checksums
+                raise ValueError("it is damaged")
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except zipfile.BadZipFile as error:
+        raise ValueError("it is cut short, damaged or of another kind") from error
+    except pickle.UnpicklingError as error:
+        raise ValueError("it holds Python objects, which are never loaded") from error

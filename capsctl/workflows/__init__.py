@@ -1,1 +1,0 @@
-"""What each command does, as plain functions that the Python API shares."""
