@@ -16,10 +16,11 @@ from capsctl.data.batches import plain_batch, training_batch
 from capsctl.data.loading import describe_data
 from capsctl.data.split import Dataset, Split
 from capsctl.models import Network
-from capsctl.run.folder import RunFolder
+from capsctl.run.folder import Run
 from capsctl.runtime.allocator import allow_tuning
 from capsctl.runtime.devices import set_up
 from capsctl.runtime.distributed import Team
+from capsctl.runtime.signals import handlers_allowed
 from capsctl.training.loop import Trainer
 from capsctl.training.recorder import RunRecorder
 
@@ -60,8 +61,8 @@ def time_epoch(trainer: Trainer) -> dict[str, float]:
     trainer.total = trainer.sampler.steps_per_epoch
     trainer._save = lambda recorder, name: None
     trainer.health.warned = True  # random labels cannot be learned
-    with tempfile.TemporaryDirectory() as folder:
-        trainer.run(RunRecorder(RunFolder(Path(folder)), trainer.network, 0))
+    with tempfile.TemporaryDirectory() as folder, handlers_allowed():  # as the command line runs it
+        trainer.run(RunRecorder(Run(Path(folder)), trainer.network, 0))
     # The step makes its own batch, so that part is timed alone and moved across.
     arguments = (*trainer.sampler(0), trainer.config.data.augment, trainer.network.spec.size)
     batching = trainer.total * median_seconds(lambda: training_batch(trainer.train, *arguments), 50)

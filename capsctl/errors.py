@@ -1,7 +1,8 @@
 """The errors that end a command with a message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -41,3 +42,22 @@ def first_line(error: BaseException) -> str:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0][:200].rstrip(".") if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
+
+
+@contextmanager
+def plugin_code(what: str) -> Iterator[None]:
+    """Say whose code it was that failed."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError | RunError) or is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"{what[0].upper()}{what[1:]} failed: {type(error).__name__}: {first_line(error)}. "
+            "--debug shows where."
+        ) from error

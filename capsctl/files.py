@@ -1,8 +1,10 @@
 """Reading text and writing files safely."""
 
 import codecs
+import errno
 import json
 import os
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,9 @@ from typing import IO
 
 from capsctl import limits
 from capsctl.errors import RunError, UserError, first_line
+
+_WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
@@ -57,15 +62,12 @@ def writing(path: Path) -> Iterator[None]:
     """Report a failed write, a full disk above all, as one line."""
     try:
         yield
-    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-        raise UserError(
-            f"Cannot write {path}: {first_line(error)}. Choose another place."
-        ) from error
     except OSError as error:
-        raise RunError(
-            f"Cannot write {path}: {first_line(error)}. Free some space or choose another place; "
-            "what was saved before is unharmed."
-        ) from error
+        problem = f"Cannot write {path}: {first_line(error)}."
+        if error.errno in _WRONG_PLACE:
+            raise UserError(f"{problem} Choose another place.") from error
+        remedy = " Free some space or choose another place." * (error.errno in _FULL)
+        raise RunError(f"{problem}{remedy} What was saved before is unharmed.") from error
 
 
 @contextmanager
@@ -78,7 +80,7 @@ def atomic_write(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[byt
             with partial.open("w+b") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             if keep_old_as is not None and path.exists():
                 path.replace(keep_old_as)
             partial.replace(path)
@@ -97,10 +99,20 @@ def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
+def sync(descriptor: int) -> None:
+    """To the disk itself. On macOS, `fsync` only reaches the drive's cache."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # some network file systems cannot
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def _sync_folder(folder: Path) -> None:
     with suppress(OSError):  # Windows and some network file systems cannot
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

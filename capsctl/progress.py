@@ -13,16 +13,21 @@ Display = Callable[[str, int | None, int], AbstractContextManager[Advance]]
 
 
 @contextmanager
-def _silent(description: str, total: int | None, done: int) -> Iterator[Advance]:
+def silent(description: str, total: int | None, done: int) -> Iterator[Advance]:
     yield lambda amount, status="": None
 
 
-_display: Display = _silent
+_display: Display = silent
 
 
-def set_display(display: Display) -> None:
+@contextmanager
+def shown_by(display: Display) -> Iterator[None]:
     global _display
-    _display = display
+    earlier, _display = _display, display
+    try:
+        yield
+    finally:
+        _display = earlier
 
 
 def track(description: str, total: int | None, done: int = 0) -> AbstractContextManager[Advance]:

@@ -1,12 +1,15 @@
 import logging
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from capsctl.runtime import devices as runtime
+from capsctl.config import plugins
+from capsctl.config.registry import REGISTRIES
+from capsctl.runtime import devices
 
 import formats
 from helpers import TINY, digits, train, write_images
@@ -31,6 +34,7 @@ def _isolated(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("CAPSCTL_DATA", raising=False)
+        patch.delenv("CAPSCTL_PLUGINS", raising=False)
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("CAPSCTL_MIRROR", (home / "no-mirror").as_uri())
         patch.setenv("HF_HUB_OFFLINE", "1")
@@ -46,11 +50,19 @@ def _fresh(tmp_path, monkeypatch, request):
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
     else:  # the other tests state what is promised of the CPU
-        monkeypatch.setattr(runtime, "is_available", lambda name: name in ("auto", "cpu"))
+        # In PyTorch itself, which every part of capsctl must ask in the end.
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+        monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: False))
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    devices.problem_with.cache_clear()
+    monkeypatch.setattr(plugins, "named", [])
+    built_in = [(registry, dict(registry)) for registry in REGISTRIES.values()]
     yield
+    for registry, entries in built_in:
+        registry.clear()
+        registry.update(entries)
     torch.set_num_threads(1)
     torch.use_deterministic_algorithms(False)
 

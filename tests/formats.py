@@ -66,6 +66,37 @@ def write_cifar(root, monkeypatch, archive=False):
     )
 
 
+def write_cifar100(root, monkeypatch):
+    from torchvision.datasets import CIFAR100
+
+    (root / CIFAR100.base_folder).mkdir(parents=True)
+    for split in ("train", "test"):
+        images, labels = colour_digits(split)
+        content = {
+            "data": images.transpose(0, 3, 1, 2).reshape(COUNT, 3072),
+            "fine_labels": (11 * labels).tolist(),
+            "coarse_labels": labels.tolist(),
+        }
+        (root / CIFAR100.base_folder / split).write_bytes(data := pickle.dumps(content, 2))
+        monkeypatch.setattr(CIFAR100, f"{split}_list", [[split, hashlib.md5(data).hexdigest()]])
+
+
+def write_emnist(folder, part, archive):
+    """As NIST stores it: column by column, and with the letters counted from 1."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
+    for split in ("train", "test"):
+        images, labels = digits(split, COUNT)
+        for kind, array in (
+            ("images-idx3", images.transpose(0, 2, 1)),
+            ("labels-idx1", labels + np.uint8(17 if part == "letters" else 37)),
+        ):
+            files[f"emnist-{part}-{split}-{kind}-ubyte.gz"] = gzip.compress(idx_bytes(array))
+    with zipfile.ZipFile(folder / ("gzip.zip" if archive else "unused.zip"), "w") as zipped:
+        for name, data in files.items():
+            zipped.writestr(f"gzip/{name}", data) if archive else (folder / name).write_bytes(data)
+
+
 def write_svhn(root):
     for split in ("train", "test"):
         images, labels = colour_digits(split)

@@ -10,7 +10,7 @@ from capsctl.data.geometry import linear_maps, warp
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.progress import track
-from capsctl.tasks.scoring import hits
+from capsctl.tasks import Scored, task_for
 
 AMOUNTS = {
     "rotation": (-45, -30, -15, 0, 15, 30, 45),  # degrees anticlockwise
@@ -35,11 +35,13 @@ def pose_response(
     dimension's mean change. That is for one class, as each uses its dimensions in its own way."""
     batches = list(plain_batches(split, network.spec.size, batch_size))
     labels = torch.cat([batch.labels for batch in batches])
-    rows, shown = torch.arange(len(labels), device=labels.device), labels[:, 0].min()
+    task = task_for(network.spec)
+    first = torch.tensor([(row or [0])[0] for row in task.truths(labels)], device=labels.device)
+    rows, shown = torch.arange(len(labels), device=labels.device), first.min()
 
     def respond(kind: str, amount: float) -> tuple[Tensor, Tensor]:
         outputs = [network(moved(batch.images, kind, amount)) for batch in batches]
-        capsules = torch.cat([output.capsules for output in outputs])[rows, labels[:, 0]]
+        capsules = torch.cat([output.capsules for output in outputs])[rows, first]
         return torch.cat([output.scores for output in outputs]), capsules
 
     still = respond("scale", 1)[1]
@@ -50,10 +52,10 @@ def pose_response(
                 scores, capsules = respond(kind, amount)
                 point = {
                     "amount": amount,
-                    "accuracy": int(hits(scores, labels).all(1).sum()) / len(labels),
+                    "accuracy": int(task.correct(Scored(scores, labels)).sum()) / len(labels),
                     "capsule_distance": float((capsules - still).norm(dim=1).mean()),
                     "class": network.spec.classes[int(shown)],
-                    "dimension_changes": (capsules - still)[labels[:, 0] == shown].mean(0).tolist(),
+                    "dimension_changes": (capsules - still)[first == shown].mean(0).tolist(),
                 }
                 response[kind].append(point)
                 advance(1)

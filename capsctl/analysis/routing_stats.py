@@ -10,6 +10,7 @@ from torch import Tensor
 
 from capsctl.models import Network
 from capsctl.nn.capsules import RoutingLayer, Trace
+from capsctl.tasks import Task, task_for
 
 DEAD_BELOW = 0.05  # a capsule is dead if no image takes it above this...
 ALWAYS_ON_ABOVE = 0.5  # ...and always on if none takes it below this
@@ -117,10 +118,9 @@ class CouplingStatistics:
         }
 
 
-def changed_share(scores: Tensor, other: Tensor, objects: int) -> float:
+def changed_share(task: Task, scores: Tensor, other: Tensor) -> float:
     """The share of images [n,J] whose predicted classes differ."""
-    first, second = (s.topk(objects).indices.sort(1).values for s in (scores, other))
-    return float((first != second).any(1).float().mean())
+    return float((task.decide(scores) != task.decide(other)).any(1).float().mean())
 
 
 @torch.no_grad()
@@ -130,6 +130,6 @@ def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
     statistics.add(network, images)
     routed = network(images).scores
     with uniform_couplings(network):
-        changed = changed_share(routed, network(images).scores, network.spec.objects)
+        changed = changed_share(task_for(network.spec), routed, network(images).scores)
     figures = statistics.couplings()[-1] | statistics.capsules() | {"changed_predictions": changed}
     return {name: value for name, value in figures.items() if name not in ("iteration", "count")}

@@ -9,8 +9,8 @@ from capsctl.data.batches import Batch
 from capsctl.data.draws import make_keys, uniform
 from capsctl.data.split import Split
 from capsctl.errors import UserError
-from capsctl.tasks.classification import accuracy_of
-from capsctl.tasks.scoring import Model, Scored, score_split
+from capsctl.tasks import Scored, task_for
+from capsctl.tasks.scoring import Model, score_split
 
 
 def scramble(images: Tensor, keys: Tensor, tiles: int) -> Tensor:
@@ -38,8 +38,10 @@ def scramble_report(
         return scramble(batch.images, next(keys).to(batch.images.device), tiles)
 
     scrambled = score_split(model, split, batch_size, "Scrambling", alter)
-    before, after = (float(s.scores.gather(1, s.labels).mean()) for s in (intact, scrambled))
-    return accuracy_of(scrambled) | {
+    task = task_for(model.spec)
+    present = task.present(intact.labels).bool()
+    before, after = (float(s.scores[present].mean()) for s in (intact, scrambled))
+    return task.headline(scrambled) | {
         "tiles": tiles,
         "true_score_intact": before,
         "true_score_scrambled": after,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.training import run_name
 from capsctl.errors import RunError
 
 Jobs = Annotated[int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")]
@@ -25,6 +24,7 @@ def sweep(
     minutes: Minutes = None,
 ) -> None:
     """Train a grid of configs. The same command goes on where it stopped."""
+    from capsctl.commands.train import run_name
     from capsctl.config.sweep import plan_sweep
     from capsctl.experiments import sweep as workflow
     from capsctl.experiments.report import report as show
@@ -58,19 +58,13 @@ def reproduce(
 ) -> None:
     """Run the papers' full recipes, the most important first. The same command goes on."""
     from capsctl.config.papers import plan_papers
-    from capsctl.experiments import sweep as workflow
     from capsctl.experiments.report import report as show
-    from capsctl.experiments.reproduce import check_destination, gather
-    from capsctl.run.folder import RunFolder
+    from capsctl.experiments.reproduce import reproduce as run_all
 
     runs = plan_papers(overrides or [], data or [], only or [])
-    check_destination(out, run_dir)
-    outcome = workflow.sweep(runs, run_dir, jobs, minutes)
-    # With those of earlier calls, which --only must not drop from the gathered table.
-    begun = [run_dir / name for name in plan_papers() if RunFolder(run_dir / name).config.exists()]
-    gather(begun, out, outcome.failed)
+    failed = run_all(runs, run_dir, out, jobs, minutes)
     show([run_dir / name for name in runs])
-    _raise_failures(outcome.failed, len(runs), run_dir)
+    _raise_failures(failed, len(runs), run_dir)
 
 
 def _raise_failures(failed: dict[str, str], total: int, folder: Path) -> None:

@@ -1,19 +1,23 @@
 """The program's entry point: its commands, and how each kind of failure ends it."""
 
+import functools
 import gc
+import inspect
 import io
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
 from capsctl import __version__
 from capsctl.cli import experiments, looking, scoring, training
-from capsctl.errors import RunError, Stopped, UserError, first_line
+from capsctl.errors import RunError, Stopped, UserError, first_line, is_out_of_memory
+from capsctl.figures import console
+from capsctl.runtime import signals
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,18 +25,45 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(training.train)
-app.command("eval")(scoring.evaluate)
-app.command()(looking.reconstruct)
-app.command()(looking.perturb_dims)
-app.command()(looking.inspect)
-app.command()(scoring.predict)
-app.command()(scoring.export)
-app.command()(training.summary)
-app.command()(training.configs)
-app.command()(experiments.sweep)
-app.command()(experiments.report)
-app.command()(experiments.reproduce)
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE.py|MODULE", help="Load routers, models or data sets of your own."),
+]
+
+
+def _add_command(command: Callable[..., None], name: str | None = None) -> None:
+    """Every command also takes `--plugin`."""
+
+    @functools.wraps(command)
+    def with_plugins(plugin: Plugins = None, **arguments: object) -> None:
+        from capsctl.config.plugins import load_plugins
+
+        load_plugins(plugin or [])
+        command(**arguments)
+
+    signature = inspect.signature(command)
+    extra = inspect.Parameter(
+        "plugin", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Plugins
+    )
+    with_plugins.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[*signature.parameters.values(), extra]
+    )
+    with_plugins.__annotations__ = command.__annotations__ | {"plugin": Plugins}
+    app.command(name)(with_plugins)
+
+
+_add_command(training.train)
+_add_command(scoring.evaluate, "eval")
+_add_command(looking.reconstruct)
+_add_command(looking.perturb_dims)
+_add_command(looking.inspect)
+_add_command(scoring.predict)
+_add_command(scoring.export)
+_add_command(training.summary)
+_add_command(training.configs)
+_add_command(experiments.sweep)
+_add_command(experiments.report)
+_add_command(experiments.reproduce)
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower train.batch_size or data.image_size, or raise train.accumulate "
@@ -54,9 +85,6 @@ def _before_any_command(
     ] = False,
 ) -> None:
     """Train, evaluate and look inside capsule networks. To begin: capsctl train demo"""
-    from capsctl.figures import console
-
-    console.attach(quiet=os.environ.get("RANK", "0") != "0")
 
 
 def _describe(error: BaseException) -> tuple[str, int]:
@@ -65,8 +93,7 @@ def _describe(error: BaseException) -> tuple[str, int]:
         return str(error), error.exit_status
     if isinstance(error, UserError | RunError):
         return str(error), 2 if isinstance(error, UserError) else 1
-    text = str(error).lower()
-    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+    if is_out_of_memory(error):
         return _OUT_OF_MEMORY, 1
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {first_line(error)}.", 2
@@ -76,16 +103,15 @@ def _describe(error: BaseException) -> tuple[str, int]:
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status. `--debug` may stand anywhere in it."""
     try:
-        app([argument for argument in arguments if argument != "--debug"], prog_name="capsctl")
+        with console.attached(quiet=os.environ.get("RANK", "0") != "0"), signals.handlers_allowed():
+            app([argument for argument in arguments if argument != "--debug"], prog_name="capsctl")
     except SystemExit as done:
         return int(done.code or 0)
     except (Exception, Stopped) as error:
-        from capsctl.figures.console import notify
-
         if "--debug" in arguments:
             traceback.print_exc()
         message, status = _describe(error)
-        notify(message, "" if isinstance(error, Stopped) else "Error: ", "bold red")
+        console.last_words(message, "" if isinstance(error, Stopped) else "Error: ")
         return status
     return 0
 
@@ -101,10 +127,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # importing makes many objects and little garbage
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in signals.stop_signals():
         signal.signal(number, _stop)
     status = run(sys.argv[1:])
-    for number in (signal.SIGINT, signal.SIGTERM):  # the work is over: keep its exit status
+    for number in signals.stop_signals():  # the work is over: keep its exit status
         signal.signal(number, signal.SIG_IGN)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # nobody is reading, and Python would change the status to 120 over it
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()  # or leaving would first search all of them
     sys.exit(status)

@@ -127,10 +127,11 @@ def predict(
 def export(
     run: Run,
     out: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .safetensors.")],
+    settings: Settings = None,
 ) -> None:
     """Write a model as ONNX or safetensors."""
     from capsctl.commands.export import export as write
     from capsctl.figures.console import say
 
-    write(run, out)
+    write(run, out, settings or [])
     say(str(out))

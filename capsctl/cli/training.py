@@ -1,6 +1,5 @@
 """The commands that take a config."""
 
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -9,12 +8,6 @@ from typer import Argument, Option
 
 from capsctl.cli.options import ConfigName, Json, Overrides, print_json
 from capsctl.errors import UserError
-
-
-def run_name(config: str) -> str:
-    """`capsnet/mnist` -> `capsnet-mnist`; `my/file.yaml` -> `file`."""
-    name = Path(config).stem if Path(config).suffix else config
-    return re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
 
 
 def train(
@@ -30,29 +23,24 @@ def train(
     ] = None,
 ) -> None:
     """Train a model, then test it once."""
+    from capsctl.commands import train as command
     from capsctl.config import load_config
 
     if resume is not None:
         if config is not None and "=" not in config:
             raise UserError(f"--resume uses the run's own config, so leave out '{config}'.")
-        from capsctl.commands.train import resume as go_on
-
-        outcome = go_on(resume, [*filter(None, [config]), *(overrides or [])], run_dir)
+        run = command.resume(resume, [*filter(None, [config]), *(overrides or [])], run_dir)
     elif config is None:
         raise UserError("Give a config or --resume RUN. To begin, try: capsctl train demo")
     else:
-        settings = load_config(config, overrides or [])
-        from capsctl.commands.train import train as start
-
-        outcome = start(settings, run_dir, run_name(config))
-    if outcome is not None:
+        run = command.train(load_config(config, overrides or []), run_dir, command.run_name(config))
+    if run is not None:
         from capsctl.figures.console import say
         from capsctl.figures.summaries import show_headline
 
-        folder, results = outcome
-        show_headline(results)
-        say(f"Saved in {folder}")
-        say(f"Curves: tensorboard --logdir {shlex.quote(str(folder))}")
+        show_headline(run.results)
+        say(f"Saved in {run.path}")
+        say(f"Curves: tensorboard --logdir {shlex.quote(str(run.path))}")
 
 
 def summary(config: ConfigName, overrides: Overrides = None, json: Json = False) -> None:

@@ -1,40 +1,32 @@
 """The true and predicted labels that go with pictures."""
 
-from collections.abc import Sequence
-
 from torch import Tensor
 
 from capsctl.figures.canvas import short
 from capsctl.figures.pictures import Caption
-from capsctl.tasks.classification import matched_predictions
-from capsctl.tasks.scoring import Scored
+from capsctl.tasks import Scored, Task
 
 
-def _names(classes: Sequence[str], numbers: Tensor) -> str:
-    return ", ".join(short(classes[number], 11) for number in numbers.tolist())
+def _labelled(prefix: str, task: Task, numbers: list[int]) -> str:
+    width = 11 if len(numbers) < 3 else 4
+    names = ", ".join(short(task.spec.classes[number], width) for number in numbers) or "none"
+    return f"{prefix} {names}" if len(names) <= 7 else f"{prefix}\n{short(names, 24)}"
 
 
-def _labelled(prefix: str, names: str) -> str:
-    return f"{prefix} {names}" if len(names) <= 6 else f"{prefix}\n{names}"
-
-
-def predicted_captions(classes: Sequence[str], scores: Tensor, predicted: Tensor) -> list[Caption]:
-    """scores [B,J] and classes [B,K]."""
-    lengths = scores.gather(1, predicted).tolist()
+def predicted_captions(task: Task, scores: Tensor, labels: Tensor | None = None) -> list[Caption]:
+    """scores [B,J]. With `labels`, the wrong ones are marked."""
+    right = (
+        [True] * len(scores) if labels is None else task.correct(Scored(scores, labels)).tolist()
+    )
     return [
         Caption(
-            f"{_labelled('pred', _names(classes, row))}\n{', '.join(f'{x:.2f}' for x in score)}"
+            f"{_labelled('pred', task, row)}\n{', '.join(f'{own[j]:.2f}' for j in row[:3])}", not ok
         )
-        for row, score in zip(predicted, lengths, strict=True)
+        for row, own, ok in zip(task.answers(scores, labels), scores.tolist(), right, strict=True)
     ]
 
 
-def captions(
-    classes: Sequence[str], scores: Tensor, labels: Tensor
-) -> tuple[list[Caption], list[Caption]]:
+def captions(task: Task, scores: Tensor, labels: Tensor) -> tuple[list[Caption], list[Caption]]:
     """What goes above and below each image: the truth, and the prediction with its score."""
-    predicted = matched_predictions(Scored(scores, labels))
-    wrong = (predicted != labels).any(1).tolist()
-    above = [Caption(_labelled("true", _names(classes, row))) for row in labels]
-    below = predicted_captions(classes, scores, predicted)
-    return above, [c._replace(wrong=flag) for c, flag in zip(below, wrong, strict=True)]
+    above = [Caption(_labelled("true", task, row)) for row in task.truths(labels)]
+    return above, predicted_captions(task, scores, labels)

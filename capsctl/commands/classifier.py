@@ -1,4 +1,4 @@
-"""The Python API: a trained run as an object that takes images."""
+"""A trained run as an object that takes images."""
 
 import itertools
 import logging
@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,14 +17,14 @@ from capsctl.data.geometry import centre_crop
 from capsctl.data.images import ImageFormat
 from capsctl.errors import UserError
 from capsctl.models import Network, Output
-from capsctl.run.trained import TrainedRun, open_run
+from capsctl.run.trained import TrainedRun
 from capsctl.tasks.scoring import default_batch_size
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 OneImage = str | os.PathLike[str] | Image.Image
-Images = Tensor | OneImage | Iterable[OneImage]
+Images = Tensor | np.ndarray | OneImage | Iterable[OneImage | np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,12 @@ class Prediction:
 
 
 class Classifier:
-    """Images are paths, PIL images, or a float tensor [N,C,H,W] in [0, 1]."""
+    """Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1]."""
 
     def __init__(self, run: TrainedRun) -> None:
         self.network: Network = run.network
         self.classes: list[str] = list(run.network.spec.classes)
+        self.task = run.task
         self.device = run.runtime.device
         self.image_format = ImageFormat.of(run.config.data, run.network.spec)
         self.batch_size = default_batch_size(run.config)
@@ -63,6 +64,13 @@ class Classifier:
         empty = torch.empty(0, len(self.classes), self.network.encoder.class_dim)
         return torch.cat(found) if found else empty
 
+    def reconstruct(self, images: Images, *, invert: bool = False) -> Tensor:
+        """What the decoder draws of each image's predicted class, [N,C,H,W] in [0, 1]."""
+        self.network.require_decoder()
+        with torch.no_grad():
+            drawn = [self.task.draw(self.network, o).cpu() for o in self._outputs(images, invert)]
+        return torch.cat(drawn).sum(1).clamp(max=1) if drawn else self.prepare([]).cpu()
+
     def require_capsules(self) -> None:
         if not self.network.config.has_capsules:
             raise UserError("This model has a plain head, so it has no capsules.")
@@ -72,8 +80,7 @@ class Classifier:
         if isinstance(images, Tensor):
             pixels = self._fit_tensor(images)
         else:
-            stored = [self.image_format.pixels(source) for source in _sources(images)]
-            pixels = torch.from_numpy(np.stack(stored)) / 255
+            pixels = self._stored(self._sources(images))
         return self.finish(pixels, invert)
 
     def finish(self, pixels: Tensor, invert: bool) -> Tensor:
@@ -83,12 +90,12 @@ class Classifier:
         return pixels.to(self.device)
 
     def _outputs(self, images: Images, invert: bool) -> Iterator[Output]:
-        batches: Iterable[Images]
+        batches: Iterable[Any]
         if isinstance(images, Tensor):
             _check_tensor(images)
             batches = images.split(self.batch_size) if len(images) else ()
         else:
-            batches = in_batches(_sources(images), self.batch_size)
+            batches = in_batches(self._sources(images), self.batch_size)
         for batch in batches:
             with torch.no_grad():
                 output = self.network.classify(self.prepare(batch, invert=invert))
@@ -102,8 +109,27 @@ class Classifier:
         if images.shape[1] not in (1, 3):
             raise UserError(f"This model takes [N,{spec.channels},H,W], not {list(images.shape)}.")
         arrays = (images * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).cpu().numpy()
-        stored = [self.image_format.pixels(Image.fromarray(array)) for array in arrays]
-        return torch.from_numpy(np.stack(stored)) / 255
+        return self._stored(map(Image.fromarray, arrays))
+
+    def _stored(self, sources: Iterable[Path | Image.Image]) -> Tensor:
+        stored = np.array([self.image_format.pixels(source) for source in sources], np.uint8)
+        shape = (len(stored), self.image_format.channels, *self.image_format.size)
+        return torch.from_numpy(stored).view(shape) / 255
+
+    def _sources(self, images: Any) -> Iterator[Path | Image.Image]:
+        if isinstance(images, np.ndarray) and images.dtype.kind in "US":
+            images = images.ravel().tolist()
+        is_one = isinstance(images, str | os.PathLike | Image.Image)
+        if isinstance(images, np.ndarray):  # [H,W] or [H,W,C], but no stack of grey images
+            is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
+        for image in [images] if is_one or not isinstance(images, Iterable) else images:
+            if isinstance(image, np.ndarray):
+                yield _picture(image)
+            elif isinstance(image, str | os.PathLike | Image.Image):
+                yield image if isinstance(image, Image.Image) else Path(image)
+            else:
+                kinds = "paths, PIL images, uint8 arrays or one tensor"
+                raise UserError(f"Expected {kinds}, not {type(image).__name__}.")
 
     def _warn_if_unfamiliar(self, pixels: Tensor, inverted: bool) -> None:
         """Judged by mean brightness, in standard deviations of the training images'."""
@@ -125,26 +151,21 @@ class Classifier:
             )
 
 
-def load(run: str | os.PathLike[str], device: str | None = None) -> Classifier:
-    """A run folder or a checkpoint file, on `device`, or on the GPU if there is one."""
-    # A library leaves the process's threads and algorithms as its caller set them.
-    settings = ["runtime.threads=null", "runtime.deterministic=false"]
-    return Classifier(open_run(Path(run), [*settings, f"runtime.device={device or 'auto'}"]))
-
-
 def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
 
 
-def _sources(images: OneImage | Iterable[OneImage]) -> Iterator[Path | Image.Image]:
-    for image in [images] if isinstance(images, str | os.PathLike | Image.Image) else images:
-        if not isinstance(image, str | os.PathLike | Image.Image):
-            raise UserError(
-                f"Expected paths, PIL images or one tensor, not {type(image).__name__}."
-            )
-        yield image if isinstance(image, Image.Image) else Path(image)
+def _picture(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.dtype != np.uint8 or array.shape[2:] not in ((), (1,), (3,), (4,)) or array.ndim < 2:
+        raise UserError(
+            f"Expected uint8 images [H,W], [H,W,C] or [C,H,W], not {array.dtype} "
+            f"{list(array.shape)}. Give floats in [0, 1] as one tensor [N,C,H,W]."
+        )
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 def _check_tensor(images: Tensor) -> None:

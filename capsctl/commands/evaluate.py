@@ -11,27 +11,36 @@ from typing import Any
 from capsctl.analysis.attacks import attack
 from capsctl.analysis.scramble import scramble_report
 from capsctl.commands.captions import captions
-from capsctl.config import with_overrides
+from capsctl.config import flat_config, with_overrides
+from capsctl.config.registry import DATASETS
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import limited
-from capsctl.data.named import SOURCES, load_named, named_spec
-from capsctl.data.own.loading import load_foreign
+from capsctl.data.named import load_named, named_spec
+from capsctl.data.own.catalog import Catalog
+from capsctl.data.own.loading import load_foreign, read_catalog
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
-from capsctl.errors import UserError, some_of, suggest
-from capsctl.figures.canvas import check_format, save_figure
+from capsctl.errors import RunError, UserError, some_of, suggest
+from capsctl.figures.canvas import Figure, check_format, save_figure
 from capsctl.figures.charts import attack_chart, confusion_chart
 from capsctl.figures.pictures import image_rows
 from capsctl.run.trained import TrainedRun, pick_split
-from capsctl.tasks.classification import accuracy_of, full_report, worst_mistakes
-from capsctl.tasks.scoring import Ensemble, Model, Scored, default_batch_size, score_split
+from capsctl.tasks import Scored
+from capsctl.tasks.scoring import Ensemble, Model, default_batch_size, score_split
 
 log = logging.getLogger(__name__)
+
+_WORDS = {
+    "model.routing_iterations": "routing",
+    "data.test_limit": "limit",
+    "data.generated_test_size": "size",
+    "data.digit_shift": "shift",
+}
 
 
 @dataclass(frozen=True)
 class Options:
-    data: str | None = None  # another data set's name or path
+    data: str | Catalog | None = None  # other images, or another data set's name or path
     split: str = "test"
     limit: int | None = None
     batch_size: int | None = None
@@ -42,7 +51,7 @@ class Options:
 
 def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any]:
     """One run's figures, or those of an ensemble of several."""
-    first = runs[0]
+    first, task = runs[0], runs[0].task
     for other in runs[1:]:
         _check_ensemble(first, other, options)
         first.runtime.place(other.network)
@@ -65,18 +74,18 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     }
     if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
         report["aids"] = aids
-    report |= full_report(scored, model.spec.classes)
+    report |= task.report(scored)
     if len(runs) == 1:
         report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
         _draw(first, report, split, scored, options)
     if options.split == "test" and "familiar" in dataset.splits:
-        report["familiar"] = accuracy_of(score_split(model, prepare("familiar"), batch_size))
+        report["familiar"] = task.headline(score_split(model, prepare("familiar"), batch_size))
     if options.attack is not None:
         points = []
         for epsilon in options.epsilons:
-            alter = partial(attack, model.classify, method=options.attack, epsilon=epsilon)
+            alter = partial(attack, model.classify, task, method=options.attack, epsilon=epsilon)
             attacked = score_split(model, split, batch_size, f"Attacking at {epsilon:g}", alter)
-            points.append({"epsilon": epsilon, **accuracy_of(attacked)})
+            points.append({"epsilon": epsilon, **task.headline(attacked)})
         report["attack"] = {"method": options.attack, "results": points}
     if options.scramble_tiles is not None:
         report["scramble"] = scramble_report(
@@ -94,9 +103,9 @@ def evaluate(
     groups = [[run] for run in runs] if compare else [list(runs)]
     reports = [evaluate_runs(group, options) for group in groups]
     if options.attack is not None:
-        path = plot or runs[0].figure_path(f"{options.attack}{'-compare' * compare}.png")
-        save_figure(attack_chart(reports), path)
-        log.info(f"Wrote {path}")
+        together = ("-compare" if compare else "-ensemble") * (compare or len(runs) > 1)
+        name = f"{options.attack}{together}{_suffix(runs[0], reports[0], options)}.png"
+        _save({plot or runs[0].figure_path(name): attack_chart(reports)})
     return reports
 
 
@@ -140,7 +149,10 @@ def _choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     spec, config = run.network.spec, run.config
     if options.data is None:
         return config.data.title, run.dataset
-    if options.data in SOURCES:
+    if isinstance(options.data, Catalog):
+        split = load_foreign(options.data, config.data, spec, options.split)
+        return options.data.source.name, Dataset(spec, {options.split: split})
+    if options.data in DATASETS:
         other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
         if problem := _mismatch(spec, named_spec(other)):
             raise UserError(f"{run.name} cannot be tested on {options.data}: {problem}.")
@@ -148,41 +160,64 @@ def _choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     path = Path(options.data)
     if not path.exists():
         raise UserError(
-            f"--data {path} is no file, folder or data set. {suggest(str(path), SOURCES)}"
+            f"--data {path} is no file, folder or data set. {suggest(str(path), DATASETS)}"
         )
     if config.data.path and path.resolve() == Path(config.data.path).resolve():
         return config.data.title, run.dataset  # with the run's own splits
-    split = load_foreign(path, config.data, spec, options.split)
+    split = load_foreign(read_catalog(path), config.data, spec, options.split)
     return path.resolve().name, Dataset(spec, {options.split: split})
+
+
+def _suffix(run: TrainedRun, report: dict[str, Any], options: Options) -> str:
+    """Says what was scored, so that no figure replaces one of other images or settings."""
+    now, stored = flat_config(run.config), flat_config(run.checkpoint.config)
+    data = re.sub(r"\W+", "-", report["data"])[:40] if options.data else None
+    if (
+        data is not None
+        and re.fullmatch(r"(train|val|[a-z_]*\d+|)(-.*)?", data)
+        and data not in DATASETS
+    ):
+        data = f"on-{data}"  # it would read as one of the parts below
+    parts = [
+        data,
+        options.split != "test" and options.split,
+        options.limit,
+        run.config.tta != run.checkpoint.config.tta and f"views{run.config.tta.views}",
+        *(
+            f"{word}{now.get(key)}"
+            for key, word in _WORDS.items()
+            if now.get(key) != stored.get(key)
+        ),
+    ]
+    return "".join(f"-{part}" for part in parts if part)
 
 
 def _draw(
     run: TrainedRun, report: dict[str, Any], split: Split, scored: Scored, options: Options
 ) -> None:
-    """The confusion matrix and the worst mistakes, under names that say what was scored."""
+    """The confusion matrix and the worst mistakes."""
     if run.folder is None:
         return
-    spec, iterations = run.network.spec, getattr(run.config.model, "routing_iterations", None)
-    differences = [
-        options.data and re.sub(r"\W+", "-", report["data"])[:40],
-        options.split != "test" and options.split,
-        options.limit,
-        run.config.tta != run.checkpoint.config.tta and f"views{run.config.tta.views}",
-        run.config.model != run.checkpoint.config.model and f"routing{iterations}",
-    ]
-    suffix = "".join(f"-{part}" for part in differences if part)
-    figures = {f"confusion{suffix}.png": confusion_chart(report["confusion"], spec.classes)}
-    if len(worst := worst_mistakes(scored, 20)):
-        above, below = captions(spec.classes, scored.scores[worst], scored.labels[worst])
+    spec, suffix = run.network.spec, _suffix(run, report, options)
+    mistakes = None
+    if len(worst := run.task.worst_mistakes(scored, 20)):
+        above, below = captions(run.task, scored.scores[worst], scored.labels[worst])
         images = plain_batch(split, worst, spec.size).images
-        figures[f"mistakes{suffix}.png"] = image_rows(
-            {"": images}, above, below, "The worst mistakes"
-        )
+        mistakes = image_rows({"": images}, above, below, "The worst mistakes")
+    figures = {
+        "confusion": confusion_chart(report["confusion"], spec.classes),
+        "mistakes": mistakes,
+    }
+    _save({run.figure_path(f"{name}{suffix}.png"): figure for name, figure in figures.items()})
+
+
+def _save(figures: dict[Path, Figure | None]) -> None:
+    """None removes an outdated picture. A read-only run can still be evaluated."""
     try:
-        run.figure_path(f"mistakes{suffix}.png").unlink(missing_ok=True)
-        for name, figure in figures.items():
-            save_figure(figure, run.figure_path(name))
-    except (UserError, OSError) as error:  # a read-only run can still be evaluated
+        for path, figure in figures.items():
+            save_figure(figure, path) if figure else path.unlink(missing_ok=True)
+    except (UserError, RunError, OSError) as error:
         log.warning(f"No figures were saved. {error}")
     else:
-        log.info(f"Wrote {' and '.join(figures)} in {run.folder.figures}")
+        names = " and ".join(path.name for path, figure in figures.items() if figure)
+        log.info(f"Wrote {names} in {path.parent}")

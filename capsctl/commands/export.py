@@ -4,6 +4,7 @@ import importlib
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -19,7 +20,7 @@ from capsctl.files import atomic_write
 from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.run.checkpoint import plain_tensors
-from capsctl.run.trained import open_checkpoint
+from capsctl.run.trained import adjusted, open_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +40,10 @@ class _Deployed(nn.Module):
         return (output.scores,) if output.capsules is None else (output.scores, output.capsules)
 
 
-def export(run: Path, out: Path) -> None:
+def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
     check_format(out, (".onnx", ".safetensors"))
-    network = open_checkpoint(run).network().requires_grad_(False)
+    checkpoint = open_checkpoint(run)
+    network = checkpoint.network(adjusted(checkpoint, settings)).requires_grad_(False)
     content = _onnx(network) if out.suffix.lower() == ".onnx" else _safetensors(network)
     with atomic_write(out) as file:
         file.write(content)

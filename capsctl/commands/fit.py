@@ -1,6 +1,5 @@
 """A training from end to end, inside a folder that is already claimed."""
 
-import json
 import logging
 import platform
 import time
@@ -12,59 +11,77 @@ import torch
 
 from capsctl import __version__
 from capsctl.commands.evaluate import Options, evaluate_runs
-from capsctl.config import Config, config_to_dict, config_to_yaml
-from capsctl.data.loading import load_dataset, measured
+from capsctl.config import Config, config_to_dict
+from capsctl.data.loading import Check, fingerprint, load_dataset, measured
+from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError, some_of
-from capsctl.files import reading, write_json, write_text
+from capsctl.files import reading, write_json
 from capsctl.models import Network
 from capsctl.run.checkpoint import Checkpoint
-from capsctl.run.folder import RunFolder
+from capsctl.run.folder import Run
 from capsctl.run.trained import open_run
 from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team, join_team
 from capsctl.training.loop import Trainer
-from capsctl.training.memory import check_fits
+from capsctl.training.memory import make_fit
 from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
 
 
-def fit(
-    config: Config, folder: RunFolder | None, start: Checkpoint | None
-) -> tuple[Path, dict[str, Any]] | None:
-    """Train, then test once. Every process but the leader has no `folder`, and gives nothing."""
+def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
+    """Train, then test once. Every process but the leader has no `run`."""
     runtime = set_up(config.runtime)
     with join_team(runtime.device) as team:
-        dataset = _load_data(config, start)
+
+        def fitted(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
+            return make_fit(config, spec, runtime, team.size, images)
+
+        dataset = _load_data(config, start, fitted)
+        runtime, kernels = fitted(dataset.spec, len(dataset.splits["train"]))
         trainer = _make_trainer(config, dataset, start, runtime, team)
-        if folder is not None and trainer.finished and folder.results.exists():
-            with reading(folder.results, "a run's results"):  # nothing new, so its record stands
-                return folder.path, dict(json.loads(folder.results.read_bytes()))
-        _announce(trainer, dataset, folder, trainer.accelerate())
-        recorder = Recorder() if folder is None else _open_folder(folder, trainer, dataset, start)
+        if run is not None and trainer.finished and run.is_finished:
+            return _test_again(run, config, dataset)
+        _announce(trainer, dataset, run, kernels + trainer.accelerate())
+        recorder = Recorder() if run is None else _open_folder(run, trainer, dataset)
         trainer.run(recorder)
-    if folder is None or not isinstance(recorder, RunRecorder):
-        return None
+    if run is None or not isinstance(recorder, RunRecorder):
+        return
 
     facts, step = _facts(trainer, dataset, team), trainer.step
     del trainer  # its data, optimiser and graph would crowd the device
-    run = open_run(folder.path, [f"runtime.device={runtime.device}"])
-    run.dataset = dataset
-    results = evaluate_runs([run], Options()) | facts
+    results = _test(run, dataset)
     recorder.test_results(step, results["accuracy"])
-    write_json(folder.results, results | {"runs": [folder.path.resolve().name]})
-    return folder.path, results
+    run.write_results(results | facts)
 
 
-def _load_data(config: Config, start: Checkpoint | None) -> Dataset:
+def _test(run: Run, dataset: Dataset) -> dict[str, Any]:
+    run.follow()
+    trained = open_run(run.path)
+    trained.dataset = dataset
+    return evaluate_runs([trained], Options()) | {"config": _shareable(trained.config)}
+
+
+def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
+    """With no step to take, how it was trained stands. What a later command reads may change."""
+    stored = run.config if run.is_planned else config
+    config = config.model_copy(update={"train": stored.train, "runtime": stored.runtime})
+    if config != stored:
+        run.write_config(config)
+        earlier = {key: value for key, value in run.results.items() if key != "aids"}
+        run.write_results(earlier | _test(run, dataset))
+
+
+def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
     if start is None:
-        dataset = measured(load_dataset(config.data, config.seed))
+        dataset = measured(load_dataset(config.data, config.seed, check=check))
     else:
-        dataset = load_dataset(config.data, config.seed, start.spec, start.saved_splits())
+        saved = parent.splits if (parent := Run.around(start.path)) else None
+        dataset = load_dataset(config.data, config.seed, start.spec, saved)
         if (
             "train" not in dataset.splits
-            or measured(dataset).spec.fingerprint != start.spec.fingerprint
+            or fingerprint(dataset.splits["train"]) != start.spec.fingerprint
         ):
             raise UserError(
                 "Cannot resume: the training images or labels are not the ones that this run "
@@ -81,7 +98,6 @@ def _load_data(config: Config, start: Checkpoint | None) -> Dataset:
 def _make_trainer(
     config: Config, dataset: Dataset, start: Checkpoint | None, runtime: Runtime, team: Team
 ) -> Trainer:
-    check_fits(config, dataset.spec, runtime.memory(), team.size, len(dataset.splits["train"]))
     if start is None:
         torch.manual_seed(config.seed)
         network = Network(config, dataset.spec)
@@ -94,6 +110,8 @@ def _make_trainer(
         with reading(start.path, "a checkpoint to resume"):
             trainer.load_state_dict(start.step, start.training)
             planned = int(start.training["total_steps"])
+        if (parent := Run.around(start.path)) and not parent.has_best():
+            trainer.selection.best_accuracy = -1.0  # a lost best must not outrank all that follow
         _check_length(trainer, planned)
     return trainer
 
@@ -112,9 +130,7 @@ def _check_length(trainer: Trainer, planned: int) -> None:
         log.info("This run is already finished. To train it further, raise its limit.")
 
 
-def _announce(
-    trainer: Trainer, dataset: Dataset, folder: RunFolder | None, techniques: list[str]
-) -> None:
+def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list[str]) -> None:
     config, spec = trainer.config, dataset.spec
     sizes = ", ".join(
         f"{len(dataset.splits[s]):,} {s}" for s in ("train", "val", "test") if s in dataset.splits
@@ -122,35 +138,36 @@ def _announce(
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
     processes = f", {trainer.team.size} processes" if trainer.team.size > 1 else ""
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
+    floor = " (train.min_steps)" * (trainer.total == config.train.min_steps)
     channels = f"{spec.channels} channel{'s' * (spec.channels > 1)}"
-    log.info(f"Run      {folder.path if folder else ''}")
+    log.info(f"Run      {run.path if run else ''}")
     log.info(f"Data     {config.data.title}: {sizes}; {spec.size[0]}x{spec.size[1]}, {channels}")
     log.info(f"Classes  {len(spec.classes)}: {some_of(spec.classes, 12)}")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
-    log.info(f"Device   {', '.join([trainer.runtime.describe(), *techniques])}{processes}")
-    log.info(f"Steps    {trainer.total:,} of {config.train.batch_size} images{resumed}")
+    log.info(f"Device   {trainer.runtime.describe(kernels)}{processes}")
+    log.info(f"Steps    {trainer.total:,} of {config.train.batch_size} images{floor}{resumed}")
 
 
-def _open_folder(
-    folder: RunFolder, trainer: Trainer, dataset: Dataset, start: Checkpoint | None
-) -> RunRecorder:
-    write_text(folder.config, config_to_yaml(trainer.config))
+def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
+    run.set_aside_damage()
+    run.write_config(trainer.config)
     if dataset.assignments is not None:
-        write_json(folder.splits, dataset.assignments)
-    folder.results.unlink(missing_ok=True)  # its presence marks a finished run
-    if start is not None and start.path == folder.checkpoint("previous"):
-        start.path.replace(folder.checkpoint("last"))  # or the damaged one would become the spare
-    return RunRecorder(folder, trainer.product, trainer.step)
+        write_json(run.splits_file, dataset.assignments)
+    return RunRecorder(run, trainer.product, trainer.step)
+
+
+def _shareable(config: Config) -> dict[str, Any]:
+    """Results get shared, so they say no more of the disk than needed."""
+    tree = config_to_dict(config)
+    for key in ("path", "root"):
+        if tree["data"][key] and (path := Path(tree["data"][key])).is_relative_to(Path.cwd()):
+            tree["data"][key] = path.relative_to(Path.cwd()).as_posix()
+    return tree
 
 
 def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
-    config = config_to_dict(trainer.config)
-    for key in ("path", "root"):  # results get shared, so they say no more of the disk than needed
-        if config["data"][key] and (path := Path(config["data"][key])).is_relative_to(Path.cwd()):
-            config["data"][key] = path.relative_to(Path.cwd()).as_posix()
     best = trainer.selection.best_accuracy
     return {
-        "config": config,
         "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
         "train_images": len(dataset.splits["train"]),
         "steps": trainer.step,

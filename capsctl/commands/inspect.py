@@ -16,7 +16,6 @@ from capsctl.figures import diagnostics
 from capsctl.figures.canvas import save_figure
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
-from capsctl.tasks.classification import accuracy_of
 from capsctl.tasks.scoring import default_batch_size, score_split
 
 DEFAULT_IMAGES = 1000
@@ -38,7 +37,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
     for count in range(1, 6) if "model.routing_iterations" in flat_config(config) else ():
         with routing_stats.iterating(network, count):
             scored = score_split(network, split, batch_size, f"Routing {count} times")
-        by_iterations.append({"iterations": count, **accuracy_of(scored)})
+        by_iterations.append({"iterations": count, **run.task.headline(scored)})
     statistics = routing_stats.CouplingStatistics()
     with track("Tracing couplings", len(split)) as advance:
         for batch in plain_batches(split, spec.size, batch_size):
@@ -53,11 +52,9 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         "run": run.name,
         "data": config.data.title,
         "images": len(split),
-        "accuracy": accuracy_of(routed)["accuracy"],
-        "uniform_accuracy": accuracy_of(uniform)["accuracy"],
-        "changed_predictions": routing_stats.changed_share(
-            routed.scores, uniform.scores, spec.objects
-        ),
+        "accuracy": run.task.headline(routed)["accuracy"],
+        "uniform_accuracy": run.task.headline(uniform)["accuracy"],
+        "changed_predictions": routing_stats.changed_share(run.task, routed.scores, uniform.scores),
         "accuracy_by_iterations": by_iterations,
         "couplings": statistics.couplings(),
         "capsules": statistics.capsules(),

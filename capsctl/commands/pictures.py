@@ -18,8 +18,6 @@ from capsctl.figures.canvas import FORMATS, Figure, check_format, save_figure, s
 from capsctl.figures.pictures import Caption
 from capsctl.models import Network
 from capsctl.run.trained import TrainedRun
-from capsctl.tasks.classification import matched_predictions
-from capsctl.tasks.scoring import Scored
 
 _MOST_IMAGES = 100
 _MOST_OFFSETS = 101
@@ -39,8 +37,8 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
     images, labels, _ = plain_batch(split, chosen, network.spec.size)
     output = network.classify(images)
     # The labels only decide which predicted digit of a pair is red.
-    drawn = network.decode(output.capsules, matched_predictions(Scored(output.scores, labels)))
-    return _figure(images, drawn, *captions(network.spec.classes, output.scores, labels))
+    drawn = run.task.draw(network, output, labels)
+    return _figure(images, drawn, *captions(run.task, output.scores, labels))
 
 
 @torch.no_grad()
@@ -49,10 +47,9 @@ def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) ->
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
     network, images = run.network, Classifier(run).prepare(files, invert=invert)
     output = network.classify(images)
-    predicted = output.scores.topk(network.spec.objects).indices
     above = [Caption(short(file.name, 12)) for file in files]
-    below = predicted_captions(network.spec.classes, output.scores, predicted)
-    return _figure(images, network.decode(output.capsules, predicted), above, below)
+    below = predicted_captions(run.task, output.scores)
+    return _figure(images, run.task.draw(network, output), above, below)
 
 
 def reconstruct(

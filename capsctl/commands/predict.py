@@ -81,12 +81,10 @@ class Predictor:
     def save(self) -> None:
         if self.preview_path is not None and self._seen:
             paths, images, scores = zip(*self._seen, strict=True)
-            table = torch.stack(scores)
-            predicted = table.topk(self.model.network.spec.objects).indices
             figure = image_rows(
                 {"": torch.stack(images)},
                 [Caption(short(path.name, 12)) for path in paths],
-                predicted_captions(self.model.classes, table, predicted),
+                predicted_captions(self.model.task, torch.stack(scores)),
                 "What the network saw",
             )
             save_figure(figure, self.preview_path)

@@ -5,70 +5,53 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from capsctl.config import Config, flat_config, load_config
+import torch
+
+from capsctl.config import Config, flat_config
+from capsctl.config.keys import facts_of
 from capsctl.errors import UserError
-from capsctl.files import write_json
-from capsctl.run.checkpoint import Checkpoint, save_checkpoint
-from capsctl.run.folder import RunFolder
-from capsctl.run.trained import latest_checkpoint, open_checkpoint, portable
+from capsctl.run.checkpoint import Checkpoint
+from capsctl.run.folder import Run
+from capsctl.run.trained import open_checkpoint, portable
 
 log = logging.getLogger(__name__)
 
-# The data may have moved: its fingerprint, not its path, shows whether it is the same.
-_FREE = (
-    "runtime.",
-    "train.",
-    "tta.",
-    "published.",
-    "data.root",
-    "data.download",
-    "data.path",
-    "data.label",
-)
-_REASONS = {
-    "model.": "the saved weights belong to that architecture",
-    "loss.": "the run would mix two objectives",
-    "train.batch_size": "the place in the epoch depends on it (train.accumulate may change)",
-    "train.optimizer": "the saved state belongs to that optimiser",
-    "train.average_decay": "the saved weights were averaged, or not, at that rate",
-    "": "the run would mix two sets or orders of data",
-}
 
-
-def resume_point(folder: RunFolder, overrides: Sequence[str]) -> tuple[Config, Checkpoint | None]:
-    start = latest_checkpoint(folder)
+def resume_point(run: Run, overrides: Sequence[str]) -> tuple[Config, Checkpoint | None]:
+    start = run.newest()
+    if start is None and run.is_finished:
+        raise UserError(f"{run.path} is finished and has no checkpoint. Start a new run.")
     if start is None:
         log.info("This run has no checkpoint yet, so it starts from the beginning.")
-    if start is None or folder.config.exists():  # it has the overrides of earlier resumes
-        stored = load_config(str(folder.config))
-    else:
-        stored = start.config
-    config = portable(stored, overrides)
+    stored = run.config if start is None or run.is_planned else start.config
+    config = portable(stored, overrides, run)
     _refuse_changes(start.config if start else stored, config)
     return config, start
 
 
-def branch_point(run: Path, overrides: Sequence[str]) -> tuple[Config, Checkpoint]:
+def branch_point(source: Path, overrides: Sequence[str]) -> tuple[Config, Checkpoint]:
     """For a new folder, which has no best checkpoint yet."""
-    start = latest_checkpoint(RunFolder(run)) if run.is_dir() else None
-    start = start or open_checkpoint(run)
-    config = portable(start.config, overrides)
+    start = (Run(source).newest() if source.is_dir() else None) or open_checkpoint(source)
+    config = portable(start.config, overrides, Run.around(start.path))
     _refuse_changes(start.config, config)
-    return config, replace(start, training=start.training | {"selection": {}})
+    return config, replace(start, config=config, training=start.training | {"selection": {}})
 
 
-def copy_start(start: Checkpoint, config: Config, folder: RunFolder) -> None:
-    if splits := start.saved_splits():
-        write_json(folder.splits, splits)
-    save_checkpoint(folder.checkpoint("last"), start.network(config), start.step, start.training)
+def holds_only(run: Run, start: Checkpoint) -> bool:
+    """Whether a run's one checkpoint is a copy of `start`."""
+    found = run.newest() if len(run.checkpoint_files()) == 1 else None
+    if found is None or found.weights.keys() != start.weights.keys():
+        return False
+    is_same_file = found.path.resolve() == start.path.resolve()
+    return not is_same_file and all(
+        torch.equal(w, start.weights[n]) for n, w in found.weights.items()
+    )
 
 
 def _refuse_changes(before: Config, after: Config) -> None:
     old, new = flat_config(before), flat_config(after)
-    for key in (*old, *new):
-        fixed = key in _REASONS or not key.startswith(_FREE)
-        if fixed and key in old and key in new and old[key] != new[key]:
-            reason = next(text for start, text in _REASONS.items() if key.startswith(start))
+    for key in old:
+        if key in new and old[key] != new[key] and (reason := facts_of(key).fixed):
             raise UserError(
                 f"Cannot change {key} from {old[key]} to {new[key]} on resume: {reason}. "
                 "Start a new run instead."

@@ -10,7 +10,8 @@ from capsctl.data.loading import describe_data
 from capsctl.models import Network
 from capsctl.models.backbones import Backbone
 from capsctl.nn.capsules import RoutingLayer
-from capsctl.training.memory import estimate_memory, skeleton
+from capsctl.runtime.devices import Runtime, choose_device
+from capsctl.training.memory import plan_step, skeleton
 
 
 def _count(module: nn.Module | None) -> int:
@@ -21,6 +22,10 @@ def summarize(config: Config) -> dict[str, Any]:
     spec = describe_data(config.data)
     network = skeleton(config, spec)
     routing = [module for module in network.modules() if isinstance(module, RoutingLayer)]
+    # A named device need not be this machine's, so Triton cannot be tried on it.
+    name, settings = config.runtime.device, config.runtime.model_copy(update={"triton": False})
+    device = choose_device(name) if name == "auto" else torch.device(name)
+    plan = plan_step(network, Runtime(settings, device))
     return {
         "model": config.model.name,
         "data": config.data.title,
@@ -34,7 +39,9 @@ def summarize(config: Config) -> dict[str, Any]:
         "primary_capsules": network.encoder.primary_capsules,
         "routed_capsules": network.encoder.routed_capsules,
         "batch_size": config.train.batch_size,
-        "memory_bytes": estimate_memory(network),
+        "memory_bytes": plan.memory,
+        "device": device.type,
+        "kernels": plan.kernels,
         "layers": _layers(network),
     }
 

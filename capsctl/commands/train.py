@@ -1,21 +1,21 @@
 """`capsctl train`: claim a run folder, then fit. The slow imports wait until the folder exists."""
 
 import os
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capsctl.config import Config, config_to_yaml
+from capsctl.config import Config, plugins
 from capsctl.errors import Stopped, UserError
-from capsctl.files import write_text
-from capsctl.run.folder import RunFolder
+from capsctl.files import atomic_write
+from capsctl.run.folder import Run
 
 if TYPE_CHECKING:
     from capsctl.run.checkpoint import Checkpoint
-
-Outcome = tuple[Path, dict[str, Any]]  # the run folder and its results
 
 
 def is_leader() -> bool:
@@ -23,83 +23,113 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def run_name(config: str) -> str:
+    """`capsnet/mnist` -> `capsnet-mnist`; `my/file.yaml` -> `file`."""
+    name = Path(config).stem if Path(config).suffix else config
+    return re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
+
+
 def train(
     config: Config,
     run_dir: Path | None = None,
     name: str = "run",
     start: "Checkpoint | None" = None,
-) -> Outcome | None:
-    """Train in a new folder, from scratch or from `start`. Only the leader gets the outcome."""
+    arrays: Mapping[str, Any] | None = None,
+) -> Run | None:
+    """Train in a new folder, from scratch or from `start`. Only the leader gets the run.
+
+    `arrays` are saved in the folder and become its data.
+    """
     if not is_leader():
         return _fit(config, None, start)
     existed = run_dir is not None and run_dir.exists()
-    folder = RunFolder.fresh(name) if run_dir is None else RunFolder(run_dir)
-    if existed and folder.path.is_dir() and not folder.config.exists():
-        _require_empty(folder)  # before a lock file is put among someone's own files
-    with folder.locked():
-        _require_empty(folder)
-        if start is not None:  # first, or a stop would leave a run that starts from scratch
-            from capsctl.commands.resuming import copy_start
-
-            copy_start(start, config, folder)
-        write_text(folder.config, config_to_yaml(config))
+    run = Run.fresh(name) if run_dir is None else Run(run_dir)
+    if existed and run.path.is_dir() and not run.is_planned:
+        _require_free(run, start)  # before a lock file is put among someone's own files
+    with run.locked():
+        _require_free(run, start)
+        run.clear()
         try:
-            with _resume_hint(folder):
-                return _fit(config, folder, start)
-        except UserError:
-            folder.discard_if_unstarted(keep_folder=existed)
+            config = config if arrays is None else _store(arrays, config, run)
+            if start is not None:  # first, or a stop would leave a run that starts from scratch
+                run.inherit(start)
+            run.write_config(config)
+            with _resume_hint(run):
+                return _fit(config, run, start)
+        except Exception as error:
+            keeps_weights = run.checkpoint_files() and not (start and isinstance(error, UserError))
+            if not run.metrics and not keeps_weights:  # the corrected command can use the folder
+                run.clear() if existed else shutil.rmtree(run.path, ignore_errors=True)
             raise
 
 
-def resume(run: Path, overrides: Sequence[str] = (), run_dir: Path | None = None) -> Outcome | None:
+def resume(source: Path, overrides: Sequence[str] = (), run_dir: Path | None = None) -> Run | None:
     """Go on in a run's own folder. Any checkpoint but a run's last goes on in a new folder."""
-    if not run.exists():
-        raise UserError(f"{run} does not exist. Give a run folder or a checkpoint file.")
-    folder = RunFolder(run) if run.is_dir() else None
-    if run.name == "last.pt":
-        folder = RunFolder.around(run)
-    if folder is None or run_dir is not None:
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Give a run folder or a checkpoint file.")
+    run = Run(source) if source.is_dir() else Run.around(source)
+    if run and source.is_file() and source.name != run.checkpoint_file("last").name:
+        run = None
+    if run is None or run_dir is not None:
         from capsctl.commands.resuming import branch_point
 
-        config, start = branch_point(run, overrides)
+        config, start = branch_point(source, overrides)
         return train(config, run_dir, "resumed", start)
-    if not folder.config.exists() and not folder.checkpoint("last").exists():
-        raise UserError(f"{run} is not a run folder: it has no config.yaml and no checkpoint.")
+    if not run.is_planned and not run.checkpoint_files():
+        raise UserError(f"{source} is not a run folder: it has no config and no checkpoint.")
     if not is_leader():
-        return _resume_in(folder, overrides)
-    with folder.locked(), _resume_hint(folder):
-        return _resume_in(folder, overrides)
+        return _resume_in(run, overrides)
+    with run.locked(), _resume_hint(run):
+        return _resume_in(run, overrides)
 
 
-def _resume_in(folder: RunFolder, overrides: Sequence[str]) -> Outcome | None:
+def _resume_in(run: Run, overrides: Sequence[str]) -> Run | None:
     from capsctl.commands.resuming import resume_point
 
-    config, start = resume_point(folder, overrides)
-    return _fit(config, folder if is_leader() else None, start)
+    config, start = resume_point(run, overrides)
+    return _fit(config, run if is_leader() else None, start)
 
 
-def _fit(config: Config, folder: RunFolder | None, start: "Checkpoint | None") -> Outcome | None:
+def _fit(config: Config, run: Run | None, start: "Checkpoint | None") -> Run | None:
     from capsctl.commands.fit import fit
 
-    return fit(config, folder, start)
+    fit(config, run, start)
+    return run
 
 
-def _require_empty(folder: RunFolder) -> None:
-    if not folder.is_empty():
-        hint = f", or go on with: {_resume_command(folder)}" if folder.config.exists() else "."
-        raise UserError(
-            f"{folder.path} already exists and is never overwritten. Choose another --run-dir{hint}"
-        )
+def _store(arrays: Mapping[str, Any], config: Config, run: Run) -> Config:
+    import numpy as np
+
+    with atomic_write(run.arrays_file) as file:
+        np.savez(file, **arrays)
+    where = {"path": str(run.arrays_file.absolute()), "label": config.data.label or "arrays"}
+    return config.model_copy(update={"data": config.data.model_copy(update=where)})
 
 
-def _resume_command(folder: RunFolder) -> str:
-    return f"capsctl train --resume {shlex.quote(str(folder.path))}"
+def _require_free(run: Run, start: "Checkpoint | None") -> None:
+    """A start that never took a step holds nothing to lose."""
+    if run.is_empty():
+        return
+    if run.is_unstarted():
+        from capsctl.commands.resuming import holds_only
+
+        if not run.checkpoint_files() or (start is not None and holds_only(run, start)):
+            return
+    hint = f", or go on with: {_resume_command(run)}" if run.is_planned else "."
+    raise UserError(
+        f"{run.path} already exists and is never overwritten. Choose another --run-dir{hint}"
+    )
+
+
+def _resume_command(run: Run) -> str:
+    flags = [word for name in plugins.named for word in ("--plugin", name)]
+    return shlex.join(["capsctl", "train", "--resume", str(run.path), *flags])
 
 
 @contextmanager
-def _resume_hint(folder: RunFolder) -> Iterator[None]:
+def _resume_hint(run: Run) -> Iterator[None]:
     try:
         yield
     except Stopped as stop:
-        stop.args = (f"{stop} Go on with:\n  {_resume_command(folder)}",)
+        stop.args = (f"{stop} Go on with:\n  {_resume_command(run)}",)
         raise

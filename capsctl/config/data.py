@@ -1,67 +1,145 @@
 """The `data` section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
-from capsctl.config.section import Count, Section, Share
+from capsctl.config.registry import DATASETS, checked_options
+from capsctl.config.section import Count, Need, Section, Share, key
 
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 ResizeRule = Literal["stretch", "pad", "crop"]
-Standardize = Literal["none", "image", "dataset"]
-DataName = Literal[
-    "mnist",
-    "mnist-sample",
-    "fashion-mnist",
-    "affnist",
-    "affnist-generated",
-    "multimnist",
-    "cifar10",
-    "svhn",
-    "smallnorb",
-]
+
+OTHER_DATA = "the run would mix two sets or orders of data"
+# The data may move: its fingerprint, not its path, shows whether it is the same.
+_MOVABLE = {"fixed": "", "adjustable": True}
+_GENERATED = ("multimnist", "affnist-generated")
+_OWN = Need("data.path", "data.name", lambda c: c.data.path)
+_NO_CANVAS = Need(
+    "a data set that is not drawn on a canvas of its own",
+    "data.name",
+    lambda c: c.data.name not in (*_GENERATED, "affnist"),
+)
+
+
+def _named(*names: str) -> tuple[Need]:
+    text = f"data.name={' or '.join(names)}"
+    return (Need(text, "data.name data.path", lambda c: c.data.name in names),)
 
 
 class AugmentConfig(Section):
-    shift: int = Field(0, ge=0, le=limits.IMAGE_SIDE)
-    flip: bool = False
-    translate: Share = 0
-    rotate: float = Field(0, ge=0, le=180)
-    scale: Share = 0
-    shear: Share = 0
-    brightness: Share = 0
-    contrast: Share = 0
-    erase: Share = 0
+    """Augmentation. Each image gets its own uniform draw, up to these amounts either way."""
+
+    shared: ClassVar = {"fixed": OTHER_DATA}
+
+    shift: int = key(0, "Whole pixels", ge=0, le=limits.IMAGE_SIDE)
+    flip: bool = key(False, "Mirror half of the images")
+    translate: Share = key(0, "A share of the side")
+    rotate: float = key(0, "Degrees", ge=0, le=180)
+    scale: Share = key(0, "A factor of 1 plus or minus this")
+    shear: Share = key(0, "Horizontal shift for each pixel of height")
+    brightness: Share = key(0, "Added to pixels in [0, 1]")
+    contrast: Share = key(0, "A factor of 1 plus or minus this")
+    erase: Share = key(0, "A patch of this share of each side is hidden from the network")
 
 
 class DataConfig(Section):
-    name: DataName | None = None
-    root: str | None = None
-    download: bool = True
-    path: str | None = None
-    label: str | None = None
+    """The images, and how they are split and prepared."""
 
-    image_size: tuple[Side, Side] | None = None
-    resize: ResizeRule = "stretch"
-    crop: tuple[Side, Side] | None = None
-    channels: Annotated[int, Field(ge=1, le=3)] | None = None
-    background: Literal["white", "black"] = "white"
-    skip_unreadable: bool = False
-    standardize: Standardize = "none"
+    shared: ClassVar = {"fixed": OTHER_DATA}
+
+    name: str | None = key(
+        None,
+        "A [named data set](data.md)",
+        clears=("data.path", "data.label", "data.source.", "published."),
+    )
+    source: dict[str, Any] = key(
+        {}, "`data.source.NAME` is an option of a plug-in's data set", validate_default=True
+    )
+    root: str | None = key(
+        None,
+        "Where named data sets lie. Without it, `$CAPSCTL_DATA`, then `~/.cache/capsctl`",
+        path=True,
+        incidental=True,
+        local=True,
+        **_MOVABLE,
+    )
+    download: bool = key(True, "Fetch missing files", incidental=True, local=True, **_MOVABLE)
+    path: str | None = key(
+        None,
+        "[Your own](own-images.md) folder, table or NPZ",
+        path=True,
+        clears=("data.name", "data.label", "data.source.", "published."),
+        **_MOVABLE,
+    )
+    label: str | None = key(
+        None, "What results call the data", text=True, incidental=True, **_MOVABLE
+    )
+
+    image_size: tuple[Side, Side] | None = key(
+        None, "A side, or `[height, width]`. Without it, the data's own", needs=(_NO_CANVAS,)
+    )
+    resize: ResizeRule = key("stretch", "`pad` adds background, and `crop` cuts off the excess")
+    crop: tuple[Side, Side] | None = key(
+        None, "The network sees a crop of this size: random in training, else central"
+    )
+    channels: Annotated[int, Field(ge=1, le=3)] | None = key(
+        None, "1 or 3. Without it, the images decide", needs=(_OWN,)
+    )
+    background: Literal["white", "black"] = key("white", "Behind transparency and padding")
+    skip_unreadable: bool = key(False, "Leave out broken images", needs=(_OWN,), adjustable=True)
+    standardize: Literal["none", "image", "dataset"] = key(
+        "none", "By each image alone, or by the training set's channel statistics"
+    )
     augment: AugmentConfig = Field(default_factory=AugmentConfig)
 
-    val_fraction: Share = 0
-    test_fraction: float = Field(0.15, gt=0, lt=1)
-    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
-    fold: int = Field(0, ge=0)
-    train_limit: Count | None = None
-    test_limit: Count | None = None
-    balance: Literal["none", "weights", "sampling"] = "none"
+    val_fraction: Share = key(
+        0,
+        "The share of training images held out, unless a validation split is given",
+        needs=(Need("data.folds=null", "data.folds", lambda c: c.data.folds is None),),
+    )
+    test_fraction: float = key(
+        0.15, "The share tested on, unless a test split is given", gt=0, lt=1, needs=(_OWN,)
+    )
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = key(
+        None, "k-fold validation in place of `val_fraction`; the test split stays fixed"
+    )
+    fold: int = key(
+        0,
+        "The fold that is held out, counted from 0",
+        ge=0,
+        needs=(Need("data.folds", "data.folds", lambda c: c.data.folds),),
+        incidental=True,
+    )
+    train_limit: Count | None = key(None, "A seeded, class-balanced subset", clears=("published.",))
+    test_limit: Count | None = key(None, "A seeded, class-balanced subset", adjustable=True)
+    balance: Literal["none", "weights", "sampling"] = key(
+        "none", "For uneven classes; `best.pt` then follows balanced accuracy"
+    )
 
-    generated_test_size: int = Field(10_000, ge=1, le=100_000_000)
-    digit_shift: int = Field(4, ge=0, le=6)
-    viewpoints: Literal["all", "novel-azimuth", "novel-elevation"] = "all"
+    generated_test_size: int = key(
+        10_000, "Test images", ge=1, le=100_000_000, needs=_named(*_GENERATED), adjustable=True
+    )
+    digit_shift: int = key(
+        4,
+        "How far each digit moves; the authors' code uses 6",
+        ge=0,
+        le=6,
+        needs=_named("multimnist"),
+        adjustable=True,
+    )
+    viewpoints: Literal["all", "novel-azimuth", "novel-elevation"] = key(
+        "all",
+        "Test on poses that training lacks",
+        needs=_named("smallnorb"),
+        clears=("published.",),
+    )
+
+    @field_validator("source")
+    @classmethod
+    def _options_of_the_data_set(cls, options: Any, info: ValidationInfo) -> dict[str, Any]:
+        return checked_options(DATASETS, info.data.get("name"), options)
 
     @field_validator("image_size", "crop", mode="before")
     @classmethod

@@ -2,31 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from capsctl import limits
+from capsctl.config.keys import facts_of
 from capsctl.config.presets import find_config
 from capsctl.config.yaml_file import Setting, flatten, parse_settings, parse_yaml
 from capsctl.errors import UserError
 from capsctl.files import read_text
 
 Layer = dict[str, Setting]
-
-_PATH_KEYS = ("data.path", "data.root")
-_TEXT_KEYS = (*_PATH_KEYS, "data.label", "published.source")
-LIMITS = ("train.epochs", "train.max_steps", "train.min_steps")
-_PUBLISHED = ("published.",)
-# Changing a key on the left forgets what earlier layers said of the keys on the right.
-_CLEARS = {
-    "data.name": ("data.path", "data.label", *_PUBLISHED),
-    "data.path": ("data.name", "data.label", *_PUBLISHED),
-    "data.viewpoints": _PUBLISHED,
-    "data.train_limit": _PUBLISHED,
-    "model.name": ("model.",),
-    "model.": _PUBLISHED,
-    "loss.": _PUBLISHED,
-}
 
 
 def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
@@ -58,7 +45,7 @@ def override_layer(overrides: Sequence[str]) -> Layer:
         if not equals or not key:
             raise UserError(f"'{override}' should be KEY=VALUE, such as train.epochs=5.")
         value: Any = None if text in ("null", "") else text
-        if text.startswith(("[", "{")) and key not in _TEXT_KEYS:
+        if text.startswith(("[", "{")) and not (facts_of(key).text or facts_of(key).path):
             value = parse_yaml(text, override)
         layer |= flatten({key: Setting(value, override)})
     anchor_paths(layer, Path())
@@ -80,24 +67,26 @@ def merge(layers: Sequence[Layer]) -> Layer:
     """Later layers win."""
     merged: Layer = {"model.name": Setting("capsnet", "the default")}
     for layer in layers:
-        cleared: tuple[str, ...] = ()
-        for key, setting in layer.items():
-            if setting.value is None:
-                continue
-            if key in LIMITS[:2]:
-                cleared += LIMITS
-            if key not in merged or str(merged[key].value) != str(setting.value):
-                for start, others in _CLEARS.items():
-                    cleared += others if key.startswith(start) else ()
+        cleared = tuple(start for key in layer for start in _cleared(key, merged, layer[key].value))
         kept = {k: v for k, v in merged.items() if k not in layer and not k.startswith(cleared)}
         merged = kept | layer
     return merged
 
 
+def _cleared(key: str, earlier: Layer, value: Any) -> tuple[str, ...]:
+    facts, old = facts_of(key), earlier[key].value if key in earlier else None
+    if value is None:
+        return ()
+    cleared = facts.replaces + facts.clears * (str(old) != str(value))
+    with suppress(TypeError, ValueError):  # what is no number is reported later
+        cleared += facts.lowering_clears * (float(value) < float(old or 0))
+    return cleared
+
+
 def anchor_paths(layer: Layer, folder: Path) -> None:
     """Make paths absolute, so that a run can be evaluated or resumed from anywhere."""
-    for key in _PATH_KEYS:
-        if key in layer and isinstance(text := layer[key].value, str):
+    for key in layer:
+        if facts_of(key).path and isinstance(text := layer[key].value, str):
             if "\0" in text:
                 raise UserError(f"{layer[key].place}: {key} is not a valid path.")
             path = os.path.expanduser(text)  # noqa: PTH111

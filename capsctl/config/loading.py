@@ -6,15 +6,12 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from capsctl.config.keys import OPTIONS, config_keys, idle_keys, section_keys
 from capsctl.config.layers import Layer, file_layers, merge, override_layer, tree_layer
-from capsctl.config.models import MODEL_CONFIGS
 from capsctl.config.presets import find_config
-from capsctl.config.relevance import idle_keys
+from capsctl.config.registry import MODELS, REGISTRIES
 from capsctl.config.schema import Config
-from capsctl.config.section import Section
 from capsctl.errors import UserError, suggest
-
-_NEUTRAL = {"loss.reconstruction_weight": 0, "model.routing_iterations": 1}
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
@@ -34,10 +31,10 @@ def with_overrides(config: Config, *overrides: str) -> Config:
 def config_to_dict(config: Config) -> dict[str, Any]:
     """Every key that applies, with its value."""
     tree = config.model_dump(mode="json")
-    for key, _ in idle_keys(config):
+    empty = [key for key in OPTIONS if not _value(config, key)]
+    for key in (*dict(idle_keys(config)), *empty):
         section, name = key.split(".")
         tree[section].pop(name, None)
-    tree["model"] = {"name": config.model.name} | tree["model"]
     return tree
 
 
@@ -50,56 +47,63 @@ def config_to_yaml(config: Config) -> str:
     return yaml.safe_dump(config_to_dict(config), sort_keys=False, allow_unicode=True)
 
 
-def config_keys(model: str) -> list[str]:
-    """Every dotted key that a config with this model can have."""
-
-    def keys_of(section: type[Section], prefix: str) -> list[str]:
-        keys = []
-        for name, field in section.model_fields.items():
-            kind = MODEL_CONFIGS[model] if prefix + name == "model" else field.annotation
-            nested = kind if isinstance(kind, type) and issubclass(kind, Section) else None
-            keys += keys_of(nested, f"{prefix}{name}.") if nested else [prefix + name]
-        return keys
-
-    return keys_of(Config, "")
-
-
 def resolve(layers: Sequence[Layer], source: str) -> Config:
     settings = merge(layers)
+    _check_names(settings)
     _check_keys(settings)
     config = _validate(settings, source)
 
     # A key that no longer applies is dropped if a later layer switched it off, and refused if not.
     depth = {key: index for index, layer in enumerate(layers) for key in layer}
-    idle = [(key, rule) for key, rule in idle_keys(config) if key in settings]
+    idle = [
+        (key, need)
+        for name, need in idle_keys(config)
+        for key in settings
+        if key == name or key.startswith(f"{name}.")
+    ]
     inherited = {
         key
-        for key, rule in idle
-        if any(depth.get(s, -1) > depth[key] for s in rule.switches.split())
+        for key, need in idle
+        if any(depth.get(switch, -1) > depth[key] for switch in need.switches.split())
     }
-    for key, rule in idle:
+    for key, need in idle:
         if key not in inherited and not _is_neutral(config, key):
             raise UserError(
-                f"{settings[key].place}: {key} would change nothing here. It needs {rule.needs}."
+                f"{settings[key].place}: {key} would change nothing here. It needs {need.text}."
             )
     if not idle:
         return config
     return _validate({k: v for k, v in settings.items() if k not in dict(idle)}, source)
 
 
-def _is_neutral(config: Config, key: str) -> bool:
+def _value(config: Config, key: str) -> object:
+    section, name = key.split(".")
+    return getattr(getattr(config, section), name, None)
+
+
+def _is_neutral(config: Config, name: str) -> bool:
     """Whether a key that doesn't apply merely states what is so anyway."""
-    section_name, name = key.split(".")
-    section = getattr(config, section_name)
-    neutral = _NEUTRAL.get(key, type(section).model_fields[name].default)
-    return bool(getattr(section, name) == neutral)
+    if (key := config_keys(config.model.name).get(name)) is None:
+        return False
+    return _value(config, name) == (
+        key.field.default if key.facts.neutral is None else key.facts.neutral
+    )
+
+
+def _check_names(settings: Layer) -> None:
+    for key, registry in REGISTRIES.items():
+        value, place = settings.get(key, (None, ""))
+        if (value is not None or key == "model.name") and str(value) not in registry:
+            raise UserError(f"{place}: {registry.unknown(str(value))}")
 
 
 def _check_keys(settings: Layer) -> None:
-    model, place = str(settings["model.name"].value), settings["model.name"].place
-    if model not in MODEL_CONFIGS:
-        raise UserError(f"{place}: no model '{model}'. {suggest(model, MODEL_CONFIGS)}")
-    valid = config_keys(model)
+    model = settings["model.name"].value
+    valid = dict(config_keys(model))
+    for holder, (chooser, registry) in OPTIONS.items():
+        valid.pop(holder, None)
+        if chooser in valid and chooser in settings and settings[chooser].value:
+            valid |= section_keys(registry[settings[chooser].value].options, f"{holder}.")
     for key, setting in list(settings.items()):
         if key in valid:
             continue
@@ -108,7 +112,13 @@ def _check_keys(settings: Layer) -> None:
                 del settings[key]
                 continue
             problem = f"'{key}' is a section. Set a key inside it, such as {inside[0]}."
-        elif owners := [name for name in MODEL_CONFIGS if key in config_keys(name)]:
+        elif (holder := ".".join(key.split(".")[:2])) in OPTIONS:
+            options = [known for known in valid if known.startswith(holder)]
+            advice = (
+                suggest(key, options) if options else f"This {OPTIONS[holder][1].kind} has none."
+            )
+            problem = f"unknown option '{key}'. {advice}"
+        elif owners := [name for name in MODELS if key in config_keys(name)]:
             problem = f"{key} does not apply to the model '{model}', only to {', '.join(owners)}."
         else:
             leaf = key.rpartition(".")[2].lower()
@@ -133,10 +143,7 @@ def _validate(settings: Layer, source: str) -> Config:
 
 
 def _explain(error: Mapping[str, Any], settings: Layer, source: str) -> str:
-    location = [
-        part for part in error["loc"] if isinstance(part, str) and part not in MODEL_CONFIGS
-    ]
-    key = ".".join(location)
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if key not in settings:
         return f"{source}: {problem}."

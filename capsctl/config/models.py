@@ -1,60 +1,153 @@
 """The `model` section: one class for each architecture."""
 
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from capsctl.config.section import Iterations, Section, Share, Width
+from capsctl.config.registry import MODELS, ROUTERS, Entry, checked_options
+from capsctl.config.section import Iterations, Need, Section, Share, Width, key
 
 Widths = Annotated[tuple[Width, ...], Field(max_length=64)]
 Stride = Annotated[int, Field(ge=1, le=4)]
+Decoder = Literal["dense", "deconv"]
+
+CAPSULES = Need("a model with capsules", "model.head model.name", lambda c: c.has_capsules)
+DECODER = Need(
+    "capsules and a loss.reconstruction_weight above 0",
+    "loss.reconstruction_weight model.head model.name",
+    lambda c: c.has_decoder,
+)
+_DENSE = Need("model.decoder=dense", "model.decoder", lambda c: c.model.decoder == "dense")
+_POSITIONS = Need(
+    "a model whose capsules have positions", "model.name", lambda c: c.model.has_positions
+)
+_BACKBONE = (Need("model.backbone", "model.backbone", lambda c: c.model.backbone),)
+_NO_BACKBONE = (Need("model.backbone=null", "model.backbone", lambda c: not c.model.backbone),)
+_FILTERS = "The first convolution's width"
+_TYPES = "Capsule types at a position"
+_ITERATIONS = "1 means uniform couplings"
+_WIDTHS = "Each convolution's width"
 
 
-class CapsuleModelConfig(Section):
+def _router_takes(what: str) -> tuple[Need, Need]:
+    names = " or ".join(name for name, entry in ROUTERS.items() if what in entry.takes)
+    takes = Need(
+        f"model.routing={names}, or a plug-in's router that takes `{what}`",
+        "model.routing",
+        lambda c: what in ROUTERS[c.model.routing].takes,
+    )
+    return takes, CAPSULES
+
+
+class ModelConfig(Section):
+    """The architecture; see [models.md](models.md)."""
+
+    shared: ClassVar = {
+        "fixed": "the saved weights belong to that architecture",
+        "clears": ("published.",),
+    }
+
+    name: str = key("capsnet", "A built-in model, or a plug-in's", clears=("model.", "published."))
+
+
+class CapsuleModelConfig(ModelConfig):
     """A model whose class capsules can be decoded."""
 
-    decoder: Literal["dense", "deconv"] = "dense"
-    decoder_widths: Widths = (512, 1024)
-    decoder_norm: bool = False
-    decoder_resolution: Width | None = None
+    decoder: Decoder = key("dense", "What draws the reconstructions", needs=(DECODER,))
+    decoder_widths: Widths = key((512, 1024), "Its hidden layers", needs=(DECODER, _DENSE))
+    decoder_norm: bool = key(
+        False,
+        "Batch norm in it, and a start at the images' mean brightness. It draws well much sooner",
+        needs=(DECODER, _DENSE),
+        later=True,
+    )
+    decoder_resolution: Width | None = key(
+        None, "The longest side drawn; larger images are scaled up from it", needs=(DECODER,)
+    )
 
 
 class VectorCapsuleConfig(CapsuleModelConfig):
     """A model that routes vector capsules."""
 
-    primary_types: Width = 32
-    primary_dim: Width = 8
-    class_dim: Width = 16
-    hidden_capsules: Widths = ()
-    routing: Literal["dynamic", "attention", "uniform"] = "dynamic"
-    routing_iterations: Iterations = 3
-    learned_priors: bool = False
-    none_of_the_above: bool = False
-    routing_bias: bool = False
-    share_transforms: bool = False
+    has_positions: ClassVar[bool] = True
+
+    primary_types: Width = key(32, _TYPES, needs=(CAPSULES,))
+    primary_dim: Width = key(8, "Dimensions of a primary capsule", needs=(CAPSULES,))
+    class_dim: Width = key(16, "Dimensions of a routed capsule", needs=(CAPSULES,))
+    hidden_capsules: Widths = key(
+        (), "Routed layers before the classes, such as `[32]`", needs=(CAPSULES,)
+    )
+    routing: str = key(
+        "dynamic",
+        "`dynamic`, `attention`, `uniform`, or a [plug-in's router](extending.md)",
+        needs=(CAPSULES,),
+        clears=("model.router.", "published."),
+    )
+    router: dict[str, Any] = key(
+        {},
+        "`model.router.NAME` is an option of that router",
+        needs=(CAPSULES,),
+        validate_default=True,
+    )
+    routing_iterations: Iterations = key(
+        3, _ITERATIONS, needs=_router_takes("iterations"), neutral=1
+    )
+    learned_priors: bool = key(
+        False,
+        "Learned initial logits, or a learned term in attention's couplings",
+        needs=_router_takes("priors"),
+    )
+    none_of_the_above: bool = key(
+        False,
+        "One more routing logit, fixed at 0; it is not a class",
+        needs=_router_takes("none_of_the_above"),
+    )
+    routing_bias: bool = key(False, "A learned bias before the squash", needs=_router_takes("bias"))
+    share_transforms: bool = key(
+        False,
+        "One transform for each type at all positions (Aff-CapsNets)",
+        needs=(_POSITIONS, CAPSULES),
+    )
+
+    @field_validator("router")
+    @classmethod
+    def _options_of_the_router(cls, options: Any, info: ValidationInfo) -> dict[str, Any]:
+        return checked_options(ROUTERS, info.data.get("routing"), options)
 
 
+C = TypeVar("C", bound=type[ModelConfig])
+
+
+def _model(name: str, encoder: str) -> Callable[[C], C]:
+    def register(config: C) -> C:
+        MODELS.add(name, Entry(f"capsctl.models.{name}:{encoder}", config))
+        return config
+
+    return register
+
+
+@_model("capsnet", "CapsNet")
 class CapsNetConfig(VectorCapsuleConfig):
-    name: Literal["capsnet"] = "capsnet"
-    filters: Width = 256
-    padding: Literal["valid", "same"] = "valid"
+    filters: Width = key(256, _FILTERS)
+    padding: Literal["valid", "same"] = key("valid", "Of both convolutions")
 
 
+@_model("mcnet", "MCNet")
 class MCNetConfig(VectorCapsuleConfig):
-    name: Literal["mcnet"] = "mcnet"
-    filters: int = Field(256, ge=4, le=65_536)
-    extractor: bool = True
-    pooling: Literal["longest", "mean", "none"] = "longest"
-    decoder: Literal["dense", "deconv"] = "deconv"
+    filters: int = key(256, "The widest convolution; the others are shares of it", ge=4, le=65_536)
+    extractor: bool = key(True, "The four paths; `false` gives CapsNet's two convolutions")
+    pooling: Literal["longest", "mean", "none"] = key("longest", "Over the types at a position")
+    decoder: Decoder = "deconv"
 
 
-class CNNConfig(Section):
-    name: Literal["cnn"] = "cnn"
-    widths: Widths = (256, 256, 128)
-    kernel_sizes: Widths = (5, 5, 5)
-    max_pool: bool = False
-    dense_widths: Widths = (328, 192)
-    dropout: Share = 0.5
+@_model("cnn", "CNN")
+class CNNConfig(ModelConfig):
+    widths: Widths = key((256, 256, 128), _WIDTHS)
+    kernel_sizes: Widths = key((5, 5, 5), "Each convolution's size")
+    max_pool: bool = key(False, "2x2 pooling after each convolution")
+    dense_widths: Widths = key((328, 192), "The dense layers")
+    dropout: Share = key(0.5, "Before the output")
 
     @model_validator(mode="after")
     def _one_odd_kernel_for_each_layer(self) -> Self:
@@ -63,32 +156,49 @@ class CNNConfig(Section):
         return self
 
 
+@_model("em", "EMNet")
 class EMConfig(CapsuleModelConfig):
-    name: Literal["em"] = "em"
-    filters: Width = 64
-    primary_types: Width = 8
-    conv_types: tuple[Width, Width] = (16, 16)
-    routing_iterations: Iterations = 3
+    filters: Width = key(64, _FILTERS)
+    primary_types: Width = key(8, _TYPES)
+    conv_types: tuple[Width, Width] = key((16, 16), "Types in the two capsule convolutions")
+    routing_iterations: Iterations = key(3, _ITERATIONS)
 
 
+@_model("efficient", "EfficientCapsNet")
 class EfficientConfig(VectorCapsuleConfig):
-    name: Literal["efficient"] = "efficient"
+    has_positions: ClassVar[bool] = False
+
     primary_types: Width = 16
-    routing: Literal["dynamic", "attention", "uniform"] = "attention"
+    routing: str = "attention"
     learned_priors: bool = True
 
 
+@_model("fast", "FastNet")
 class FastConfig(VectorCapsuleConfig):
-    name: Literal["fast"] = "fast"
-    widths: Annotated[Widths, Field(min_length=1)] = (32, 32, 64, 64, 128, 128)
-    strides: tuple[Stride, ...] = (2, 1, 2, 1, 2, 1)
-    downsample: Literal["stride", "pool"] = "stride"
-    largest_grid: Width = 36
-    backbone: str | None = None
-    pretrained: bool = True
-    backbone_side: int = Field(96, ge=64, le=4096)
-    backbone_lr_scale: float = Field(0.05, ge=0)
-    head: Literal["capsules", "softmax"] = "capsules"
+    widths: Widths = key((32, 32, 64, 64, 128, 128), _WIDTHS, min_length=1, needs=_NO_BACKBONE)
+    strides: tuple[Stride, ...] = key(
+        (2, 1, 2, 1, 2, 1), "Each convolution's stride", needs=_NO_BACKBONE
+    )
+    downsample: Literal["stride", "pool"] = key(
+        "stride",
+        "`pool` convolves at full size, then max-pools by the stride",
+        needs=_NO_BACKBONE,
+        later=True,
+    )
+    largest_grid: Width = key(
+        36,
+        "Stride-2 layers are put in front until the grid has at most this many positions",
+        needs=_NO_BACKBONE,
+    )
+    backbone: str | None = key(None, "A timm model in place of the convolutions")
+    pretrained: bool = key(True, "Download its published weights to start from", needs=_BACKBONE)
+    backbone_side: int = key(
+        96, "Smaller images are scaled up to this for it", ge=64, le=4096, needs=_BACKBONE
+    )
+    backbone_lr_scale: float = key(
+        0.05, "Its share of the learning rate; 0 freezes its weights", ge=0, needs=_BACKBONE
+    )
+    head: Literal["capsules", "softmax"] = key("capsules", "`softmax` is the control")
     primary_types: Width = 8
     decoder_widths: Widths = (128, 256)
     decoder_resolution: Width | None = 40
@@ -98,10 +208,3 @@ class FastConfig(VectorCapsuleConfig):
         if len(self.widths) != len(self.strides):
             raise ValueError("model.strides needs one stride for each of model.widths")
         return self
-
-
-ModelConfig = CapsNetConfig | MCNetConfig | CNNConfig | EMConfig | EfficientConfig | FastConfig
-
-MODEL_CONFIGS: dict[str, type[Section]] = {
-    config.model_fields["name"].default: config for config in get_args(ModelConfig)
-}

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
-from capsctl.config.data import DataName
 from capsctl.config.loading import load_config, with_overrides
+from capsctl.config.registry import DATASETS
 from capsctl.config.schema import Config
 from capsctl.config.sweep import plan_sweep
 from capsctl.errors import UserError, suggest
@@ -61,9 +60,9 @@ def _replacements(stand_ins: Sequence[str], used: set[str]) -> dict[str, list[st
             raise UserError(f"--data {stand_in} should be like affnist=affnist-generated.")
         if name not in used:
             raise UserError(f"--data {stand_in}: no recipe uses '{name}'. {suggest(name, used)}")
-        named = other in get_args(DataName)
+        named = other in DATASETS
         if not named and not Path(other).exists():
-            advice = suggest(other, get_args(DataName))
+            advice = suggest(other, DATASETS)
             raise UserError(f"--data {stand_in}: {other} is no file, folder or data set. {advice}")
         replacements[name] = [f"data.{'name' if named else 'path'}={other}"]
     return replacements

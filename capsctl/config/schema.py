@@ -1,45 +1,114 @@
 """The whole config."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from capsctl import limits
-from capsctl.config.data import DataConfig
-from capsctl.config.models import CapsuleModelConfig, ModelConfig
-from capsctl.config.section import Count, Section, Share
+from capsctl.config.data import OTHER_DATA, DataConfig
+from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
+from capsctl.config.registry import MODELS
+from capsctl.config.section import Count, Need, Section, Share, key
 
 Accuracy = Annotated[float, Field(gt=0, le=1)]
 
+LENGTHS = ("train.epochs", "train.max_steps", "train.min_steps")
+_TUNED = Need(
+    "runtime.kernels=auto or tuned", "runtime.kernels", lambda c: c.runtime.kernels != "reference"
+)
+_VALIDATION = Need(
+    "validation data: set data.val_fraction",
+    "data.val_fraction data.folds data.name",
+    lambda c: c.data.val_fraction or c.data.folds or c.data.path,
+)
+
+
+def _schedule(*names: str) -> tuple[Need]:
+    text = f"train.schedule={' or '.join(names)}"
+    return (Need(text, "train.schedule", lambda c: c.train.schedule in names),)
+
 
 class LossConfig(Section):
-    reconstruction_weight: float = Field(0.0005, ge=0)
-    reconstruction_pixels: Count | None = None
+    """What is added to the model's own loss."""
+
+    shared: ClassVar = {"fixed": "the run would mix two objectives", "clears": ("published.",)}
+
+    reconstruction_weight: float = key(
+        0.0005,
+        "Times the sum of squared pixel errors; 0 builds no decoder",
+        ge=0,
+        needs=(CAPSULES,),
+        neutral=0,
+    )
+    reconstruction_pixels: Count | None = key(
+        None, "Weigh that sum as if an image had this many values", needs=(DECODER,)
+    )
 
 
 class TrainConfig(Section):
-    epochs: Count | None = None
-    max_steps: Count | None = None
-    min_steps: Count | None = None
-    batch_size: Count = 128
-    accumulate: Count = 1
+    """The run's length, its optimiser, and what it records."""
 
-    optimizer: Literal["adam", "muon"] = "adam"
-    lr: float = Field(1e-3, gt=0, le=1e30)
-    schedule: Literal["exponential", "one-cycle", "triangle", "constant"] = "exponential"
-    decay_rate: float = Field(0.96, gt=0, le=1)
-    decay_steps: Count = 2000
-    min_lr: float = Field(1e-6, ge=0)
-    warmup: Share = 0.15
-    weight_decay: float = Field(0, ge=0)
-    average_decay: Share = 0
+    epochs: Count | None = key(
+        None,
+        "The first limit reached ends the run. With no limit, 10 epochs",
+        replaces=("train.max_steps",),
+        lowering_clears=("train.min_steps",),
+    )
+    max_steps: Count | None = key(None, "The other limit", replaces=LENGTHS)
+    min_steps: Count | None = key(
+        None,
+        "More epochs if `epochs` gives fewer steps than this",
+        needs=(Need("train.epochs", "train.epochs", lambda c: c.train.epochs),),
+    )
+    batch_size: Count = key(
+        128,
+        "Over all processes together",
+        fixed="the place in the epoch depends on it (train.accumulate may change)",
+    )
+    accumulate: Count = key(
+        1, "Cut each batch into this many pieces, to save memory. Batch norm sees the pieces"
+    )
 
-    validate_every: Count | None = None
-    patience: Count | None = None
-    target_accuracy: Accuracy | None = None
-    log_every: Count = 10
-    checkpoint_every: Count = 5000
-    checkpoint_minutes: float = Field(3, gt=0)
+    optimizer: Literal["adam", "muon"] = key(
+        "adam",
+        "[Muon](models.md#fast) trains the hidden convolutions, and Adam the rest",
+        fixed="the saved state belongs to that optimiser",
+        later=True,
+    )
+    lr: float = key(1e-3, "The learning rate", gt=0, le=1e30)
+    schedule: Literal["exponential", "one-cycle", "triangle", "constant"] = key(
+        "exponential", "After a rise, `one-cycle` falls to zero along a cosine, `triangle` a line"
+    )
+    decay_rate: float = key(
+        0.96, "lr * rate^(step / decay_steps)", gt=0, le=1, needs=_schedule("exponential")
+    )
+    decay_steps: Count = key(2000, "Steps for each such fall", needs=_schedule("exponential"))
+    min_lr: float = key(1e-6, "The floor of the rate", ge=0, needs=_schedule("exponential"))
+    warmup: Share = key(
+        0.15, "The share of the run spent rising", needs=_schedule("one-cycle", "triangle")
+    )
+    weight_decay: float = key(0, "Decoupled, and not of biases or norms", ge=0)
+    average_decay: Share = key(
+        0,
+        "Above 0 (0.999, say), a moving average of the weights is what is validated and saved",
+        fixed="the saved weights were averaged, or not, at that rate",
+        later=True,
+    )
+
+    validate_every: Count | None = key(
+        None,
+        "In steps. Without it, each epoch, or less often if validation is the larger split",
+        needs=(_VALIDATION,),
+    )
+    patience: Count | None = key(
+        None, "Stop after this many validations without a gain", needs=(_VALIDATION,)
+    )
+    target_accuracy: Accuracy | None = key(
+        None, "Stop at this validation accuracy", needs=(_VALIDATION,)
+    )
+    log_every: Count = key(10, "In steps", incidental=True)
+    checkpoint_every: Count = key(5000, "Save at these steps", incidental=True)
+    checkpoint_minutes: float = key(3, "And after this long", gt=0, incidental=True)
 
     @property
     def rises_and_falls(self) -> bool:
@@ -48,10 +117,15 @@ class TrainConfig(Section):
 
 
 class TTAConfig(Section):
-    """The views of an image whose scores are averaged when a trained model classifies it."""
+    """Test-time augmentation: the scores of several views are averaged, in the final test, `eval`,
+    `predict`, Python and ONNX. Capsule vectors and validation use the plain image."""
 
-    flip: bool = False
-    shift: int = Field(0, ge=0, le=limits.IMAGE_SIDE)
+    shared: ClassVar = {"adjustable": True, "later": True}
+
+    flip: bool = key(False, "Each view is also mirrored")
+    shift: int = key(
+        0, "Four more views, moved each way by this many pixels", ge=0, le=limits.IMAGE_SIDE
+    )
 
     @property
     def views(self) -> int:
@@ -59,31 +133,66 @@ class TTAConfig(Section):
 
 
 class RuntimeConfig(Section):
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    threads: Annotated[int, Field(ge=1, le=4096)] | None = None
-    kernels: Literal["auto", "tuned", "reference"] = "auto"
-    deterministic: bool = False
-    triton: bool = True
-    cuda_graph: bool = True
+    """Where and how the model runs."""
+
+    shared: ClassVar = {"adjustable": True, "incidental": True, "local": True}
+
+    device: str = key(
+        "auto",
+        "`cpu`, `cuda`, `cuda:N` or `mps`; `auto` takes a GPU if one works",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+    )
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = key(
+        "auto",
+        "`auto` is half precision with tuned kernels on CUDA, and float32 elsewhere",
+        incidental=False,
+        local=False,
+    )
+    threads: Annotated[int, Field(ge=1, le=4096)] | None = key(
+        None, "CPU threads. Without it, PyTorch's choice, within the cores that the process may use"
+    )
+    kernels: Literal["auto", "tuned", "reference"] = key(
+        "auto",
+        "Tuned where that pays, tuned wherever possible, or the plain equations",
+        incidental=False,
+        local=False,
+    )
+    deterministic: bool = key(False, "Repeatable on a GPU too, but slower and without Triton")
+    triton: bool = key(True, "Fused routing on CUDA", needs=(_TUNED,))
+    cuda_graph: bool = key(True, "The whole training step as a CUDA graph", needs=(_TUNED,))
 
 
 class PublishedConfig(Section):
-    """The figure that a preset aims at. Reports show it beside ours."""
+    """The figure that a preset aims at. Reports show it beside yours."""
 
-    accuracy: Accuracy | None = None
-    source: str | None = None
+    shared: ClassVar = {"incidental": True}
+
+    accuracy: Accuracy | None = key(None, "From 0 to 1")
+    source: str | None = key(None, "Who published it", text=True)
 
 
 class Config(Section):
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = key(
+        0,
+        "Fixes weights, splits, subsets, order and augmentation",
+        ge=0,
+        lt=2**32,
+        fixed=OTHER_DATA,
+        incidental=True,
+    )
     data: DataConfig = Field(default_factory=DataConfig)
-    model: ModelConfig = Field(discriminator="name")
+    model: SerializeAsAny[ModelConfig]
     loss: LossConfig = Field(default_factory=LossConfig)
     train: TrainConfig = Field(default_factory=TrainConfig)
     tta: TTAConfig = Field(default_factory=TTAConfig)
     runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
     published: PublishedConfig = Field(default_factory=PublishedConfig)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _as_the_named_models_section(cls, model: Any) -> Any:
+        is_plain = isinstance(model, dict)
+        return MODELS[model["name"]].options.model_validate(model) if is_plain else model
 
     @property
     def has_capsules(self) -> bool:

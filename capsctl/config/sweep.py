@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from capsctl import limits
-from capsctl.config.layers import LIMITS, Layer, anchor_paths, file_layers, override_layer
+from capsctl.config.layers import Layer, anchor_paths, file_layers, override_layer
 from capsctl.config.loading import resolve
 from capsctl.config.presets import find_config, sweep_files
-from capsctl.config.schema import Config
+from capsctl.config.schema import LENGTHS, Config
 from capsctl.config.yaml_file import Setting, flatten, parse_yaml
 from capsctl.errors import UserError, suggest
 from capsctl.files import read_text
@@ -30,8 +30,8 @@ def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
         rows, grid = _read_file(tree, path)
     else:
         rows[""] = file_layers(path)
-    if any(argument.startswith(LIMITS) for argument in arguments):
-        grid = {key: values for key, values in grid.items() if key not in LIMITS}
+    if any(argument.startswith(LENGTHS) for argument in arguments):
+        grid = {key: values for key, values in grid.items() if key not in LENGTHS}
     for argument in arguments:
         key, equals, values = argument.partition("=")
         # Commas inside brackets belong to one value, as in data.image_size=[32,48],[64,96].

@@ -7,10 +7,10 @@ import os
 import urllib.request
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from capsctl import limits
 from capsctl.config.data import DataConfig
@@ -117,15 +117,12 @@ def _verify(file: IO[bytes], remote: Remote) -> None:
             sound = zipfile.ZipFile(file).testzip() is None
         else:
             content = gzip.GzipFile(fileobj=file, mode="rb") if remote.md5_of_unzipped else file
-            sound = md5_of(iter(lambda: content.read(_CHUNK), b"")) == remote.md5
+            sound = md5(content) == remote.md5
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile):
         sound = False
     if not sound:
         raise _TransferError("its checksum is wrong")
 
 
-def md5_of(chunks: Iterable[bytes | memoryview]) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
+def md5(file: Any) -> str:
+    return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

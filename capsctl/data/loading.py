@@ -1,6 +1,7 @@
 """From the `data` section to a data set."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.loading import load_own, own_spec, read_catalog
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
+
+Check = Callable[[DataSpec, int], object]
 
 _VALUES_MEASURED = 1 << 24
 _BYTES_FINGERPRINTED = 1 << 28
@@ -25,10 +28,23 @@ def describe_data(config: DataConfig) -> DataSpec:
 
 
 def load_dataset(
-    config: DataConfig, seed: int, spec: DataSpec | None = None, saved: dict[str, str] | None = None
+    config: DataConfig,
+    seed: int,
+    spec: DataSpec | None = None,
+    saved: dict[str, str] | None = None,
+    check: Check | None = None,
 ) -> Dataset:
-    """`spec` and `saved` are those of a run that has already started."""
-    return load_named(config, seed) if config.path is None else load_own(config, seed, spec, saved)
+    """`spec` and `saved` are those of a run that has already started.
+
+    `check` may refuse a spec and a low count of training images before any image is decoded.
+    """
+    if config.path is None:
+        return load_named(config, seed)
+    catalog = read_catalog(Path(config.path))
+    spec = spec or own_spec(config, catalog)
+    if check is not None:
+        check(spec, min(max(1, len(catalog.items) // 2), config.train_limit or len(catalog.items)))
+    return load_own(catalog, config, seed, spec, saved)
 
 
 def measured(dataset: Dataset) -> Dataset:

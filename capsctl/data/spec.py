@@ -21,6 +21,15 @@ class DataSpec(Section):
     brightness_std: float = 1.0  # of the images' mean values
     fingerprint: str = ""
 
+    @property
+    def has_one_label(self) -> bool:
+        return self.objects == 1
+
+    @property
+    def label_width(self) -> int:
+        """Of `Batch.labels`."""
+        return self.objects
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not len(self.mean) == len(self.std) == self.channels:

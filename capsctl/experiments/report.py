@@ -43,7 +43,7 @@ def _details(members: list[Entry]) -> "Details":
     from capsctl.figures.html import Details
     from capsctl.run.trained import open_run
 
-    details = Details([entry.folder.read_metrics() for entry in members if entry.folder])
+    details = Details([entry.folder.metrics for entry in members if entry.folder])
     shown = next((entry for entry in members if entry.results is not None), None)
     if shown is None or shown.results is None:
         return details

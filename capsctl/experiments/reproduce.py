@@ -1,22 +1,35 @@
-"""Collecting the small files of many runs, to take away from the machine that trained them."""
+"""`capsctl reproduce`: the papers' recipes as a sweep, and their small files in one place."""
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
+from capsctl.config import Config
 from capsctl.errors import UserError
 from capsctl.experiments.results import find_entries, group
+from capsctl.experiments.sweep import sweep
 from capsctl.figures import tables
-from capsctl.files import atomic_write, write_json, write_text
-from capsctl.run.folder import RunFolder
+from capsctl.files import write_json, write_text, writing
+from capsctl.run.folder import Run
 
 log = logging.getLogger(__name__)
 
 _CURVE_POINTS = 200
 
 
-def check_destination(out: Path, run_dir: Path) -> None:
+def reproduce(
+    runs: dict[str, Config], run_dir: Path, out: Path, jobs: int | None, minutes: float | None
+) -> dict[str, str]:
+    """Gives each failed run's last words."""
+    _check_destination(out, run_dir)
+    failed = sweep(runs, run_dir, jobs, minutes).failed
+    _gather(run_dir, out, failed)
+    return failed
+
+
+def _check_destination(out: Path, run_dir: Path) -> None:
     """Before any training, so that hours of it never end in a refusal."""
     if out.resolve().is_relative_to(run_dir.resolve()):  # a report would count each run twice
         raise UserError(f"--out {out} must lie outside the runs' folder, {run_dir}.")
@@ -26,33 +39,34 @@ def check_destination(out: Path, run_dir: Path) -> None:
         raise UserError(f"{out} holds other files. Choose another --out.")
 
 
-def gather(runs: Sequence[Path], out: Path, failures: Mapping[str, str]) -> None:
-    """Results, curves and pictures, with a table and each run's status. Never a checkpoint."""
-    folders = {path.name: RunFolder(path) for path in runs}
-    curves = {name: folder.read_metrics() for name, folder in folders.items()}
-    status = {
-        name: _status(folder, curves[name], failures.get(name)) for name, folder in folders.items()
-    }
-    write_json(out / "status.json", status)
-    write_text(out / "report.md", tables.markdown([row for row, _ in group(find_entries(runs))]))
-    for name, folder in folders.items():
-        if curve := curves[name]:
+def _gather(run_dir: Path, out: Path, failures: Mapping[str, str]) -> None:
+    """Of every run begun there, by this call or an earlier one. Never a checkpoint."""
+    runs = {path.name: Run(path) for path in sorted(run_dir.iterdir()) if Run(path).is_planned}
+    write_json(out / "status.json", {n: _status(run, failures.get(n)) for n, run in runs.items()})
+    rows = [row for row, _ in group(find_entries([run_dir]))]
+    write_text(out / "report.md", tables.markdown(rows))
+    for name, run in runs.items():
+        copy = out / f"{name}.json"
+        if copy.exists() and json.loads(copy.read_bytes()) == run.results:
+            continue
+        if curve := run.metrics:
             lines = (json.dumps(line) + "\n" for line in _thinned(curve))
             write_text(out / f"{name}-curve.jsonl", "".join(lines))
-        if folder.results.exists():
-            _copy(folder.results, out / f"{name}.json")
-            _draw(folder)
-            for picture in sorted(folder.figures.glob("*.png")):
-                _copy(picture, out / f"{name}-{picture.name}")
+        if run.is_finished:
+            _draw(run)
+            with writing(out):
+                for picture in run.figures.glob("*.png"):
+                    shutil.copyfile(picture, out / f"{name}-{picture.name}")
+            write_json(copy, run.results)  # last, as it marks the run as gathered
     log.info(f"Gathered the results and pictures in {out}")
 
 
-def _status(folder: RunFolder, curve: list[dict[str, float]], failure: str | None) -> str:
-    if folder.results.exists():
+def _status(run: Run, failure: str | None) -> str:
+    if run.is_finished:
         return "finished"
     if failure is not None:
         return f"failed: {failure}"
-    return f"stopped after step {curve[-1]['step']:,}" if curve else "waiting"
+    return f"stopped after step {curve[-1]['step']:,}" if (curve := run.metrics) else "waiting"
 
 
 def _thinned(curve: list[dict[str, float]]) -> list[dict[str, float]]:
@@ -63,14 +77,7 @@ def _thinned(curve: list[dict[str, float]]) -> list[dict[str, float]]:
     return [kept[step] for step in sorted(kept)]
 
 
-def _copy(source: Path, target: Path) -> None:
-    with atomic_write(target) as file:
-        file.write(source.read_bytes())
-
-
-def _draw(folder: RunFolder) -> None:
-    if (folder.figures / "perturbations.png").exists():
-        return
+def _draw(folder: Run) -> None:
     from capsctl.commands import pictures
     from capsctl.run.trained import open_run
 

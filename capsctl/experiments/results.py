@@ -10,20 +10,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from capsctl.config import Config, config_from_dict, flat_config, load_config
+from capsctl.config import Config, config_from_dict, flat_config
+from capsctl.config.keys import facts_of
 from capsctl.errors import UserError
 from capsctl.figures.tables import Row
 from capsctl.files import reading
-from capsctl.run.folder import RunFolder
+from capsctl.run.folder import Run
 
 log = logging.getLogger(__name__)
 
-# Runs that differ only in these are repeats of one experiment.
-_REPEATS = (
-    "seed", "data.root", "data.download", "data.label", "published.", "runtime.device",
-    "runtime.threads", "runtime.deterministic", "runtime.triton", "runtime.cuda_graph",
-    "train.log_every", "train.checkpoint_",
-)  # fmt: skip
 _MOST_SETTINGS_SHOWN = 4
 
 
@@ -47,7 +42,7 @@ class Entry:
     name: str
     config: Config
     results: Results | None  # None while the run is unfinished
-    folder: RunFolder | None  # None for a result file on its own
+    folder: Run | None  # None for a result file on its own
 
 
 def find_entries(paths: Sequence[Path]) -> list[Entry]:
@@ -63,7 +58,7 @@ def find_entries(paths: Sequence[Path]) -> list[Entry]:
 
 
 def _search(path: Path, given: bool = True) -> Iterator[Path]:
-    if path.is_dir() and RunFolder(path).config.exists():
+    if path.is_dir() and Run(path).is_planned:
         yield path
     elif path.is_dir():
         for child in sorted(path.iterdir()):
@@ -71,21 +66,19 @@ def _search(path: Path, given: bool = True) -> Iterator[Path]:
                 child.is_symlink() and path.resolve().is_relative_to(child.resolve())
             ):
                 yield from _search(child, given=False)
-    elif path.suffix == ".pt" and given and (run := RunFolder.around(path)):
+    elif given and (run := Run.around(path)):
         yield run.path
-    elif path.name == "results.json" and RunFolder(path.parent).config.exists():
-        yield path.parent
     elif given or (path.suffix == ".json" and b'"training_seconds"' in path.read_bytes()):
         yield path
 
 
 def _read(source: Path) -> Entry:
-    folder = RunFolder(source) if source.is_dir() else None
-    file = folder.results if folder else source
+    folder = Run(source) if source.is_dir() else None
+    file = folder.results_file if folder else source
     name = source.resolve().name if folder else source.stem
     name = source.resolve().parent.name if file == source and name == "results" else name
     if folder and not file.exists():
-        return Entry(name, load_config(str(folder.config)), None, folder)
+        return Entry(name, folder.config, None, folder)
     with reading(file, "a run's results"):
         try:
             results = Results.model_validate(json.loads(file.read_bytes()))
@@ -93,9 +86,7 @@ def _read(source: Path) -> Entry:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"it has no valid '{where}'") from error
     # A folder's own config has absolute paths, like those of its unfinished siblings.
-    config = (
-        load_config(str(folder.config)) if folder else config_from_dict(results.config, str(file))
-    )
+    config = folder.config if folder else config_from_dict(results.config, str(file))
     return Entry(name, config, results, folder)
 
 
@@ -106,7 +97,7 @@ def _settings(config: Config) -> dict[str, str]:
         if isinstance(value, list)
         else json.dumps(value, ensure_ascii=False).strip('"')
         for key, value in flat.items()
-        if not key.startswith(_REPEATS) and key not in ("data.fold", "data.name", "model.name")
+        if not facts_of(key).incidental and key not in ("data.name", "model.name")
     }
 
 

@@ -13,29 +13,23 @@ import signal
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, sleep
 
-from capsctl.config import Config, config_to_yaml, flat_config, load_config
+from capsctl.config import Config, config_to_yaml, flat_config, plugins
+from capsctl.config.keys import config_keys, facts_of
 from capsctl.errors import Stopped, UserError
 from capsctl.files import write_text
 from capsctl.progress import track
-from capsctl.run.folder import RunFolder
+from capsctl.run.folder import Run
+from capsctl.runtime.cores import usable_cores
+from capsctl.runtime.signals import stop_signals
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
-_LOG = "train.log"
-# Keys that the first release lacked. At these values they must leave a sweep's folder name alone.
-_LATER_DEFAULTS = {
-    "model.decoder_norm": False,
-    "model.downsample": "stride",
-    "train.optimizer": "adam",
-    "train.average_decay": 0,
-    "tta.flip": False,
-    "tta.shift": 0,
-}
 
 
 @dataclass
@@ -46,10 +40,13 @@ class Outcome:
 
 def default_folder(name: str, runs: dict[str, Config]) -> Path:
     """Named after what the sweep holds, so that the same command finds it again."""
-    settings = {
-        run: dict(item for item in _identity(config).items() if item not in _LATER_DEFAULTS.items())
-        for run, config in runs.items()
-    }
+
+    def telling(config: Config) -> dict[str, object]:
+        keys = config_keys(config.model.name).items()
+        unsaid = [(name, key.field.default) for name, key in keys if key.facts.later]
+        return dict(item for item in _identity(config).items() if item not in unsaid)
+
+    settings = {run: telling(config) for run, config in runs.items()}
     plan = json.dumps(settings, sort_keys=True)
     return Path("runs") / f"sweep-{name}-{hashlib.sha256(plan.encode()).hexdigest()[:6]}"
 
@@ -60,15 +57,15 @@ def sweep(
     """In order, `jobs` at once: by default one for each GPU, or one in all. After `minutes`, those
     that are running save and stop."""
     deadline = math.inf if minutes is None else monotonic() + 60 * minutes
-    if RunFolder(folder).config.exists():
+    if Run(folder).is_planned:
         raise UserError(f"{folder} is a single run, not a sweep. Choose another --run-dir.")
-    with RunFolder(folder).locked():
+    with Run(folder).locked():
         for name, config in runs.items():
-            _check_same(RunFolder(folder / name), config)
-        outcome = Outcome([name for name in runs if RunFolder(folder / name).results.exists()])
+            _check_same(Run(folder / name), config)
+        outcome = Outcome([name for name in runs if Run(folder / name).is_finished])
         waiting = [name for name in runs if name not in outcome.finished]
         for name in waiting:
-            write_text(RunFolder(folder / name).config, config_to_yaml(runs[name]))
+            write_text(Run(folder / name).config_file, config_to_yaml(runs[name]))
         log.info(f"Sweep {folder}: {len(runs)} runs, {len(outcome.finished)} already finished")
         if waiting:
             spread = all(runs[name].runtime.device in ("auto", "cuda") for name in waiting)
@@ -81,20 +78,15 @@ def sweep(
 
 def _identity(config: Config) -> dict[str, object]:
     """All but where and how quickly it runs."""
-    return {
-        key: value
-        for key, value in flat_config(config).items()
-        if key in ("runtime.precision", "runtime.kernels")
-        or not key.startswith(("runtime.", "data.root", "data.download"))
-    }
+    return {key: value for key, value in flat_config(config).items() if not facts_of(key).local}
 
 
-def _check_same(run: RunFolder, config: Config) -> None:
-    if not run.config.exists():
+def _check_same(run: Run, config: Config) -> None:
+    if not run.is_planned:
         if run.path.exists() and not run.is_empty():
             raise UserError(f"{run.path} holds other files. Choose another --run-dir.")
         return
-    old, new = _identity(load_config(str(run.config))), _identity(config)
+    old, new = _identity(run.config), _identity(config)
     if changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]:
         raise UserError(
             f"{run.path} was made with {changed[0]}={old.get(changed[0])}, not "
@@ -113,7 +105,7 @@ def _gpus() -> list[str]:
 def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str]]:
     """Workers take the GPUs in turn, and share out the cores, as trainings that compete crawl."""
     jobs = jobs or max(1, len(gpus))
-    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // jobs))} if jobs > 1 else {}
+    threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // jobs))} if jobs > 1 else {}
     return [
         threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
         for number in range(jobs)
@@ -123,13 +115,14 @@ def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str
 def _start(run: Path, config: Config, environment: dict[str, str]) -> subprocess.Popen[bytes]:
     # Said again, or a resume would take them for another machine's and fall back to the defaults.
     explicit = [f"runtime.device={config.runtime.device}", f"data.root={config.data.root or ''}"]
-    with (run / _LOG).open("ab") as output:
+    with Run(run).log_file.open("ab") as output:
         return subprocess.Popen(
             [sys.executable, "-m", "capsctl", "train", f"--resume={run}", *explicit],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            env=os.environ | environment,
+            env=os.environ | environment | {plugins.VARIABLE: os.pathsep.join(plugins.named)},
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
 
@@ -157,15 +150,24 @@ def _work_through(
                         _note(folder / name, process.returncode, outcome)
                         advance(1)
     except Stopped as stop:
-        stop.args = ("Stopped and saved. The same command goes on from here.",)
+        stop.args = (f"Stopped. {_stop_all(active.values())}",)
         raise
     finally:
-        for _, process in active.values():
-            process.send_signal(signal.SIGTERM)  # each finishes its step and saves
-        for _, process in active.values():
-            process.wait()
+        ending = _stop_all(active.values())
     if waiting or active:
-        log.info("Time is up, and every run is saved. The same command goes on from here.")
+        log.info(f"Time is up. {ending}")
+
+
+def _stop_all(active: Collection[tuple[str, subprocess.Popen[bytes]]]) -> str:
+    """Each finishes its step and saves. Gives the sentences that say how it went."""
+    for _, process in active:  # on Windows, SIGTERM would kill it at once
+        process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
+    ends = {0, *(128 + number for number in stop_signals())}
+    killed = [name for name, process in active if process.wait() not in ends]
+    state = (
+        f"{', '.join(killed)} ended without a new checkpoint" if killed else "Every run is saved"
+    )
+    return f"{state}. The same command goes on from here."
 
 
 def _last_line(path: Path) -> str:
@@ -178,7 +180,7 @@ def _last_line(path: Path) -> str:
 
 def _position(run: Path) -> str:
     try:
-        return f"{run.name}: step {json.loads(_last_line(RunFolder(run).metrics))['step']:,}"
+        return f"{run.name}: step {json.loads(_last_line(Run(run).metrics_file))['step']:,}"
     except ValueError:
         return f"{run.name}: starting"
 
@@ -186,9 +188,9 @@ def _position(run: Path) -> str:
 def _note(run: Path, status: int, outcome: Outcome) -> None:
     if status == 0:
         outcome.finished.append(run.name)
-        accuracy = json.loads(RunFolder(run).results.read_bytes())["accuracy"]
+        accuracy = Run(run).results["accuracy"]
         log.info(f"Finished {run.name}: {accuracy:.2%}")
     else:
-        reason = f"killed by signal {-status}" if status < 0 else _last_line(run / _LOG)
+        reason = f"killed by signal {-status}" if status < 0 else _last_line(Run(run).log_file)
         outcome.failed[run.name] = reason.removeprefix("Error: ")
-        log.warning(f"{run.name} failed; see {run / _LOG}")
+        log.warning(f"{run.name} failed; see {Run(run).log_file}")

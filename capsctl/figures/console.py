@@ -5,10 +5,11 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from capsctl import progress
 
@@ -20,11 +21,33 @@ _SECONDS_BETWEEN_LINES = 10
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+class _Stderr:
+    """A closed pipe or terminal must not keep a training from saving."""
+
+    closed_on_us = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            self.closed_on_us = True
+
+    def flush(self) -> None:
+        self.write("")
+
+
+_STDERR = _Stderr()
+
+
 @cache
 def _stderr() -> "Console":
     from rich.console import Console
 
-    return Console(stderr=True, markup=False, emoji=False, highlight=False)
+    return Console(file=cast(IO[str], _STDERR), markup=False, emoji=False, highlight=False)
 
 
 def printable(text: object) -> str:
@@ -38,11 +61,19 @@ def say(text: str = "") -> None:
 
 def notify(text: str, label: str = "", style: str = "") -> None:
     if not sys.stderr.isatty():
-        print(label + printable(text), file=sys.stderr)
+        _STDERR.write(f"{label}{printable(text)}\n")
         return
     from rich.text import Text
 
     _stderr().print(Text.assemble((label, style), printable(text)), soft_wrap=True)
+
+
+def last_words(text: str, label: str = "") -> None:
+    """Ctrl-C also ends a `| tee`, and the user must still see how to go on."""
+    notify(text, label, "bold red")
+    if _STDERR.closed_on_us:
+        with suppress(OSError), Path("/dev/tty").open("w") as terminal:
+            print(label + printable(text), file=terminal)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -67,13 +98,21 @@ class _Handler(logging.Handler):
         notify(record.getMessage(), label, "bold yellow")
 
 
-def attach(quiet: bool = False) -> None:
+@contextmanager
+def attached(quiet: bool = False) -> Iterator[None]:
     """Show the package's messages and progress. `quiet` is for all processes but the first."""
     logger = logging.getLogger("capsctl")
+    earlier = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
-    if not quiet:
-        progress.set_display(_bar if sys.stderr.isatty() else _lines)
+    in_notebook = "ipykernel" in sys.modules
+    display = _bar if sys.stderr.isatty() else partial(_lines, in_place=in_notebook)
+    try:
+        with progress.shown_by(progress.silent if quiet else display):
+            yield
+    finally:
+        logger.handlers, logger.propagate = earlier[:2]
+        logger.setLevel(earlier[2])
 
 
 @contextmanager
@@ -108,20 +147,30 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Ad
 
 
 @contextmanager
-def _lines(description: str, total: int | None, done: int) -> Iterator[progress.Advance]:
-    """For logs: a plain line every so often, and one at the end of a job that has a status."""
+def _lines(
+    description: str, total: int | None, done: int, in_place: bool
+) -> Iterator[progress.Advance]:
+    """For logs: a plain line every so often, and one at the end of a job that has a status.
+
+    A notebook is no terminal, but can rewrite one line `in_place`.
+    """
     start = shown = time.monotonic()
-    first = done
+    first, seconds_between = done, 0.5 if in_place else _SECONDS_BETWEEN_LINES
 
     def advance(amount: int, status: str = "") -> None:
         nonlocal done, shown
         done, now = done + amount, time.monotonic()
-        if now - shown < _SECONDS_BETWEEN_LINES and not (status and done == total):
+        if now - shown < seconds_between and not (status and done == total):
             return
         shown, count, left = now, f"{done:,}", ""
         if total:
             seconds = (now - start) * (total - done) / max(1, done - first)
             count, left = f"{done:,}/{total:,}", f"{timedelta(seconds=round(seconds))} left"
-        notify("  ".join(filter(None, (description, count, status, left))))
+        line = "  ".join(filter(None, (description, count, status, left)))
+        _STDERR.write(f"\r{line:<100}") if in_place else notify(line)
 
-    yield advance
+    try:
+        yield advance
+    finally:
+        if in_place and shown != start:
+            _STDERR.write("\n")

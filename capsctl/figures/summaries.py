@@ -125,5 +125,5 @@ def show_model(summary: dict[str, Any]) -> None:
         )
     say(
         f"Memory to train: about {summary['memory_bytes'] / 1e9:,.1f} GB "
-        f"at batch size {summary['batch_size']}"
+        f"at batch size {summary['batch_size']}, on {summary['device']}"
     )

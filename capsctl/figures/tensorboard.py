@@ -5,11 +5,10 @@ the caller, and nothing that came before a checkpoint can still be waiting in a 
 """
 
 import io
-import os
 import struct
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from torch import Tensor
 from torch.utils.tensorboard import summary as summaries
 
 from capsctl.figures.canvas import to_rgb
-from capsctl.files import atomic_write, writing
+from capsctl.files import atomic_write, sync, writing
 
 _HPARAM_METRICS = {"test/accuracy": 0, "train/loss": 0}
 
@@ -41,13 +40,16 @@ def read_events(path: Path) -> Iterator[Event]:
 
 
 class EventLog:
-    def __init__(self, folder: Path, keep_until: int) -> None:
-        """Keeps the training events of steps 1 to `keep_until`, and drops all others."""
-        old = sorted(folder.glob("events.out.tfevents.*"))
+    def __init__(self, folder: Callable[[], Path], keep_until: int) -> None:
+        """Keeps the training events of steps 1 to `keep_until`, and drops all others.
+
+        `folder` is asked anew at each write, as it may be renamed.
+        """
+        old = sorted(folder().glob("events.out.tfevents.*"))
         # A new name each time, as a running TensorBoard only moves on to later files.
         stamps = [int(s) for path in old if (s := path.name.split(".")[3]).isdigit()]
         stamp = max([int(time.time()), *(earlier + 1 for earlier in stamps)])
-        self.path = folder / f"events.out.tfevents.{stamp}.capsctl"
+        self.folder, self.name = folder, f"events.out.tfevents.{stamp}.capsctl"
         with atomic_write(self.path) as file:
             writer = RecordWriter(file)
             version = Event(wall_time=time.time(), file_version="brain.Event:2")
@@ -60,6 +62,10 @@ class EventLog:
         for path in old:
             path.unlink()
 
+    @property
+    def path(self) -> Path:
+        return self.folder() / self.name
+
     def _append(self, step: int, summary: Summary) -> None:
         event = Event(wall_time=time.time(), step=step, summary=summary)
         with writing(self.path), self.path.open("ab") as file:
@@ -67,7 +73,7 @@ class EventLog:
 
     def sync(self) -> None:
         with writing(self.path), self.path.open("ab") as file:
-            os.fsync(file.fileno())
+            sync(file.fileno())
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]

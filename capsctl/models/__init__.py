@@ -1,6 +1,6 @@
-"""The architectures: one file each, a registry, and one typed output."""
+"""The architectures, one file each, and what a plug-in's model builds on."""
 
-from capsctl.models.base import Encoder, Output
+from capsctl.models.base import Encoder, Output, VectorEncoder, plain_output, size_after
 from capsctl.models.network import Network
 
-__all__ = ["Encoder", "Network", "Output"]
+__all__ = ["Encoder", "Network", "Output", "VectorEncoder", "plain_output", "size_after"]

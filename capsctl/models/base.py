@@ -1,17 +1,16 @@
 """What every architecture provides. B images, J classes, E dimensions, K objects in an image."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from capsctl import ops
-from capsctl.config.models import VectorCapsuleConfig
+from capsctl.config.models import ModelConfig, VectorCapsuleConfig
+from capsctl.config.registry import ROUTERS
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.nn import RoutedCapsules, margin_loss
 from capsctl.nn.capsules import length_keeping_std
-from capsctl.nn.losses import multi_hot
 from capsctl.ops.kernels import at_least_float32
 
 
@@ -24,6 +23,7 @@ class Output(NamedTuple):
 class Encoder(nn.Module):
     """An architecture: standardised images [B,C,H,W] -> `Output`."""
 
+    section: ClassVar[type[ModelConfig]] = ModelConfig  # the keys that a plug-in's model inherits
     grid: tuple[int, int] = (0, 0)  # rows and columns of the capsules that enter routing
     grid_stride: float | None = None  # pixels between them, if they do not span the image
     primary_capsules = 0
@@ -31,14 +31,10 @@ class Encoder(nn.Module):
     class_dim = 0
     scheduled_loss = False  # whether `loss` uses its `progress`
 
-    def loss(self, output: Output, labels: Tensor, progress: Tensor | float) -> Tensor:
-        """Each image's loss [B] for labels [B,K], at a `progress` through training of 0 to 1."""
-        present = multi_hot(labels, output.scores.shape[1])
-        if output.logits is None:
-            return margin_loss(output.scores, present, reduction="none")
-        if labels.shape[1] == 1:
-            return F.cross_entropy(output.logits, labels[:, 0], reduction="none")
-        return F.binary_cross_entropy_with_logits(output.logits, present, reduction="none").sum(1)
+    def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
+        """Each image's loss [B] for capsules' scores and multi-hot targets [B,J], at a `progress`
+        through training of 0 to 1."""
+        return margin_loss(scores, present, reduction="none")
 
     def load_pretrained(self) -> None:
         """Fetch the weights that a new run starts from, if there are any."""
@@ -50,6 +46,8 @@ class Encoder(nn.Module):
 
 class VectorEncoder(Encoder):
     """An architecture that ends by routing a grid of vector capsules to the classes."""
+
+    section: ClassVar[type[ModelConfig]] = VectorCapsuleConfig
 
     def add_routing(
         self,
@@ -71,11 +69,12 @@ class VectorEncoder(Encoder):
                 config.class_dim,
                 config.routing_iterations,
                 routing=config.routing,
-                learned_priors=config.learned_priors and config.routing != "uniform",
+                learned_priors=config.learned_priors and "priors" in ROUTERS[config.routing].takes,
                 none_of_the_above=config.none_of_the_above,
                 bias=config.routing_bias,
                 shared_types=types if config.share_transforms and first else None,
                 weight_std=None if first else length_keeping_std(children, parents, dim),
+                options=config.router,
             )
             self.routing.append(layer)
             children, dim = parents, config.class_dim
@@ -85,10 +84,10 @@ class VectorEncoder(Encoder):
         return Output(ops.length(capsules), capsules)
 
 
-def plain_output(logits: Tensor, objects: int) -> Output:
+def plain_output(logits: Tensor, spec: DataSpec) -> Output:
     """A softmax for one object in an image, independent sigmoids for several."""
     logits = at_least_float32(logits)
-    return Output(logits.softmax(1) if objects == 1 else logits.sigmoid(), logits=logits)
+    return Output(logits.softmax(1) if spec.has_one_label else logits.sigmoid(), logits=logits)
 
 
 def size_after(size: tuple[int, int], *layers: tuple[int, int, int]) -> tuple[int, int]:

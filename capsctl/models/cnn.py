@@ -11,7 +11,7 @@ from capsctl.nn import Conv2d
 class CNN(Encoder):
     def __init__(self, config: CNNConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.objects = spec.objects
+        self.spec = spec
         layers: list[nn.Module] = []
         width = spec.channels
         for out, kernel in zip(config.widths, config.kernel_sizes, strict=True):
@@ -31,4 +31,4 @@ class CNN(Encoder):
 
     def forward(self, images: Tensor) -> Output:
         features = self.features(images).permute(0, 2, 3, 1).flatten(1)  # [B, H*W*C]
-        return plain_output(self.head(features), self.objects)
+        return plain_output(self.head(features), self.spec)

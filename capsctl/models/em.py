@@ -16,7 +16,6 @@ from capsctl.nn import (
     PrimaryMatrixCapsules,
     spread_loss,
 )
-from capsctl.nn.losses import multi_hot
 
 
 class EMNet(Encoder):
@@ -44,6 +43,5 @@ class EMNet(Encoder):
         poses, activations = self.routing(self.primary(self.conv1(images).relu()))
         return Output(activations, poses.flatten(2))
 
-    def loss(self, output: Output, labels: Tensor, progress: Tensor | float) -> Tensor:
-        present = multi_hot(labels, output.scores.shape[1])
-        return spread_loss(output.scores, present, 0.2 + 0.7 * progress, reduction="none")
+    def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
+        return spread_loss(scores, present, 0.2 + 0.7 * progress, reduction="none")

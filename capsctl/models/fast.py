@@ -43,7 +43,7 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
 class FastNet(VectorEncoder):
     def __init__(self, config: FastConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.config, self.objects = config, spec.objects
+        self.config, self.spec = config, spec
         self.features: nn.Module
         if config.backbone is None:
             self.features, width, grid = _convolutions(config, spec)
@@ -62,7 +62,7 @@ class FastNet(VectorEncoder):
     def forward(self, images: Tensor) -> Output:
         features = self.features(images)
         if self.config.head == "softmax":
-            return plain_output(self.head(features.mean((2, 3))), self.objects)
+            return plain_output(self.head(features.mean((2, 3))), self.spec)
         grid = capsule_grid(self.primary(features), self.config.primary_dim)
         return self.route(grid.flatten(1, 3))
 

@@ -12,7 +12,7 @@ from capsctl.data.augment import other_views
 from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
 from capsctl.models.base import Output
-from capsctl.models.registry import ENCODERS
+from capsctl.models.building import build_encoder
 from capsctl.nn import DeconvDecoder, DenseDecoder, mask_capsules
 from capsctl.nn.decoders import resize_to
 from capsctl.nn.standardize import StandardizeChannels, StandardizeImage
@@ -26,13 +26,21 @@ class Network(nn.Module):
         check_shift("tta.shift", config.tta.shift, spec.size)
         self.config, self.spec = config, spec
         self.standardize = _standardizer(config, spec)
-        self.encoder = ENCODERS[config.model.name](config.model, spec)
+        self.encoder = build_encoder(config.model, spec)
         self.decoder: nn.Module | None = None
         if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
             self.decoder = _decoder(config.model, spec, self.encoder.class_dim)
 
     def forward(self, images: Tensor) -> Output:
-        return self.encoder(self.standardize(images))
+        output = self.encoder(self.standardize(images))
+        expected = [images.shape[0], len(self.spec.classes)]
+        found = list(output.scores.shape) if isinstance(output, Output) else type(output).__name__
+        if found != expected:
+            raise UserError(
+                f"The model '{self.config.model.name}' returned the wrong shape: {found}. It "
+                f"should return a capsctl.models.Output with scores {expected}."
+            )
+        return output
 
     def classify(self, images: Tensor) -> Output:
         """With the scores averaged over the views of `tta`. Capsules are the plain image's."""

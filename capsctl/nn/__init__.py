@@ -15,6 +15,7 @@ from capsctl.nn.matrix_capsules import (
     MatrixCapsules,
     PrimaryMatrixCapsules,
 )
+from capsctl.nn.routers.base import Router
 from capsctl.nn.tunable import Conv2d, set_kernels
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "PrimaryCapsules",
     "PrimaryMatrixCapsules",
     "RoutedCapsules",
+    "Router",
     "capsule_grid",
     "margin_loss",
     "mask_capsules",

@@ -5,6 +5,7 @@ A grid is [B,H,W,T,D], and flattening it gives children in the order (row, colum
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsctl import ops
+from capsctl.nn.routers.base import Inputs, Shape
+from capsctl.nn.routers.building import build_router
 from capsctl.nn.tunable import Conv2d, Tunable
 from capsctl.ops import routing_reference
-from capsctl.ops.backends import routing_blocked
+from capsctl.ops.kernels import check_choice
 from capsctl.ops.routing import RoutingPass
-
-Routing = Literal["dynamic", "attention", "uniform"]
 
 
 def capsule_grid(features: Tensor, dim: int) -> Tensor:
@@ -27,6 +28,7 @@ def capsule_grid(features: Tensor, dim: int) -> Tensor:
 
 def pool_capsules(grid: Tensor, mode: Literal["longest", "mean", "none"]) -> Tensor:
     """MCNet's capsule pooling over the types at each position: [B,H,W,T,D] -> [B,H,W,1,D]."""
+    check_choice("mode", mode, ("longest", "mean", "none"))
     if mode == "none":
         return grid
     if mode == "mean":
@@ -83,6 +85,7 @@ class RoutedCapsules(RoutingLayer):
     With `shared_types=T`, children i and i + T use the same matrices: in a flattened grid, that
     is one transform for each type at all positions (Aff-CapsNets). `weight_std` defaults to the
     usual 0.01 for CapsNet's shape, scaled so that other shapes start with outputs as long.
+    `routing` names a built-in or registered router, and `options` are that router's.
     """
 
     def __init__(
@@ -93,77 +96,65 @@ class RoutedCapsules(RoutingLayer):
         out_dim: int,
         iterations: int = 3,
         *,
-        routing: Routing = "dynamic",
+        routing: str = "dynamic",
         learned_priors: bool = False,
         none_of_the_above: bool = False,
         bias: bool = False,
         shared_types: int | None = None,
         weight_std: float | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         distinct = shared_types or in_capsules
         if in_capsules % distinct:
             raise ValueError(f"{in_capsules} capsules are not a whole grid of {distinct} types")
-        if routing == "attention" and (bias or none_of_the_above):
-            raise ValueError("attention routing has no bias and no 'none of the above' parent")
         if weight_std is None:
             weight_std = 0.01 * (out_capsules / 10) * math.sqrt(1152 / in_capsules)
-        self.in_capsules = in_capsules
-        self.routing = routing
-        self.iterations = iterations if routing == "dynamic" else 1
-        self.none_of_the_above = none_of_the_above
-        self.routing_pass: RoutingPass = routing_blocked.routing_pass
+        self.in_capsules, self.none_of_the_above = in_capsules, none_of_the_above
+        self.routing_pass: RoutingPass | None = None  # in place of the table's tuned kernel
         shape = (distinct, out_capsules, in_dim, out_dim)
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(shape), std=weight_std))
         self.priors = nn.Parameter(torch.zeros(distinct, out_capsules)) if learned_priors else None
         self.bias = nn.Parameter(torch.zeros(out_capsules, out_dim)) if bias else None
+        self.router = build_router(routing, self._shape(), options or {})
+        self.iterations = iterations if "iterations" in self.router.takes else 1
+        asked = {"priors": learned_priors, "bias": bias, "none_of_the_above": none_of_the_above}
+        idle = [name for name, on in asked.items() if on and name not in self.router.takes]
+        if idle and routing != "uniform":  # which is one pass of dynamic routing, and takes all
+            raise ValueError(f"{routing} routing takes no {' and no '.join(idle)}")
 
-    def _for_each_child(self) -> tuple[Tensor, Tensor | None]:
-        positions = self.in_capsules // len(self.weight)
-        if positions == 1:
-            return self.weight, self.priors
-        priors = None if self.priors is None else self.priors.repeat(positions, 1)
-        return self.weight.repeat(positions, 1, 1, 1), priors
+    def _shape(self) -> Shape:
+        return Shape(self.in_capsules, self.weight.shape[1], self.weight.shape[3])
+
+    @property
+    def routing(self) -> str:
+        return self.router.name
+
+    @routing.setter
+    def routing(self, name: str) -> None:
+        self.router = build_router(name, self._shape(), {}).to(self.weight.device)
+
+    def _inputs(self, u: Tensor) -> Inputs:
+        weight: Tensor = self.weight
+        priors: Tensor | None = self.priors
+        if (positions := self.in_capsules // len(weight)) > 1:
+            weight = weight.repeat(positions, 1, 1, 1)
+            priors = None if priors is None else priors.repeat(positions, 1)
+        tuning = {"kernels": self.kernels, "routing_pass": self.routing_pass}
+        return Inputs(u, weight, self.iterations, priors, self.bias, self.none_of_the_above, tuning)
 
     def forward(self, u: Tensor) -> Tensor:
-        weight, priors = self._for_each_child()
-        if self.routing == "attention":
-            return ops.attention_routing(
-                u, weight, priors=priors, kernels=self.kernels, routing_pass=self.routing_pass
-            )
-        return ops.dynamic_routing(
-            u,
-            weight,
-            self.iterations,
-            priors=priors,
-            bias=self.bias,
-            none_of_the_above=self.none_of_the_above,
-            kernels=self.kernels,
-            routing_pass=self.routing_pass,
-        )
+        return self.router.route(self._inputs(u))
 
     def uniform(self, capsules: Tensor) -> Tensor:
-        weight = self._for_each_child()[0]
-        if self.routing == "attention":
-            total = torch.einsum("bid,ijde->bje", capsules, weight)
-            return ops.exponential_squash(total / weight.shape[1])
-        return ops.dynamic_routing(
-            capsules, weight, 1, bias=self.bias, none_of_the_above=self.none_of_the_above
-        )
+        return self.router.uniform(self._inputs(capsules))
 
     def trace(self, capsules: Tensor) -> Trace:
-        weight, priors = self._for_each_child()
-        if self.routing == "attention":
-            v, couplings = routing_reference.attention_routing(capsules, weight, priors)
-            used = couplings[-1] if priors is None else couplings[-1] + priors
-        else:
-            v, couplings = routing_reference.dynamic_routing(
-                capsules, weight, self.iterations, priors, self.bias, self.none_of_the_above
-            )
-            used = couplings[-1]
-        votes = routing_reference.votes_of(capsules, weight)
+        inputs = self._inputs(capsules)
+        v, couplings, weights = self.router.explain(inputs)
+        votes = routing_reference.votes_of(capsules, inputs.weight)
         along_output = torch.einsum("bije,bje->bij", votes, F.normalize(v, dim=-1))
-        return Trace(ops.length(capsules), couplings, used * along_output)
+        return Trace(ops.length(capsules), couplings, weights * along_output)
 
 
 class ConvCapsules(nn.Module):

@@ -1,11 +1,11 @@
 """Losses. B images, J classes; targets are class indices [B] or multi-hot rows [B,J]."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from capsctl.ops.kernels import at_least_float32
+from capsctl.ops.kernels import at_least_float32, check_choice
 
 Reduction = Literal["mean", "none"]
 
@@ -24,6 +24,7 @@ def _present(scores: Tensor, targets: Tensor) -> Tensor:
 
 
 def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
+    check_choice("reduction", reduction, get_args(Reduction))
     return losses.mean() if reduction == "mean" else losses
 
 

@@ -4,17 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from capsctl import ops
-from capsctl.ops.convolution import FilterCache
+from capsctl.ops.backends.winograd import FilterCache
+from capsctl.ops.kernels import Policy, policy_of
 
 
 class Tunable(nn.Module):
     """A layer whose `kernels` attribute picks its implementation. Its weights stay the same."""
 
-    kernels: ops.Kernels = "auto"
+    kernels: ops.Kernels | Policy = "auto"
 
 
-def set_kernels(model: nn.Module, kernels: ops.Kernels) -> None:
+def set_kernels(model: nn.Module, kernels: ops.Kernels | Policy) -> None:
     """Choose the kernels of every capsctl layer inside `model`."""
+    policy_of(kernels)  # a wrong name is an error now, not at the next forward pass
     for module in model.modules():
         if isinstance(module, Tunable):
             module.kernels = kernels
@@ -40,7 +42,6 @@ class Conv2d(nn.Conv2d, Tunable):
         return super().train(mode)
 
     def forward(self, input: Tensor) -> Tensor:
-        # Fused optimisers change weights without a trace, so only pure inference uses the cache.
         inference = not (self.training or torch.is_grad_enabled())
         if not inference:
             self._cache.clear()

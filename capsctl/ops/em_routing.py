@@ -5,15 +5,15 @@ of the I in the layer below, and windows may overlap. B images; X = P * B; poses
 Inside, images and positions are the last axis, and a pose is 16 numbers, column by column.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops.backends import em_blocked
-from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
+from capsctl.ops.backends.em_blocked import reference_fitter
+from capsctl.ops.backends.table import choose
+from capsctl.ops.kernels import Kernels, Policy, at_least_float32, without_autocast
 
 VARIANCE_FLOOR = 1e-4  # a parent with one child has no variance at all
 INVERSE_TEMPERATURE = 0.25  # the authors' 0.01, for the 25 children that a class has on MNIST
@@ -56,7 +56,7 @@ def em_routing(
     iterations: int = 3,
     *,
     offsets: Tensor | None = None,
-    kernels: Kernels = "auto",
+    kernels: Kernels | Policy = "auto",
 ) -> Routed:
     """poses [B,I,4,4], activations [B,I], weight [N,J,4,4], betas [J].
 
@@ -67,7 +67,7 @@ def em_routing(
     (_, positions), parents = windows.children.shape, weight.shape[1]
     # A parent is assigned this much data on average. Dividing by it puts all layers on one scale.
     usual_amount = len(windows.slots) / (positions * parents)
-    tuned = not torch.compiler.is_exporting() and wants_tuned(kernels, pays=not poses.is_cuda)
+    fitter = choose("em", kernels, poses) or reference_fitter
 
     with without_autocast(poses):
         poses = at_least_float32(poses).permute(1, 3, 2, 0)[windows.children]  # [N,P,4,4,B]
@@ -75,9 +75,7 @@ def em_routing(
         child_activations = at_least_float32(activations).T[windows.children].flatten(1)  # [N,X]
         weight = weight.mT.flatten(1, 2)  # [N,J*4,4]
         shift = None if offsets is None else offsets.mT.flatten(1)[:, None, :, None]
-        fit = (em_blocked.fitter if tuned else reference_fitter)(
-            poses, weight, shift, VARIANCE_FLOOR
-        )
+        fit = fitter(poses, weight, shift, VARIANCE_FLOOR)
 
         r = _normalise(poses.new_zeros(len(poses), parents, poses.shape[-1]), windows)  # [N,J,X]
         assignments = []
@@ -103,25 +101,3 @@ def _normalise(logits: Tensor, windows: Windows) -> Tensor:
     within = logits.logsumexp(1).view(slots * positions, -1)  # [N*P,B]
     overall = F.pad(within, (0, 0, 0, 1), value=-1e30)[windows.slots].logsumexp(1)  # [I,B]
     return (logits - overall[windows.children].flatten(1)[:, None]).exp()
-
-
-def reference_fitter(
-    poses: Tensor, weight: Tensor, shift: Tensor | None, floor: float
-) -> Callable[[Tensor, bool], tuple[Tensor, Tensor, Tensor]]:
-    """A function from the children's shares [N,J,X] to each parent's mean and variance [J,16,X],
-    and, if asked, each vote's squared Mahalanobis distance [N,J,X]."""
-    votes = (weight @ poses.flatten(2)).view(len(poses), weight.shape[1] // 4, 16, -1)
-    if shift is not None:
-        votes = votes + shift
-
-    def fit(shares: Tensor, with_distance: bool) -> tuple[Tensor, Tensor, Tensor]:
-        mean = (shares[:, :, None] * votes).sum(0)
-        squares = (votes - mean).square()
-        variance = (shares[:, :, None] * squares).sum(0) + floor
-        return (
-            mean,
-            variance,
-            (squares / variance).sum(2) if with_distance else shares.new_zeros(()),
-        )
-
-    return fit

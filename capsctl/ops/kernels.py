@@ -1,7 +1,8 @@
-"""The choice between an operation's reference form and its tuned forms."""
+"""What a user may ask of the kernels, and the precision that all of them keep."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -9,11 +10,23 @@ from torch import Tensor
 Kernels = Literal["auto", "tuned", "reference"]
 
 
-def wants_tuned(kernels: Kernels, *, pays: bool) -> bool:
-    """Apply the user's choice to a rule on shape and device (never a timing, so runs repeat)."""
-    if kernels not in get_args(Kernels):
-        raise ValueError(f"kernels must be one of {get_args(Kernels)}, not {kernels!r}")
-    return kernels == "tuned" or (kernels == "auto" and pays)
+class Policy(NamedTuple):
+    """Accepted wherever `Kernels` is."""
+
+    mode: Kernels = "auto"
+    triton: bool = False
+    lean: bool = False  # memory is short, so take a slower kernel that needs less
+
+
+def policy_of(kernels: Kernels | Policy) -> Policy:
+    policy = kernels if isinstance(kernels, Policy) else Policy(kernels)
+    check_choice("kernels", policy.mode, get_args(Kernels))
+    return policy
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {tuple(choices)}, not {value!r}")
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

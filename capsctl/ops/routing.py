@@ -7,19 +7,14 @@ equations; the tuned forms here factor them so that the [B,I,J,E] votes never ex
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from capsctl.ops import routing_reference
-from capsctl.ops.backends import routing_blocked
-from capsctl.ops.kernels import Kernels, at_least_float32, wants_tuned, without_autocast
+from capsctl.ops.backends.table import choose
+from capsctl.ops.kernels import Kernels, Policy, at_least_float32, without_autocast
 from capsctl.ops.vectors import exponential_squash, squash
 
 RoutingPass = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
-
-# For fewer images or votes than this, rearranging the weights costs more than the votes do.
-_FEWEST_IMAGES = 8
-_FEWEST_VOTES = 1 << 19
 
 
 def dynamic_routing(
@@ -30,18 +25,19 @@ def dynamic_routing(
     priors: Tensor | None = None,
     bias: Tensor | None = None,
     none_of_the_above: bool = False,
-    kernels: Kernels = "auto",
-    routing_pass: RoutingPass = routing_blocked.routing_pass,
+    kernels: Kernels | Policy = "auto",
+    routing_pass: RoutingPass | None = None,
 ) -> Tensor:
     """Routing by agreement: u [B,I,D], weight [I,J,D,E] -> v [B,J,E], in at least float32.
 
     One iteration means uniform couplings. `priors` [I,J] replace the initial logits of zero,
     `bias` [J,E] is added before the squash, and `none_of_the_above` lets a child give part of its
-    output to no parent. `routing_pass` is the tuned form's inner kernel.
+    output to no parent. `routing_pass` replaces the tuned form's inner kernel.
     """
     if iterations < 1:
         raise ValueError(f"routing needs at least 1 iteration, not {iterations}")
-    if not _use_tuned(u, weight, kernels):
+    tuned = _tuned_pass(kernels, u, weight, iterations - 1, priors is not None, none_of_the_above)
+    if tuned is None:
         return routing_reference.dynamic_routing(
             u, weight, iterations, priors, bias, none_of_the_above
         )[0]
@@ -59,7 +55,7 @@ def dynamic_routing(
             s = _sum_of_votes(u, weight * c[:, None, :, None])
         v = earlier = activate(s)
         for _ in range(iterations - 1):
-            v = activate(routing_pass(u, weight, earlier, priors, none_of_the_above))
+            v = activate((routing_pass or tuned)(u, weight, earlier, priors, none_of_the_above))
             earlier = earlier + v
     return v.permute(2, 0, 1).contiguous()
 
@@ -69,33 +65,32 @@ def attention_routing(
     weight: Tensor,
     *,
     priors: Tensor | None = None,
-    kernels: Kernels = "auto",
-    routing_pass: RoutingPass = routing_blocked.routing_pass,
+    kernels: Kernels | Policy = "auto",
+    routing_pass: RoutingPass | None = None,
 ) -> Tensor:
     """Efficient-CapsNet's single pass: u [B,I,D], weight [I,J,D,E] -> v [B,J,E].
 
     `priors` [I,J] are added to the couplings, after the softmax.
     """
-    if not _use_tuned(u, weight, kernels):
+    if (tuned := _tuned_pass(kernels, u, weight, 1, False, False)) is None:
         return routing_reference.attention_routing(u, weight, priors)[0]
     with without_autocast(u):
         u, weight, priors = _batch_last(u, weight, priors)
         consensus = _sum_of_votes(u, weight) / math.sqrt(weight.shape[1])
-        s = routing_pass(u, weight, consensus, None, False)
+        s = (routing_pass or tuned)(u, weight, consensus, None, False)
         if priors is not None:
             s = s + _sum_of_votes(u, weight * priors[:, None, :, None])
     return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
 
 
-def _use_tuned(u: Tensor, weight: Tensor, kernels: Kernels) -> bool:
+def _tuned_pass(
+    kernels: Kernels | Policy, u: Tensor, weight: Tensor, passes: int, priors: bool, spare: bool
+) -> RoutingPass | None:
     if u.dim() != 3 or weight.dim() != 4 or u.shape[1:] != (weight.shape[0], weight.shape[2]):
         raise ValueError(
             f"expected u [B,I,D] and weight [I,J,D,E], not {list(u.shape)} and {list(weight.shape)}"
         )
-    if torch.compiler.is_exporting():
-        return False
-    votes = len(u) * weight.numel() // weight.shape[2]
-    return wants_tuned(kernels, pays=len(u) >= _FEWEST_IMAGES and votes >= _FEWEST_VOTES)
+    return choose("routing", kernels, u, weight, passes, priors, spare)
 
 
 def _batch_last(

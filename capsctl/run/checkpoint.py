@@ -14,18 +14,17 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from capsctl import __version__
-from capsctl.config import Config, config_from_dict, config_to_dict
+from capsctl.config import Config, config_from_dict, config_to_dict, flat_config
+from capsctl.config.registry import REGISTRIES
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.files import atomic_write, check_unpacked_size, reading
 from capsctl.models import Network
-from capsctl.run.folder import RunFolder
-
-FORMAT_VERSION = 1
+from capsctl.run.formats import FORMAT_VERSION, migrated
 
 
-class NewerFormatError(UserError):
-    """Not damage, so an older checkpoint must not be used in its place."""
+class UnusableHereError(UserError):
+    """Whole, but it needs a later release or a plug-in. No older one may take its place."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,6 @@ class Checkpoint:
     weights: dict[str, Tensor]
     step: int
     training: dict[str, Any]  # what the loop needs to go on
-
-    def saved_splits(self) -> dict[str, str] | None:
-        """The split of each of the user's images, if this lies in a run that saved them."""
-        folder = RunFolder.around(self.path)
-        return folder.saved_splits() if folder else None
 
     def network(self, config: Config | None = None) -> Network:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
@@ -65,18 +59,24 @@ def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def save_checkpoint(
-    path: Path, network: Network, step: int, training: dict[str, Any], previous: Path | None = None
-) -> None:
+def checkpoint_of(network: Network, step: int, training: dict[str, Any]) -> Checkpoint:
+    weights = plain_tensors(network.state_dict())
+    return Checkpoint(Path(), network.config, network.spec, weights, step, training)
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = None) -> None:
+    settings = flat_config(checkpoint.config)
+    used = {key: registry.get(settings.get(key, "")) for key, registry in REGISTRIES.items()}
     content = {
         "format": "capsctl",
         "format_version": FORMAT_VERSION,
         "capsctl_version": __version__,
-        "config": config_to_dict(network.config),
-        "data": network.spec.model_dump(mode="json"),
-        "weights": plain_tensors(network.state_dict()),
-        "step": step,
-        "training": training,
+        "config": config_to_dict(checkpoint.config),
+        "plugins": {key: entry.plugin for key, entry in used.items() if entry and entry.plugin},
+        "data": checkpoint.spec.model_dump(mode="json"),
+        "weights": checkpoint.weights,
+        "step": checkpoint.step,
+        "training": checkpoint.training,
     }
     buffer = io.BytesIO()  # torch.save would hide the cause of a failed write
     torch.save(content, buffer)
@@ -90,12 +90,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
         if not isinstance(content, dict) or content.get("format") != "capsctl":
             raise ValueError("it was written by another program")
         if content["format_version"] > FORMAT_VERSION:
-            raise NewerFormatError(
+            raise UnusableHereError(
                 f"{path} has format version {content['format_version']}, newer than this capsctl "
                 f"reads ({FORMAT_VERSION}). Upgrade capsctl."
             )
         if absent := {"config", "data", "weights", "step", "training"} - set(content):
             raise ValueError(f"it has no {min(absent)}")
+        content = migrated(content)
+        _require_plugins(content, path)
         if not all(isinstance(tensor, Tensor) for tensor in content["weights"].values()):
             raise ValueError("its weights are not tensors")
         try:
@@ -105,6 +107,17 @@ def load_checkpoint(path: Path) -> Checkpoint:
         config = config_from_dict(content["config"], f"the config in {path}")
         step, training = int(content["step"]), dict(content["training"])
         return Checkpoint(path, config, spec, content["weights"], step, training)
+
+
+def _require_plugins(content: dict[str, Any], path: Path) -> None:
+    """They are only named, and never imported."""
+    for key, plugin in content["plugins"].items():
+        section, field = key.split(".")
+        if (name := content["config"][section][field]) not in REGISTRIES[key]:
+            raise UnusableHereError(
+                f"{path} needs the {REGISTRIES[key].kind} '{name}', a plug-in from {plugin}. "
+                "Install that, or name it with --plugin or CAPSCTL_PLUGINS."
+            )
 
 
 def _read(path: Path) -> object:

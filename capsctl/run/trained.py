@@ -7,65 +7,49 @@ from functools import cached_property
 from pathlib import Path
 
 from capsctl.config import Config, with_overrides
+from capsctl.config.keys import config_keys, facts_of
 from capsctl.data.loading import fingerprint, load_dataset
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError
 from capsctl.models import Network
-from capsctl.run.checkpoint import Checkpoint, NewerFormatError, load_checkpoint
-from capsctl.run.folder import RunFolder
-from capsctl.runtime.devices import Runtime, is_available, set_up
+from capsctl.run.checkpoint import Checkpoint, load_checkpoint
+from capsctl.run.folder import Run
+from capsctl.runtime import devices
+from capsctl.tasks import Task, task_for
 
 log = logging.getLogger(__name__)
 
-_ADJUSTABLE = (
-    "runtime.", "data.root", "data.download", "data.path", "data.label", "data.test_limit",
-    "data.generated_test_size", "data.skip_unreadable", "data.digit_shift", "tta.",
-)  # fmt: skip
-
-
-def latest_checkpoint(folder: RunFolder) -> Checkpoint | None:
-    """`last.pt`, or the one before it if that is damaged."""
-    last, previous = folder.checkpoint("last"), folder.checkpoint("previous")
-    problem = f"{last} is missing."
-    if last.exists():
-        try:
-            return load_checkpoint(last)
-        except UserError as error:
-            if isinstance(error, NewerFormatError) or not previous.exists():
-                raise
-            problem = str(error)
-    if not previous.exists():
-        return None
-    checkpoint = load_checkpoint(previous)
-    log.warning(
-        f"{problem} Using the checkpoint before it, {previous.name} (step {checkpoint.step})."
-    )
-    return checkpoint
-
 
 def open_checkpoint(run: Path) -> Checkpoint:
-    """A folder means its best checkpoint, or its last if nothing was held out."""
     if not run.exists():
         raise UserError(f"{run} does not exist. Give a run folder or a checkpoint file.")
-    if not run.is_dir():
-        return load_checkpoint(run)
-    folder = RunFolder(run)
-    if folder.checkpoint("best").exists():
-        return load_checkpoint(folder.checkpoint("best"))
-    if checkpoint := latest_checkpoint(folder):
-        return checkpoint
-    raise UserError(f"{run} has no checkpoints/last.pt, so there are no weights. Train it first.")
+    return Run(run).best() if run.is_dir() else load_checkpoint(run)
 
 
-def portable(config: Config, overrides: Sequence[str]) -> Config:
+def portable(config: Config, overrides: Sequence[str], run: Run | None) -> Config:
     """A stored config with overrides, less what only held on the machine that wrote it."""
     given = {override.partition("=")[0] for override in overrides}
-    if "runtime.device" not in given and not is_available(config.runtime.device):
-        log.info(f"This machine has no {config.runtime.device}, so runtime.device is auto.")
+    device, path = config.runtime.device, Path(config.data.path or "")
+    if "runtime.device" not in given and device != "auto" and devices.problem_with(device):
+        log.info(f"This machine has no {device} that works, so runtime.device is auto.")
         config = with_overrides(config, "runtime.device=auto", "runtime.precision=auto")
     if "data.root" not in given and config.data.root and not Path(config.data.root).exists():
         config = with_overrides(config, "data.root=null")
+    if run and run.arrays_file.exists() and path.name == run.arrays_file.name:  # it moves along
+        data = config.data.model_copy(update={"path": str(run.arrays_file.absolute())})
+        config = config.model_copy(update={"data": data})
     return with_overrides(config, *overrides)
+
+
+def adjusted(checkpoint: Checkpoint, settings: Sequence[str], *more: str) -> Config:
+    """`settings` are a user's `KEY=VALUE` for where the data lies and how the model is run."""
+    for setting in settings:
+        key = setting.partition("=")[0]
+        if not facts_of(key).adjustable:
+            keys = config_keys(checkpoint.config.model.name)
+            allowed = [name for name, known in keys.items() if known.facts.adjustable]
+            raise UserError(f"--set {setting}: a trained run can only change {', '.join(allowed)}.")
+    return portable(checkpoint.config, [*settings, *more], Run.around(checkpoint.path))
 
 
 @dataclass
@@ -73,15 +57,19 @@ class TrainedRun:
     name: str
     checkpoint: Checkpoint
     network: Network
-    runtime: Runtime
+    runtime: devices.Runtime
 
     @property
     def config(self) -> Config:
         return self.network.config
 
     @property
-    def folder(self) -> RunFolder | None:
-        return RunFolder.around(self.checkpoint.path)
+    def folder(self) -> Run | None:
+        return Run.around(self.checkpoint.path)
+
+    @property
+    def task(self) -> Task:
+        return task_for(self.network.spec)
 
     def figure_path(self, name: str) -> Path:
         """In the run's figures/, or in the current folder for a checkpoint on its own."""
@@ -89,7 +77,7 @@ class TrainedRun:
 
     @cached_property
     def dataset(self) -> Dataset:
-        saved = self.checkpoint.saved_splits()
+        saved = self.folder.splits if self.folder else None
         dataset = load_dataset(self.config.data, self.config.seed, self.network.spec, saved)
         train = dataset.splits.get("train")
         if train and fingerprint(train) != self.network.spec.fingerprint:
@@ -115,15 +103,9 @@ def pick_split(dataset: Dataset, name: str) -> Split:
 def open_run(
     run: Path, settings: Sequence[str] = (), routing_iterations: int | None = None
 ) -> TrainedRun:
-    """`settings` are `KEY=VALUE` overrides of where the data lies and how the model is run."""
-    for setting in settings:
-        if not setting.startswith(_ADJUSTABLE):
-            allowed = ", ".join(key + "*" * key.endswith(".") for key in _ADJUSTABLE)
-            raise UserError(f"--set {setting}: a trained run can only change {allowed}.")
     checkpoint = open_checkpoint(run)
-    if routing_iterations is not None:
-        settings = [*settings, f"model.routing_iterations={routing_iterations}"]
-    config = portable(checkpoint.config, settings)
-    network, runtime = checkpoint.network(config), set_up(config.runtime, training=False)
+    routing = [f"model.routing_iterations={routing_iterations}"] * (routing_iterations is not None)
+    config = adjusted(checkpoint, settings, *routing)
+    network, runtime = checkpoint.network(config), devices.set_up(config.runtime, training=False)
     runtime.place(network.requires_grad_(False))
     return TrainedRun(str(run), checkpoint, network, runtime)

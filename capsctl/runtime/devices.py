@@ -1,8 +1,13 @@
 """Where and how a model runs: its device, precision and kernels."""
 
+import logging
 import os
 import platform
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -10,24 +15,45 @@ import torch
 from torch import nn
 
 from capsctl.config.schema import RuntimeConfig
-from capsctl.errors import UserError
+from capsctl.errors import UserError, first_line
 from capsctl.nn import set_kernels
+from capsctl.ops.kernels import Policy
 from capsctl.runtime.allocator import keep_freed_memory, owns_process
+from capsctl.runtime.cores import usable_cores
+
+log = logging.getLogger(__name__)
+
+ABSENT = "PyTorch finds none"
 
 
 @dataclass(frozen=True)
 class Runtime:
     config: RuntimeConfig
     device: torch.device
-    dtype: torch.dtype  # of training's matrix products; evaluation is always in float32
+    lean: bool = False  # whether memory is too short for the fastest kernels
 
     @property
     def tuned(self) -> bool:
         return self.config.kernels != "reference"
 
+    @property
+    def policy(self) -> Policy:
+        triton = self.config.triton and not self.config.deterministic
+        return Policy(self.config.kernels, triton, self.lean)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of training's matrix products; evaluation is always in float32."""
+        if self.config.precision != "auto":
+            return getattr(torch, self.config.precision)
+        if self.device.type != "cuda" or not self.tuned:
+            return torch.float32
+        is_old = torch.cuda.is_available() and torch.cuda.get_device_capability(self.device)[0] < 8
+        return torch.float16 if is_old else torch.bfloat16
+
     def place(self, model: nn.Module) -> None:
         model.to(self.device)
-        set_kernels(model, self.config.kernels)
+        set_kernels(model, self.policy)
         if self.tuned and self.device.type != "mps":
             for layer in model.modules():
                 if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -62,56 +88,96 @@ class Runtime:
             "kernels": self.config.kernels,
         }
 
-    def describe(self) -> str:
+    def describe(self, kernels: list[str]) -> str:
+        """With the tuned `kernels` that will run."""
         facts = self.hardware()
         threads = f", threads: {facts['threads']}" if self.device.type == "cpu" else ""
-        kernels = {"auto": "tuned kernels where they pay"}.get(
-            self.config.kernels, f"{self.config.kernels} kernels"
-        )
-        return f"{self.device} ({facts['name']}{threads}), {facts['precision']}, {kernels}"
+        used = f"tuned kernels: {', '.join(kernels) or 'none pays here'}"
+        used = used if self.tuned else "reference kernels"
+        return f"{self.device} ({facts['name']}{threads}), {facts['precision']}, {used}"
 
 
 def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
-    """Loading a model from a library leaves the process's CUDA settings alone."""
-    device = _choose_device(config.device)
+    """Loading a model from a library leaves the process's settings alone."""
+    device = choose_device(config.device)
     if config.threads is not None:
         torch.set_num_threads(config.threads)
+    elif (training or owns_process()) and torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
     if config.kernels != "reference":
         keep_freed_memory()
     if training and device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = config.kernels != "reference" and not config.deterministic
         torch.backends.cudnn.allow_tf32 = config.precision != "float32"  # else PyTorch's default
-    elif device.type == "cuda" and owns_process():
+    elif device.type == "cuda" and (owns_process() or _borrowers):
         torch.backends.cudnn.allow_tf32 = False  # scores are the same in every command
     if config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    return Runtime(config, device, _choose_dtype(config, device))
+    return Runtime(config, device)
 
 
-def is_available(name: str) -> bool:
-    if name.startswith("cuda"):
-        return int(name.partition(":")[2] or 0) < torch.cuda.device_count()
-    return name != "mps" or torch.backends.mps.is_available()
+_borrowers = 0
 
 
-def _choose_device(name: str) -> torch.device:
+@contextmanager
+def borrowed_process() -> Iterator[None]:
+    """For a call from someone's program: PyTorch's settings and generators are put back."""
+    global _borrowers
+    cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
+    flags = cudnn.benchmark, cudnn.allow_tf32
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    _borrowers += 1
+    try:
+        with torch.random.fork_rng(devices=gpus), torch.enable_grad():
+            yield
+    finally:
+        _borrowers -= 1
+        torch.set_num_threads(threads)
+        cudnn.benchmark, cudnn.allow_tf32 = flags
+        if torch.are_deterministic_algorithms_enabled() != deterministic:
+            torch.use_deterministic_algorithms(deterministic)
+
+
+@cache
+def problem_with(name: str) -> str | None:
+    """Why a device cannot be used. Only a kernel shows that driver, wheel and card agree."""
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        return ABSENT
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        return ABSENT
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(2, device=device).mul(2).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return first_line(error)
+    return None
+
+
+def choose_device(name: str) -> torch.device:
+    cuda = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    is_team = int(os.environ.get("WORLD_SIZE", 1)) > 1
     if name == "auto":
-        name = next(option for option in ("cuda", "mps", "cpu") if is_available(option))
-    if name == "cuda":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    if not is_available(name):
-        raise UserError(f"This machine has no device '{name}'. Set runtime.device=auto or cpu.")
+        for option in (cuda, *["mps"] * (not is_team)):  # processes cannot exchange MPS tensors
+            if (problem := problem_with(option)) is None:
+                return torch.device(option)
+            if is_team and torch.cuda.device_count():  # or one process alone would take the CPU
+                return choose_device(cuda)
+            if problem != ABSENT:
+                log.warning(f"Using the CPU, as {option} does not work: {problem}.")
+        return torch.device("cpu")
+    name = cuda if name == "cuda" else name
+    if name == "mps" and is_team:
+        raise UserError("Several processes cannot train on MPS. Set runtime.device=cpu.")
+    if problem := problem_with(name):
+        raise UserError(
+            f"This machine has no device '{name}' that works: {problem}. "
+            "Set runtime.device=auto or cpu; `capsctl doctor` says more."
+        )
     return torch.device(name)
-
-
-def _choose_dtype(config: RuntimeConfig, device: torch.device) -> torch.dtype:
-    if config.precision != "auto":
-        return getattr(torch, config.precision)
-    if device.type != "cuda" or config.kernels == "reference":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
 def _cpu_name() -> str:

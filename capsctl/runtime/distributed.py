@@ -32,6 +32,14 @@ class Team:
             dist.all_reduce(tensor, group=self.host_group if tensor.is_cpu else None)
         return tensor
 
+    def join(self, part: Tensor) -> Tensor:
+        """Every process's part, end to end, on the CPU."""
+        if self.size == 1:
+            return part.cpu()
+        parts: list[Any] = [None] * self.size
+        dist.all_gather_object(parts, part.cpu(), group=self.host_group)
+        return torch.cat(parts)
+
     def largest(self, value: int) -> int:
         if self.size == 1:
             return value
@@ -49,7 +57,10 @@ def join_team(device: torch.device) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team()
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # Windows has no NCCL.
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    )
     try:
         yield Team(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
     except RuntimeError as error:

@@ -1,83 +1,107 @@
-"""Figures from scores, as the JSON of `capsctl eval`."""
+"""Tasks with a fixed number of objects. Labels are [n,K], and the K best scores answer them."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import binomtest
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
 from torch import Tensor
+from torch.nn import functional as F
 
-from capsctl.tasks.scoring import Scored, hits
-
-
-def accuracy_of(scored: Scored) -> dict[str, Any]:
-    """With several objects in an image, all must be right; half credit counts them one by one."""
-    found = hits(*scored)
-    correct, total = int(found.all(1).sum()), len(found)
-    interval = binomtest(correct, total).proportion_ci(0.95, method="wilson")
-    figures = {
-        "accuracy": correct / total,
-        "correct": correct,
-        "total": total,
-        "interval_95": [float(interval.low), float(interval.high)],
-    }
-    if found.shape[1] > 1:
-        figures["half_credit_accuracy"] = int(found.sum()) / found.numel()
-    return figures
+from capsctl.data.batches import Batch, class_weights
+from capsctl.data.split import Split
+from capsctl.models import Network, Output
+from capsctl.nn.losses import multi_hot
+from capsctl.tasks.base import Scored, Task, mean_of_known
 
 
-def matched_predictions(scored: Scored) -> Tensor:
-    """[n,K]: the prediction that answers each label. Of a pair, a right one meets its own label."""
-    top = scored.scores.topk(scored.labels.shape[1]).indices
-    crossed = (top.flip(1) == scored.labels).any(1, keepdim=True)
-    return torch.where(crossed, top.flip(1), top)
+class _TopK(Task):
+    def present(self, labels: Tensor) -> Tensor:
+        return multi_hot(labels, len(self.spec.classes))
 
+    def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
+        return network.decode(output.capsules, batch.labels)
 
-def full_report(scored: Scored, classes: Sequence[str]) -> dict[str, Any]:
-    """The confusion matrix has a row for each true class. Means are over the classes present."""
-    true, predicted = scored.labels.flatten().numpy(), matched_predictions(scored).flatten().numpy()
-    numbers = np.arange(len(classes))
-    confusion = confusion_matrix(true, predicted, labels=numbers)
-    precision, recall, f1, totals = precision_recall_fscore_support(
-        true, predicted, labels=numbers, zero_division=0
-    )
-    present = totals > 0
-    per_class = [
-        {
-            "class": name,
-            "accuracy": float(recall[j]) if present[j] else None,
-            "correct": int(confusion[j, j]),
-            "total": int(totals[j]),
-            "precision": float(precision[j]),
-            "f1": float(f1[j]),
+    def class_weights(self, split: Split) -> Tensor:
+        return class_weights(split.labels, len(self.spec.classes))
+
+    def _best(self, scores: Tensor, labels: Tensor | None = None) -> Tensor:
+        """[n,K]. Of a pair, a right answer is put beside its own label."""
+        top = scores.topk(self.spec.objects).indices
+        if labels is None:
+            return top
+        return torch.where((top.flip(1) == labels).any(1, keepdim=True), top.flip(1), top)
+
+    def decide(self, scores: Tensor) -> Tensor:
+        return self.present(self._best(scores)).bool()
+
+    def answers(self, scores: Tensor, labels: Tensor | None = None) -> list[list[int]]:
+        return self._best(scores, labels).tolist()
+
+    def truths(self, labels: Tensor) -> list[list[int]]:
+        return labels.tolist()
+
+    def draw(self, network: Network, output: Output, labels: Tensor | None = None) -> Tensor:
+        return network.decode(output.capsules, self._best(output.scores, labels))
+
+    def validation(self, scored: Scored) -> dict[str, float]:
+        correct, first = self.correct(scored).double(), scored.labels[:, 0]
+        by_class = first.bincount(correct) / first.bincount()
+        return {"accuracy": float(correct.mean()), "balanced_accuracy": float(by_class.nanmean())}
+
+    def selecting(self, balanced: bool) -> str:
+        return "balanced_accuracy" if balanced else "accuracy"
+
+    def report(self, scored: Scored) -> dict[str, Any]:
+        """The confusion matrix has a row for each true class. Means are of the classes present."""
+        from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+        true, predicted = scored.labels.flatten().numpy(), self._best(*scored).flatten().numpy()
+        numbers = np.arange(len(self.spec.classes))
+        confusion = confusion_matrix(true, predicted, labels=numbers)
+        precision, recall, f1, totals = precision_recall_fscore_support(
+            true, predicted, labels=numbers, zero_division=0
+        )
+        present = totals > 0
+        per_class = [
+            {
+                "class": name,
+                "accuracy": float(recall[j]) if present[j] else None,
+                "correct": int(confusion[j, j]),
+                "total": int(totals[j]),
+                "precision": float(precision[j]),
+                "f1": float(f1[j]),
+            }
+            for j, name in enumerate(self.spec.classes)
+        ]
+        return self.headline(scored) | {
+            "balanced_accuracy": float(recall[present].mean()),
+            "macro_f1": float(f1[present].mean()),
+            "auc": mean_of_known(self.areas_under_roc(scored)),
+            "classes": list(self.spec.classes),
+            "per_class": per_class,
+            "confusion": confusion.tolist(),
         }
-        for j, name in enumerate(classes)
-    ]
-    return accuracy_of(scored) | {
-        "balanced_accuracy": float(recall[present].mean()),
-        "macro_f1": float(f1[present].mean()),
-        "auc": _macro_auc(scored),
-        "classes": list(classes),
-        "per_class": per_class,
-        "confusion": confusion.tolist(),
-    }
 
 
-def _macro_auc(scored: Scored) -> float | None:
-    """Each class against the rest, ranked by its own score."""
-    areas = []
-    for number, scores in enumerate(scored.scores.T):
-        is_present = (scored.labels == number).any(1)
-        if is_present.any() and not is_present.all():
-            areas.append(roc_auc_score(is_present.numpy(), scores.numpy()))
-    return float(np.mean(areas)) if areas else None
+class OneClass(_TopK):
+    def loss(
+        self, network: Network, output: Output, labels: Tensor, progress: Tensor | float
+    ) -> Tensor:
+        if output.logits is None:
+            return super().loss(network, output, labels, progress)
+        return F.cross_entropy(output.logits, labels[:, 0], reduction="none")
+
+    def chance(self, split: Split) -> float:
+        return int(split.labels.bincount().max()) / len(split)
 
 
-def worst_mistakes(scored: Scored, count: int) -> Tensor:
-    """The wrong images in which a wrong class leads a true one by the most."""
-    true = scored.scores.gather(1, scored.labels).amin(1)
-    lead = scored.scores.scatter(1, scored.labels, -1).amax(1) - true
-    wrong = (~hits(*scored).all(1)).nonzero()[:, 0]
-    return wrong[lead[wrong].argsort(descending=True)[:count]]
+class SeveralObjects(_TopK):
+    """All of an image's objects must be right; half credit counts them one by one."""
+
+    def chance(self, split: Split) -> float:
+        return 1 / math.comb(len(self.spec.classes), self.spec.objects)
+
+    def headline(self, scored: Scored) -> dict[str, Any]:
+        found = self.decide(scored.scores).gather(1, scored.labels)
+        return super().headline(scored) | {"half_credit_accuracy": int(found.sum()) / found.numel()}

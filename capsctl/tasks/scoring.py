@@ -1,7 +1,7 @@
-"""Running models over a split. n images, J classes, K objects in an image."""
+"""Running models over a split."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,7 @@ from capsctl.data.batches import Batch, plain_batches
 from capsctl.data.split import Split
 from capsctl.models import Network, Output
 from capsctl.progress import track
-
-
-class Scored(NamedTuple):
-    scores: Tensor  # [n,J]
-    labels: Tensor  # [n,K]
+from capsctl.tasks.base import Scored
 
 
 class Ensemble(nn.Module):
@@ -39,12 +35,6 @@ Model = Network | Ensemble
 def default_batch_size(config: Config) -> int:
     """Without a backward pass, twice what training holds at once is sure to fit."""
     return min(512, 2 * -(-config.train.batch_size // config.train.accumulate))
-
-
-def hits(scores: Tensor, labels: Tensor) -> Tensor:
-    """[n,K]: whether each true class is among the K highest scores."""
-    top = scores.topk(labels.shape[1]).indices
-    return (labels[:, :, None] == top[:, None, :]).any(2)
 
 
 def score_split(

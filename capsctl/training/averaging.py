@@ -2,7 +2,7 @@
 
 import copy
 
-import torch
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from capsctl.models import Network
 
@@ -20,4 +20,4 @@ class MovingAverage:
     def update(self, step: int) -> None:
         """After `step` steps. The memory starts short, so that the random start is soon lost."""
         decay = min(self.decay, step / (step + _WARMUP))
-        torch._foreach_lerp_(self._averages, self._sources, 1 - decay)
+        get_ema_multi_avg_fn(decay)(self._averages, self._sources, step)

@@ -1,20 +1,13 @@
-"""The two GPU techniques that depend on the driver and the card: Triton routing and a CUDA graph.
+"""The training step as a CUDA graph, taken only if it gives the plain step's numbers."""
 
-Each is taken only if it gives the plain path's numbers on this device. Otherwise training warns
-and goes on without it.
-"""
-
-import copy
-import importlib.util
 import logging
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from capsctl.errors import RunError, first_line
-from capsctl.nn import RoutedCapsules
-from capsctl.ops.routing import RoutingPass
+from capsctl.ops.backends.triton_check import difference
 from capsctl.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
@@ -22,72 +15,18 @@ log = logging.getLogger(__name__)
 Step = Callable[[Tensor, Tensor], Tensor]
 Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
-_ROUTING_TOLERANCE = 1e-3
-_GRAPH_TOLERANCE = 0.1  # two half-precision steps differ a little; a broken capture, entirely
+# Two half-precision steps differ a little, and a broken capture by 1 or more. Adam blows the
+# rounding of a gradient near zero up to a whole step, so the weights get more room.
+_TOLERANCES = {"loss": 0.1, "gradients": 0.1, "weights": 0.5, "statistics": 0.1}
 
 
-def accelerate(step: TrainingStep, indices: Tensor, keys: Tensor) -> tuple[Step, list[str]]:
-    """The step to run, and the techniques in use. `indices` and `keys` are of a full batch."""
-    runtime = step.runtime
-    used: list[str] = []
-    if runtime.device.type != "cuda" or not runtime.tuned:
-        return step, used
-    if runtime.config.triton and not runtime.config.deterministic and _try_triton(step.network):
-        used.append("Triton routing")
+def accelerate(step: TrainingStep, indices: Tensor, keys: Tensor) -> "GraphedStep | None":
+    """`indices` and `keys` are of a full batch."""
     # A graph cannot hold an exchange between processes, or a copy from the host's memory.
-    if runtime.config.cuda_graph and step.team.size == 1 and step.split.images.is_cuda:
-        graphed = try_graph(step, indices, keys, capture_cuda_graph)
-        if graphed is not None:
-            return graphed, [*used, "CUDA graph"]
-    return step, used
-
-
-def _difference(ours: list[Tensor], expected: list[Tensor]) -> float:
-    """The largest relative difference in norm."""
-    pairs = zip(ours, expected, strict=True)
-    return float(torch.stack([(a - b).norm() / b.norm().clamp_min(1e-20) for a, b in pairs]).max())
-
-
-def _try_triton(network: nn.Module) -> bool:
-    if importlib.util.find_spec("triton") is None:
-        return False
-
-    def triton_pass(
-        u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool
-    ) -> Tensor:
-        from capsctl.ops.backends.routing_triton import (
-            routing_pass,  # a broken Triton fails in the check
-        )
-
-        return routing_pass(u, weight, a, priors, spare)
-
-    return try_routing_pass(network, triton_pass)
-
-
-def try_routing_pass(network: nn.Module, candidate: RoutingPass) -> bool:
-    """Give every routed layer this kernel, if its outputs and gradients agree on all of them."""
-    layers = [layer for layer in network.modules() if isinstance(layer, RoutedCapsules)]
-    try:
-        for layer in layers:
-            trial = copy.deepcopy(layer)
-            trial.kernels = "tuned"
-            u = torch.randn(
-                16, layer.in_capsules, layer.weight.shape[2], device=layer.weight.device
-            )
-            results = []
-            for trial.routing_pass in (candidate, layer.routing_pass):
-                v = trial(u.requires_grad_())
-                results.append(
-                    [v.detach(), *torch.autograd.grad(v.sum(), [u, *trial.parameters()])]
-                )
-            if not (difference := _difference(*results)) <= _ROUTING_TOLERANCE:
-                raise ValueError(f"it differs from PyTorch by {difference:.1e}")
-    except Exception as error:  # compilers and drivers fail in many ways
-        log.warning(f"Not using Triton routing: {first_line(error)}.")
-        return False
-    for layer in layers:
-        layer.routing_pass = candidate
-    return bool(layers)
+    can = step.team.size == 1 and step.split.images.is_cuda
+    if can and step.runtime.tuned and step.runtime.config.cuda_graph:
+        return try_graph(step, indices, keys, capture_cuda_graph)
+    return None
 
 
 def capture_cuda_graph(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -142,29 +81,39 @@ def try_graph(
     step: TrainingStep, indices: Tensor, keys: Tensor, capture: Capture
 ) -> GraphedStep | None:
     """Capture the step, and check it on another batch at another rate. Training is undisturbed."""
-    state = [*step.network.state_dict().values(), *step.optimizer.state_dict().values()]
+    moments = step.optimizer.state_dict()
+    parts: dict[str, list[Tensor]] = {
+        "weights": [weight.detach() for weight in step.network.parameters()],
+        "gradients": [t for name, t in moments.items() if name.endswith(("exp_avg", "momentum"))],
+        "statistics": [t for t in step.network.buffers() if t.is_floating_point()],
+    }
+    state = [*step.network.state_dict().values(), *moments.values()]
     saved, scaler = [tensor.clone() for tensor in state], step.scaler.state_dict()
+    # Only a few images, so that its gradient is far from that of the captured batch.
+    few = torch.arange(len(indices), device=indices.device) % max(2, len(indices) // 4)
+    other = (indices[few] + 1) % len(step.split)
 
     def restore() -> None:  # in place, as the graph holds these addresses
         torch._foreach_copy_(state, saved)
         step.scaler.load_state_dict(scaler)
 
-    def outcome(run: Step) -> list[Tensor]:
+    def snapshot() -> dict[str, Tensor]:
+        return {name: torch.cat([t.flatten() for t in ts]) for name, ts in parts.items() if ts}
+
+    def outcome(run: Step) -> dict[str, Tensor]:
         restore()
         torch.manual_seed(0)
         step.set_schedule(lr=1e-3, progress=0.5)
-        loss = run((indices + 1) % len(step.split), keys + 1)[0]
-        moved = torch.stack(
-            [(new - old).float().norm() for new, old in zip(state, saved, strict=True)]
-        )
-        weights = len(step.network.state_dict())
-        return [loss, moved[:weights], moved[weights:]]
+        before, loss = snapshot(), run(other, keys + 1)[0]
+        return {"loss": loss} | {name: after - before[name] for name, after in snapshot().items()}
 
     try:
         step.set_schedule(lr=0, progress=0)
         graphed = GraphedStep(step, indices, keys, capture)
-        if not (difference := _difference(outcome(graphed), outcome(step))) <= _GRAPH_TOLERANCE:
-            raise ValueError(f"it differs from the plain step by {difference:.1e}")
+        found, expected = outcome(graphed), outcome(step)
+        for name in found:
+            if not (error := difference([found[name]], [expected[name]])) <= _TOLERANCES[name]:
+                raise ValueError(f"it differs from the plain step in the {name}, by {error:.1e}")
     except RunError:
         raise
     except Exception as error:  # capture fails in many ways

@@ -5,7 +5,7 @@ import math
 from collections import deque
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from capsctl.errors import RunError
 
@@ -31,9 +31,8 @@ def check_weights(model: nn.Module, step: int) -> None:
 class HealthCheck:
     """Warns once if the recent training batches look like a model that is not learning."""
 
-    def __init__(self, labels: Tensor, classes: int, objects: int, total_steps: int) -> None:
-        commonest = int(labels.bincount().max()) / len(labels)
-        self.chance = commonest if objects == 1 else 1 / math.comb(classes, objects)
+    def __init__(self, chance: float, total_steps: int) -> None:
+        self.chance = chance
         self.first_step = max(_SHORTEST_RUN_JUDGED, min(_PATIENT_STEPS, total_steps))
         self.recent: deque[dict[str, float]] = deque(maxlen=3)
         self.warned = False

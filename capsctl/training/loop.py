@@ -6,6 +6,7 @@ seed and the step. So a checkpoint needs no generator's state, and a resumed run
 
 import logging
 import math
+import signal
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -22,7 +23,8 @@ from capsctl.progress import track
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.runtime.devices import Runtime
 from capsctl.runtime.distributed import Team
-from capsctl.runtime.signals import deferred_signals
+from capsctl.runtime.signals import StopRequest, run_stoppable
+from capsctl.tasks import task_for
 from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.averaging import MovingAverage
 from capsctl.training.graph import accelerate
@@ -55,8 +57,9 @@ class Trainer:
         self.product = self.average.network if self.average else network
         self.training_step = TrainingStep(network, self.train, runtime, team)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
-        spec = network.spec
-        self.health = HealthCheck(self.train.labels, len(spec.classes), spec.objects, self.total)
+        task = task_for(network.spec)
+        self.health = HealthCheck(task.chance(self.train), self.total)
+        self.selecting = task.selecting(balanced=self.config.data.balance != "none")
 
         self.step = 0  # steps done
         self.seconds = 0.0  # spent in `run`, over all of this run's starts
@@ -71,10 +74,27 @@ class Trainer:
     def accelerate(self) -> list[str]:
         """Take up the GPU techniques that work here, and name them."""
         self.network.train()
-        self.run_step, techniques = accelerate(self.training_step, *self.sampler(0))
-        return techniques
+        graphed = accelerate(self.training_step, *self.sampler(0))
+        self.run_step = graphed or self.training_step
+        return ["CUDA graph"] if graphed else []
 
     def run(self, recorder: Recorder) -> None:
+        def work(stop: StopRequest) -> None:
+            if self.runtime.device.type == "cuda":  # each thread has a current device of its own
+                torch.cuda.set_device(self.runtime.device)
+            try:
+                self._loop(recorder, stop)
+            except KeyboardInterrupt:  # raised by code that the loop calls, such as a debugger
+                stop.signal_number = signal.SIGINT
+                self._save(recorder, "last")
+            if stop.signal_number:
+                raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
+
+        run_stoppable(work, impatient=self.team.size == 1)
+        if reason := self.selection.reason_to_stop(self.config.train):
+            log.info(f"Stopped early at step {self.step}: {reason}.")
+
+    def _loop(self, recorder: Recorder, stop: StopRequest) -> None:
         settings = self.config.train
         # Each epoch, or less often if validation would otherwise see more images than training.
         epochs = max(1, len(self.val or ()) // len(self.train))
@@ -82,10 +102,7 @@ class Trainer:
         look_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_LOOKS)
         origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
         self.network.train()
-        with (
-            deferred_signals(impatient=self.team.size == 1) as stop,
-            track("Training", self.total, self.step) as advance,
-        ):
+        with track("Training", self.total, self.step) as advance:
             while not self.finished:
                 lr = self._train_one_step()
                 last = self.step == self.total
@@ -95,7 +112,7 @@ class Trainer:
                     record = self._close_window() | {"lr": lr}
                     if validating:
                         record |= self._validate()
-                        is_best = self.selection.observe(record, self.config.data.balance != "none")
+                        is_best = self.selection.observe(record, self.selecting)
                     recorder.metrics(self.step, record)
                     status = _status(record, self.selection)
                 if self.finished or self.step % look_every == 0:
@@ -117,11 +134,8 @@ class Trainer:
                     self._save(recorder, "last")
                     saved_at = time.perf_counter()
                 if stopping:
-                    raise Stopped(stopping, f"Stopped and saved at step {self.step}.")
-        if stop.signal_number:  # it came during the last save
-            raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
-        if reason := self.selection.reason_to_stop(settings):
-            log.info(f"Stopped early at step {self.step}: {reason}.")
+                    stop.signal_number = stopping
+                    return
 
     def _train_one_step(self) -> float:
         start = time.perf_counter()

@@ -1,5 +1,8 @@
 """Estimating what a training needs before anything is allocated."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,8 @@ from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.models import Network
 from capsctl.nn import set_kernels
+from capsctl.ops.backends.table import planning
+from capsctl.runtime.devices import Runtime
 from capsctl.training.step import Objective
 
 SMALLER = (
@@ -31,8 +36,13 @@ def skeleton(config: Config, spec: DataSpec) -> Network:
         raise UserError(f"This model is far too large for any machine. {SMALLER}") from error
 
 
-def estimate_memory(network: Network, processes: int = 1) -> int:
-    """A rough peak in bytes, from what a `skeleton` saves for its backward pass."""
+class Plan(NamedTuple):
+    memory: int  # a rough peak, in bytes
+    kernels: list[str]  # the tuned ones that a step takes
+
+
+def plan_step(network: Network, runtime: Runtime, processes: int = 1) -> Plan:
+    """From what a `skeleton` saves for its backward pass, with the kernels of `runtime`."""
     config, spec = network.config, network.spec
     size = -(-config.train.batch_size // (config.train.accumulate * processes))
     weights = {parameter.untyped_storage()._cdata for parameter in network.parameters()}
@@ -43,20 +53,32 @@ def estimate_memory(network: Network, processes: int = 1) -> int:
         return tensor
 
     probe = min(size, 128)  # the rest is extrapolated
-    set_kernels(network, config.runtime.kernels)
-    with torch.device("meta"), torch.autograd.graph.saved_tensors_hooks(count, lambda t: t):
-        parts = torch.empty(probe, spec.objects, spec.channels, *spec.size)
-        labels = torch.empty(probe, spec.objects, dtype=torch.long)
-        Objective(network)(Batch(parts[:, 0], labels, parts), torch.zeros(()))
+    set_kernels(network, runtime.policy)
+    parts = torch.empty(probe, spec.objects, spec.channels, *spec.size, device="meta")
+    labels = torch.empty(probe, spec.label_width, dtype=torch.long, device="meta")
+    with (
+        planning(runtime.device, runtime.dtype != torch.float32) as kernels,
+        torch.enable_grad(),
+        torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
+    ):
+        Objective(network)(Batch(parts[:, 0], labels, parts), parts.new_zeros(()))
     activations = sum(nbytes for key, nbytes in saved.items() if key not in weights) * size / probe
     parameters = sum(parameter.numel() for parameter in network.parameters())
-    return int(_PROCESS_BYTES + _BYTES_A_WEIGHT * parameters + _TEMPORARIES * activations)
+    memory = _PROCESS_BYTES + _BYTES_A_WEIGHT * parameters + _TEMPORARIES * activations
+    return Plan(int(memory), list(dict.fromkeys(kernels)))
 
 
-def check_fits(config: Config, spec: DataSpec, available: int, processes: int, images: int) -> None:
+def make_fit(
+    config: Config, spec: DataSpec, runtime: Runtime, processes: int, images: int
+) -> tuple[Runtime, list[str]]:
+    """The runtime to train with, lean if need be, and its kernels. Refuses what cannot fit."""
     train = config.train.model_copy(update={"batch_size": min(config.train.batch_size, images)})
     network = skeleton(config.model_copy(update={"train": train}), spec)
-    needed = estimate_memory(network, processes)
+    available = runtime.memory()
+    needed, kernels = plan_step(network, runtime, processes)
+    if needed > available:
+        runtime = replace(runtime, lean=True)
+        needed, kernels = plan_step(network, runtime, processes)
     if needed > available:
         capsules = network.encoder.primary_capsules
         detail = f", with {capsules:,} primary capsules," if capsules else ""
@@ -64,3 +86,4 @@ def check_fits(config: Config, spec: DataSpec, available: int, processes: int, i
             f"This config{detail} needs about {needed / 1e9:,.1f} GB, and the device has "
             f"{available / 1e9:.1f} GB. {SMALLER}"
         )
+    return runtime, kernels

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capsctl.data.batches import Batch, class_weights, training_batch
+from capsctl.data.batches import Batch, training_batch
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.nn import reconstruction_loss
 from capsctl.runtime.devices import Runtime
 from capsctl.runtime.distributed import Team
-from capsctl.tasks.scoring import hits
+from capsctl.tasks import Scored, task_for
 from capsctl.training.optimizer import Optimizer
 
 # What a step reports, each summed over its images. "spread" is the longest less the shortest score.
@@ -26,23 +26,25 @@ class Objective(nn.Module):
 
     def __init__(self, network: Network, weights: Tensor | None = None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.task = network, task_for(network.spec)
         self.register_buffer("weights", weights)
 
     def forward(self, batch: Batch, progress: Tensor) -> Tensor:
         network, config = self.network, self.network.config.loss
         output = network(batch.images)
-        class_loss = network.encoder.loss(output, batch.labels, progress)
+        class_loss = self.task.loss(network, output, batch.labels, progress)
         if self.weights is not None:
-            class_loss = class_loss * self.weights[batch.labels].mean(1)
+            present = self.task.present(batch.labels)
+            share = (present * self.weights).sum(1) / present.sum(1)
+            class_loss = class_loss * share.nan_to_num(1)  # an image may have no label
         error = torch.zeros_like(class_loss)
         if network.decoder is not None:
-            drawn = network.decode(output.capsules, batch.labels)
+            drawn = self.task.draw_truth(network, output, batch)
             error = reconstruction_loss(drawn, batch.parts, reduction="none")
         pixels = batch.images[0].numel()
         weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
         scores = output.scores.detach()
-        correct = hits(scores, batch.labels).all(1).to(error.dtype)
+        correct = self.task.correct(Scored(scores, batch.labels)).to(error.dtype)
         spread = scores.amax(1) - scores.amin(1)
         loss = class_loss + weight * error
         return torch.stack([loss, class_loss, error, correct, spread, torch.ones_like(loss)], dim=1)
@@ -59,7 +61,7 @@ class TrainingStep:
         self.progress = torch.zeros((), device=runtime.device)
         weights = None
         if config.data.balance == "weights":
-            weights = class_weights(split.labels, len(network.spec.classes))
+            weights = task_for(network.spec).class_weights(split)
         self.objective: nn.Module = Objective(network, weights)
         if team.size > 1:
             self.objective = DistributedDataParallel(self.objective)

@@ -10,44 +10,42 @@ from capsctl.data.batches import plain_batches
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.runtime.distributed import Team
-from capsctl.tasks.scoring import default_batch_size, hits
+from capsctl.tasks import Scored, task_for
+from capsctl.tasks.scoring import default_batch_size
 
 
 @torch.no_grad()
 def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
-    """Each image is scored once, by one of the processes."""
+    """Each image is scored once, by one of the processes. The task may tune `network.spec`."""
     team.copy_buffers_from_leader(network)
-    device, classes = split.labels.device, len(network.spec.classes)
-    mine = split.select(team.share(torch.arange(len(split), device=device)))
-    sums = torch.zeros(3, classes, dtype=torch.float64)  # images, correct and loss of each class
-    for batch in plain_batches(mine, network.spec.size, default_batch_size(network.config)):
+    task, rows = task_for(network.spec), []
+    mine = team.share(torch.arange(len(split), device=split.labels.device))
+    # A process without a share still needs tensors of the right shape.
+    part = split.select(mine if len(mine) else mine.new_zeros(1))
+    for batch in plain_batches(part, network.spec.size, default_batch_size(network.config)):
         output = network(batch.images)
-        loss = network.encoder.loss(output, batch.labels, 1.0)
-        correct = hits(output.scores, batch.labels).all(1)
-        measures = torch.stack([torch.ones_like(loss), correct.to(loss.dtype), loss])
-        sums.index_add_(1, batch.labels[:, 0].cpu(), measures.cpu().double())
-    images, correct, loss = team.sum(sums)
-    return {
-        "val_accuracy": float(correct.sum() / images.sum()),
-        "val_balanced_accuracy": float((correct / images).nanmean()),
-        "val_class_loss": float(loss.sum() / images.sum()),
-        "val_images": int(images.sum()),
-    }
+        rows.append((output.scores, batch.labels, task.loss(network, output, batch.labels, 1.0)))
+    scores, labels, loss = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
+    figures = {"class_loss": float(loss.double().mean()), "images": len(loss)}
+    if math.isfinite(figures["class_loss"]):
+        network.spec = task.tuned(Scored(scores, labels))
+        figures = task_for(network.spec).validation(Scored(scores, labels)) | figures
+    return {f"val_{name}": value for name, value in figures.items()}
 
 
 @dataclass
 class Selection:
-    """The best validation so far: the highest accuracy, and of equals the lowest loss."""
+    """The best validation so far: the task's highest figure, then the lowest loss."""
 
     best_accuracy: float = -1.0
     best_loss: float = math.inf
     latest_accuracy: float = -1.0
     stale: int = 0  # validations since the accuracy last rose
 
-    def observe(self, results: dict[str, float], balanced: bool) -> bool:
+    def observe(self, results: dict[str, float], figure: str) -> bool:
         """Whether this one is the new best."""
         self.latest_accuracy = results["val_accuracy"]
-        accuracy = results["val_balanced_accuracy" if balanced else "val_accuracy"]
+        accuracy = results[f"val_{figure}"]
         self.stale = 0 if accuracy > self.best_accuracy else self.stale + 1
         is_best = (accuracy, -results["val_class_loss"]) > (self.best_accuracy, -self.best_loss)
         if is_best:

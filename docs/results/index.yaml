@@ -1,6 +1,6 @@
 # The rows of each table in docs/results.md. After a change: python scripts/results_page.py
 fast:
-  - title: Five minutes, with `seed=0`, 1 and 2
+  - title: With `seed=0`, 1 and 2
     files: [fast-mnist-0, fast-mnist-1, fast-mnist-2]
     data: MNIST
     command: fast/mnist
@@ -11,12 +11,12 @@ fast:
     command: fast/mnist model.widths=[32,64,128,128,128] data.augment.erase=0.25 train.epochs=28
       train.average_decay=0.999 tta.shift=1
     published: CapsNet 99.75% (Sabour et al. 2017)
-  - title: Twenty minutes
+  - title: Clothes
     files: [fast-fashion-mnist]
     data: Fashion-MNIST
     command: fast/fashion-mnist
     published: A DeepCaps ensemble 94.73% (Rajasegaran et al. 2019)
-  - title: Three quarters of an hour
+  - title: Photographs
     files: [fast-cifar10-jpeg]
     command: fast/cifar10 data.path=cifar10-jpeg
     published: On the original files, MCNet 79.27% and seven CapsNets 89.4%
@@ -73,12 +73,7 @@ papers:
     data: MNIST
     command: mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
       train.validate_every=50 train.target_accuracy=0.97 train.max_steps=800
-  - title: MCNet, half an hour †
-    files: [mcnet-fashion-mnist]
-    data: Fashion-MNIST
-    command: mcnet/fashion-mnist train.batch_size=50 train.schedule=triangle train.max_steps=4500
-    published: Above 93% (Xu et al. 2023); we could not confirm the figure
-  - title: MCNet, longer and at a higher rate †
+  - title: MCNet, at a higher rate than its preset's †
     files: [mcnet-fashion-mnist-longer]
     data: Fashion-MNIST
     command: mcnet/fashion-mnist train.batch_size=50 train.lr=1e-3 train.schedule=triangle
@@ -122,7 +117,7 @@ own:
     command: custom data.path=cifar10-jpeg-50
   - title: Few images, pretrained backbone
     files: [custom-cifar10-jpeg-50-resnet18]
-    command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.epochs=15
+    command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.min_steps=null
       train.optimizer=adam model.decoder_norm=false
 other:
   - title: The demo

@@ -1,6 +1,7 @@
 import inspect
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import typer
 
 import capsctl
 from capsctl.cli.main import app
-from capsctl.config.loading import config_keys
-from capsctl.config.models import MODEL_CONFIGS
+from capsctl.config.keys import config_keys
 from capsctl.config.presets import presets, sweep_files
+from capsctl.config.registry import DATASETS, MODELS
 
 from helpers import cli, refused, spawn
 
@@ -87,15 +88,19 @@ def public_names():
     names = {f"command {name}" for name in {*COMMANDS, *flags()}}
     names |= {
         f"key {model} {key}"
-        for model in MODEL_CONFIGS
+        for model in MODELS
         for key in config_keys(model)
         if key.startswith("model.")
     }
     names |= {f"key {key}" for key in config_keys("capsnet") if not key.startswith("model.")}
     names |= {f"preset {name}" for name in presets() | sweep_files()}
     names |= {f"python capsctl.{name}" for name in capsctl.__all__}
-    names |= signature("python capsctl.load", capsctl.load)
-    for method in ("predict", "scores", "capsules", "prepare"):
+    for name in capsctl.__all__:
+        if inspect.isfunction(function := getattr(capsctl, name)):
+            names |= signature(f"python capsctl.{name}", function)
+    names |= {f"python capsctl.models.{name}" for name in capsctl.models.__all__}
+    names |= {f"data {name}" for name in DATASETS}
+    for method in ("predict", "scores", "capsules", "prepare", "reconstruct"):
         names |= signature(
             f"python capsctl.Classifier.{method}", getattr(capsctl.Classifier, method)
         )
@@ -112,9 +117,13 @@ def test_the_public_interface_only_grows():
 
 
 def test_the_docs_cover_every_flag_and_key():
+    assert (
+        runpy.run_path(str(ROOT / "scripts/config_page.py"))["page"]()
+        == (ROOT / "docs/config.md").read_text()
+    ), "run scripts/config_page.py"
     commands, config = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "config.md"))
     assert [flag for flag in flags() if flag.split()[1] not in commands] == []
-    keys = {key for model in MODEL_CONFIGS for key in config_keys(model)}
+    keys = {key for model in MODELS for key in config_keys(model)}
     assert [key for key in keys if f"`{key}`" not in config] == []
 
 

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -170,3 +172,29 @@ def test_a_reordered_npz_is_never_scored_on_its_training_images(tmp_path):
     run = train(tmp_path / "run", *TINY, "data.path=d.npz", "train.max_steps=1")
     np.savez("d.npz", images=images[::-1], labels=labels[::-1])
     assert "cannot be told from" in refused("eval", run)
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["--data d", "--data val", "--data +", "--set data.test_limit=10", "--split train --limit 9"],
+)
+def test_other_images_never_replace_a_runs_own_figures(trained, other):
+    run = Path(shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("figures")))
+    attack = ["--attack", "fgsm", "--eps", 0.1]
+    for name in ("d", "val", "+"):
+        write_images(Path(name), *digits("train", 10))
+    cli("eval", run, *attack)
+    own = {path: path.read_bytes() for path in (run / "figures").iterdir()}
+    cli("eval", run, *attack, *other.split())
+    assert own == {path: path.read_bytes() for path in own} and run / "figures/fgsm.png" in own
+    assert not (run / "figures/confusion-val.png").exists()  # the name of `--split val`
+    assert len(list((run / "figures").glob("fgsm*"))) == 2
+
+
+def test_a_read_only_run_still_prints_its_attack(trained, monkeypatch):
+    def read_only(*arguments, **options):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(Path, "mkdir", read_only)
+    result = cli("eval", trained, "--attack", "fgsm", "--eps", 0.1, "--limit", 10)
+    assert "accuracy under FGSM" in result.out and "No figures were saved" in result.err

@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+import capsctl
 from capsctl.commands import evaluate
-from capsctl.config.loading import config_keys
-from capsctl.config.models import MODEL_CONFIGS
+from capsctl.config.keys import config_keys
+from capsctl.config.registry import MODELS
+from capsctl.ops.kernels import Policy
 
 from helpers import SMALL_MODELS, checkpoint, digits, metrics, results, train
 
@@ -34,7 +38,7 @@ CHANGES = {
         loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
         train.max_steps=3 train.epochs=1 train.batch_size=4 train.lr=0.1 train.schedule=constant
         train.warmup=0.9 train.weight_decay=0.5 train.log_every=1 train.checkpoint_every=2
-        train.checkpoint_minutes=1e-9 runtime.precision=bfloat16 runtime.kernels=reference
+        train.checkpoint_minutes=1e-9 runtime.precision=bfloat16 runtime.kernels=tuned
         runtime.threads=2 train.optimizer=muon train.average_decay=0.5 tta.flip=true tta.shift=1""",
     "model.filters=8 model.primary_types=2": "model.name=mcnet",
     f"{CAPSNET} train.epochs=1 train.max_steps=null": "train.min_steps=5",
@@ -58,6 +62,8 @@ CHANGES = {
 }
 TESTED_ELSEWHERE = {
     "data.root": "test_sources.py",
+    "data.source": "test_plugins.py",
+    "model.router": "test_plugins.py",
     "data.download": "test_download.py",
     "data.skip_unreadable": "test_own.py",
     "model.pretrained": "test_train.py",
@@ -79,6 +85,8 @@ def outcome(tmp_path_factory, format_root):
         Image.fromarray(np.dstack([image, image])[:20]).save(folder / f"{index < 4}/{index}.png")
     np.savez(folder / "t.npz", images=images, labels=labels % 2)
 
+    probe = torch.from_numpy(images[:2, None]) / 255
+
     @cache
     def run_with(settings):
         arguments = f"{COMMON} data.root={format_root} {settings}".format(folder=folder).split()
@@ -89,7 +97,10 @@ def outcome(tmp_path_factory, format_root):
         )
         return (
             hashlib.sha256(weights).hexdigest(),
-            json.dumps([results(run).get(key) for key in ("data", "total", "hardware", "aids")]),
+            # Only what was computed: a setting that is merely echoed proves nothing.
+            json.dumps([results(run)[key] for key in ("data", "total")]),
+            results(run)["hardware"]["threads"],
+            capsctl.load(run).scores(probe).tolist(),
             [(line["step"], sorted(line)) for line in metrics(run)],
             sorted(path.name for path in (run / "checkpoints").iterdir()),
         )
@@ -109,10 +120,25 @@ def test_each_key_changes_something(outcome, start):
     assert [c for c in CHANGES[start].split() if outcome(f"{start} {c}") == outcome(start)] == []
 
 
+@pytest.mark.parametrize(
+    ("change", "target", "ignoring"),
+    [
+        ("runtime.kernels=tuned", "capsctl.runtime.devices.Runtime.policy", Policy()),
+        ("runtime.precision=bfloat16", "capsctl.runtime.devices.Runtime.autocast", nullcontext),
+        ("tta.flip=true", "capsctl.models.network.other_views", lambda *arguments: []),
+        ("tta.shift=1", "capsctl.models.network.other_views", lambda *arguments: []),
+    ],
+)
+def test_a_key_that_is_only_echoed_is_caught(outcome, monkeypatch, change, target, ignoring):
+    expected = outcome(CAPSNET)
+    monkeypatch.setattr(target, ignoring)
+    assert outcome.__wrapped__(f"{CAPSNET} {change}") == expected
+
+
 def test_no_key_is_left_out():
     changed = {
         change.partition("=")[0] for changes in CHANGES.values() for change in changes.split()
     }
     assert changed | set(TESTED_ELSEWHERE) == {
-        key for model in MODEL_CONFIGS for key in config_keys(model)
+        key for model in MODELS for key in config_keys(model)
     }

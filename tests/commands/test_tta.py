@@ -56,3 +56,12 @@ def test_eval_says_when_it_is_used_and_can_switch_it_off(run):
 def test_a_shift_of_the_whole_image_is_refused_before_and_after_training(run):
     assert "out of sight" in refused("train", *TINY_FAST, "tta.shift=28")
     assert "out of sight" in refused("eval", run, "--set", "tta.shift=28")
+
+
+def test_export_takes_settings(run):
+    images = torch.from_numpy(digits("test", 2)[0])[:, None] / 255
+    cli("export", run, "--out", "m.onnx", "--set", "tta.shift=0", "--set", "tta.flip=false")
+    (scores,) = onnxruntime.InferenceSession("m.onnx").run(["scores"], {"images": images.numpy()})
+    plain = capsctl.load(run).network(images).scores
+    assert torch.allclose(torch.from_numpy(scores), plain, atol=1e-4)
+    assert "can only change" in refused("export", run, "--out", "m.onnx", "--set", "seed=1")

@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsctl.config import config_to_yaml, load_config
-from capsctl.config.loading import config_keys
-from capsctl.config.models import MODEL_CONFIGS
+from capsctl.config.keys import config_keys
 from capsctl.config.presets import presets
+from capsctl.config.registry import MODELS
 from capsctl.config.sweep import plan_sweep
 from capsctl.errors import UserError
+from capsctl.training.schedule import total_steps
 
 from helpers import cli, refused
 
-ALL_KEYS = sorted({key for model in MODEL_CONFIGS for key in config_keys(model)})
+ALL_KEYS = sorted({key for model in MODELS for key in config_keys(model)})
 
 
 def load(text, *overrides, encoding="utf-8"):
@@ -64,6 +65,14 @@ def test_one_limit_clears_the_other_unless_both_are_given():
     assert load_config("demo", ["train.max_steps=2"]).train.epochs is None
     both = load_config("demo", ["train.max_steps=2", "train.epochs=3"]).train
     assert (both.max_steps, both.epochs) == (2, 3)
+
+
+def test_more_epochs_never_give_fewer_steps():
+    steps = [
+        total_steps(load_config("custom", ["data.path=x", f"train.epochs={n}"]).train, 2)
+        for n in (1, 15, 30, 300)
+    ]
+    assert steps == [2, 400, 400, 600]
 
 
 def test_a_published_figure_goes_when_the_experiment_changes():

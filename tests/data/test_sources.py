@@ -95,6 +95,42 @@ def test_a_cifar10_batch_with_a_wrong_checksum_is_never_unpickled(tmp_path, monk
     assert not (tmp_path / "sprung").exists()
 
 
+def test_cifar100_has_its_fine_labels(tmp_path, monkeypatch):
+    formats.write_cifar100(tmp_path, monkeypatch)
+    images, labels = formats.colour_digits("test")
+    assert_holds(load("cifar100", tmp_path)["test"], images.transpose(0, 3, 1, 2), 11 * labels)
+    classes = cli("summary", "demo", "data.name=cifar100", "--json").json["classes"]
+    assert len(set(classes)) == 100 and (classes[0], classes[55], classes[99]) == (
+        "apple",
+        "otter",
+        "worm",
+    )
+
+
+@pytest.mark.parametrize("archive", [False, True])
+@pytest.mark.parametrize(("part", "first"), [("balanced", 37), ("letters", 16)])
+def test_emnist_is_upright_and_named_as_torchvision_names_it(tmp_path, part, first, archive):
+    from torchvision.datasets import EMNIST
+
+    formats.write_emnist(tmp_path / "EMNIST/raw", part, archive)
+    images, labels = digits("test", formats.COUNT)
+    assert_holds(load(f"emnist-{part}", tmp_path)["test"], images[:, None], labels + first)
+    classes = cli("summary", "demo", f"data.name=emnist-{part}", "--json").json["classes"]
+    assert classes == [name for name in EMNIST.classes_split_dict[part] if name != "N/A"]
+
+
+def test_kmnist_loads_and_mnist_never_passes_for_it(tmp_path, full_data):
+    formats.write_idx(tmp_path / "KMNIST/raw")
+    images, labels = digits("test", formats.COUNT)
+    assert_holds(load("kmnist", tmp_path)["test"], images[:, None], labels)
+    with pytest.raises(UserError, match="really MNIST"):
+        load("kmnist", full_data("CAPSCTL_DATA", "MNIST/raw/train-images*") / "MNIST/raw")
+
+
+def test_an_unknown_name_points_to_data_path():
+    assert "data.path" in refused("train", "demo", "data.name=my-scans")
+
+
 def test_svhn_is_read_as_torchvision_reads_it(format_root, monkeypatch):
     from torchvision.datasets import SVHN
 

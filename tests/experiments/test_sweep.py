@@ -1,7 +1,9 @@
+import os
 import signal
 from pathlib import Path
 
 import pytest
+import torch
 
 from capsctl.config.presets import sweep_files
 from capsctl.config.sweep import plan_sweep
@@ -56,7 +58,7 @@ def test_a_sweeps_folder_follows_what_changes_its_results():
 
 @pytest.mark.parametrize(("grid", "name"), [("seed=0,1", "e5b897"), ("model.name=fast", "ede1be")])
 def test_a_sweep_begun_by_the_first_release_finds_its_folder(grid, name):
-    """A new config key needs a line in `_LATER_DEFAULTS`."""
+    """A new config key needs `later=True`."""
     assert default_folder("demo", plan_sweep("demo", [grid])).name == f"sweep-demo-{name}"
 
 
@@ -93,3 +95,12 @@ def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
     assert "resuming after step" in (log.parent / "train.log").read_text()
     assert same_weights(log.parent, train(tmp_path / "whole", log.parent / "config.yaml"))
     assert "train.lr=0.001, not 0.5" in refused(*command, "train.lr=0.5")
+
+
+def test_threads_are_shared_out_of_the_cores_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3}, raising=False)
+    assert worker_environments([], 2) == [{"OMP_NUM_THREADS": "2"}] * 2
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {3})
+    torch.set_num_threads(2)
+    assert "threads: 1" in cli("train", *TINY, "train.max_steps=1").err

@@ -2,11 +2,10 @@ import pytest
 import torch
 
 from capsctl.config import load_config
-from capsctl.config.models import MODEL_CONFIGS
+from capsctl.config.registry import MODELS
 from capsctl.data.batches import Batch
 from capsctl.data.loading import describe_data
 from capsctl.models import Network
-from capsctl.models.registry import ENCODERS
 from capsctl.nn import set_kernels
 from capsctl.training.step import Objective
 
@@ -32,8 +31,8 @@ def real_batch(count):
     return Batch(images, labels.long()[:, None], images[:, None])
 
 
-def test_the_schema_the_registry_and_these_tests_know_the_same_models():
-    assert set(ENCODERS) == set(MODEL_CONFIGS) == set(SMALL_MODELS)
+def test_the_registry_and_these_tests_know_the_same_models():
+    assert set(MODELS) == set(SMALL_MODELS)
 
 
 @pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)

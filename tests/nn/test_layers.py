@@ -62,3 +62,19 @@ def test_a_capsule_convolution_routes_each_window():
     assert found.shape == (2, 4, 3, 3, 5)
     expected = ops.dynamic_routing(grid[:, 3:6, 1:4].flatten(1, 3), layer.routed.weight, 3)
     torch.testing.assert_close(found[:, 2, 1], expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: nn.RoutedCapsules(4, 2, 3, 2, routing="typo"),
+        lambda: nn.ConvCapsules(4, 2, 3, 2, routing="typo"),
+        lambda: setattr(nn.RoutedCapsules(4, 2, 3, 2), "routing", "typo"),
+        lambda: nn.pool_capsules(torch.ones(1, 1, 1, 2, 2), "typo"),
+        lambda: nn.margin_loss(torch.ones(1, 2), torch.tensor([0]), reduction="typo"),
+        lambda: nn.set_kernels(nn.Conv2d(1, 1, 1), "typo"),
+    ],
+)
+def test_a_misspelt_choice_is_an_error(call):
+    with pytest.raises(ValueError, match="must be one of .* not 'typo'"):
+        call()

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 from capsctl import ops
 from capsctl.nn import Conv2d
 from capsctl.ops.backends import winograd
-from capsctl.ops.convolution import tiling_pays
+from capsctl.ops.backends.winograd import tiling_pays
 
 from helpers import relative_error
 

@@ -14,10 +14,9 @@ from helpers import SMALL_MODELS, checkpoint, cli, digits, refused, results
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("model", SMALL_MODELS)
-def test_stored_checkpoints_load_evaluate_and_resume(version, model):
-    folder = STORED / f"format-{version}"
+def test_stored_checkpoints_load_evaluate_and_resume(model):
+    folder = STORED / "format-1"
     expected, path = (
         json.loads((folder / "expected.json").read_text())[model],
         folder / f"{model}.pt",

@@ -69,6 +69,14 @@ def test_two_processes_train_like_one(two_processes, tmp_path):
     assert metrics(run)[-1]["val_images"] == 31 and results(run)["total"] == 20
 
 
+def test_a_plugin_reaches_every_process(two_processes, tmp_path):
+    plugin = Path(__file__).parents[2] / "examples/kmeans-router/kmeans_router.py"
+    settings = [*SETTINGS, "train.max_steps=3", "model.routing=kmeans", "--plugin", plugin]
+    process = two_processes("train", *settings, "--run-dir", "run")
+    assert "2 processes" in process.communicate(timeout=300)[1] and process.returncode == 0
+    assert_same_training(Path("run"), train(tmp_path / "one", *settings))
+
+
 def test_a_dead_worker_ends_the_job_and_one_process_goes_on(two_processes, tmp_path):
     settings = [*SETTINGS, "train.schedule=constant", "train.checkpoint_every=5"]
     process = two_processes("train", *settings, "train.max_steps=1000000", "--run-dir", "run")

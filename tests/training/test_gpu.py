@@ -3,17 +3,19 @@
 import pytest
 import torch
 
+import capsctl
 from capsctl.config import load_config
-from capsctl.data.loading import load_dataset
+from capsctl.data.loading import describe_data, load_dataset
 from capsctl.models import Network
-from capsctl.ops.backends import routing_blocked
-from capsctl.runtime.devices import set_up
+from capsctl.ops.backends import routing_blocked, triton_check
+from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team
-from capsctl.training.graph import try_graph, try_routing_pass
+from capsctl.training.graph import try_graph
 from capsctl.training.loop import Trainer
+from capsctl.training.memory import make_fit, plan_step, skeleton
 from capsctl.training.recorder import Recorder
 
-from helpers import SMALL_MODELS, TINY, cli, metrics, results, same_weights, train
+from helpers import SMALL_MODELS, TINY, cli, metrics, refused, results, same_weights, train
 
 MODERN = [*SMALL_MODELS["fast"], "model.downsample=pool", "model.decoder_norm=true"]
 MODERN += ["train.optimizer=muon", "train.average_decay=0.9"]
@@ -28,23 +30,70 @@ def make_trainer(*overrides):
     return Trainer(network, dataset, runtime, Team())
 
 
-def test_a_routing_kernel_is_taken_only_if_it_agrees(warnings):
-    def right(*arguments):
-        return routing_blocked.routing_pass(*arguments)
+@pytest.mark.parametrize("fault", [None, "output", "gradient", "crash"])
+def test_triton_is_taken_only_if_it_agrees(warnings, monkeypatch, fault):
+    def kernel(u, weight, a, *rest):
+        s = routing_blocked.routing_pass(
+            u, weight, a.detach() + 0 * a if fault == "gradient" else a, *rest
+        )
+        return 1 / 0 if fault == "crash" else s * (1.01 if fault == "output" else 1)
 
-    def wrong_gradient(u, weight, a, *rest):
-        return right(u, weight, a.detach(), *rest)
+    pytest.importorskip("triton")
+    monkeypatch.setattr(triton_check, "routing_pass", kernel)
+    agrees = triton_check.agrees.__wrapped__(torch.device("cpu"), (72, 10, 8, 16), True, False)
+    assert agrees == (fault is None) == ("Not using Triton" not in warnings.text)
 
-    network = make_trainer().network
-    for bad in (
-        lambda *arguments: 1.01 * right(*arguments),
-        wrong_gradient,
-        lambda *arguments: 1 / 0,
-    ):
-        warnings.clear()
-        assert not try_routing_pass(network, bad) and "Not using Triton" in warnings.text
-        assert network.encoder.routing[0].routing_pass is routing_blocked.routing_pass
-    assert try_routing_pass(network, right) and network.encoder.routing[0].routing_pass is right
+
+def planned(preset, *overrides, device="cuda", lean=False):
+    config = load_config(preset, overrides)
+    runtime = Runtime(config.runtime, torch.device(device), lean)
+    return plan_step(skeleton(config, describe_data(config.data)), runtime)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kernels"),
+    [
+        ("capsnet/mnist", ["Triton routing"]),
+        ("capsnet/mnist runtime.triton=false", ["blocked routing"]),
+        ("capsnet/mnist runtime.deterministic=true", ["blocked routing"]),
+        ("capsnet/mnist model.routing=uniform", ["blocked routing"]),
+        ("capsnet/mnist runtime.kernels=reference", []),
+        ("efficient/mnist", []),
+    ],
+)
+def test_only_the_kernels_that_will_run_are_named(monkeypatch, arguments, kernels):
+    monkeypatch.setattr(triton_check, "agrees", lambda *case: True)
+    pytest.importorskip("triton")
+    assert planned(*arguments.split()).kernels == kernels
+
+
+def test_evaluation_may_take_triton_too(trained):
+    assert capsctl.load(trained).network.encoder.routing[0].kernels.triton
+
+
+def test_ems_memory_is_that_of_the_kernel_that_will_run(monkeypatch):
+    stored, blocked = (planned("em/smallnorb-large", lean=lean) for lean in (False, True))
+    assert stored.memory > 40e9 > 10e9 > blocked.memory
+    config = load_config("em/smallnorb-large")
+    for memory, kernels in ((1e12, []), (16e9, ["blocked EM routing"])):
+        monkeypatch.setattr(Runtime, "memory", lambda self, memory=memory: memory)
+        gpu = Runtime(config.runtime, torch.device("cuda"))
+        runtime, chosen = make_fit(config, describe_data(config.data), gpu, 1, 10**6)
+        assert chosen == kernels and runtime.policy.lean == bool(kernels)
+
+
+def test_a_gpu_that_cannot_run_a_kernel_gives_way_to_the_cpu(monkeypatch, trained):
+    def ones(*shape, device=None, real=torch.ones, **more):
+        if device is not None and torch.device(device).type == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return real(*shape, device=device, **more)
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", ones)
+    errors = cli("train", *TINY, "train.max_steps=1").err
+    assert "Using the CPU" in errors and "no kernel image" in errors
+    assert capsctl.load(trained).device.type == "cpu"
+    assert "no kernel image" in refused("train", *TINY, "runtime.device=cuda")
 
 
 def faithful_capture(work):
@@ -64,15 +113,32 @@ def test_a_graph_trains_like_the_plain_step_through_short_batches_and_a_changing
     )
 
 
-def test_a_graph_that_froze_the_learning_rate_is_dropped_and_leaves_no_trace(warnings):
-    trainer = make_trainer()
-    step, before = trainer.training_step, make_trainer().network.state_dict()
+def frozen_rate(step, batch):
+    return lambda work: lambda: (step.set_schedule(0, 0), work())[1]
 
-    def frozen_capture(work):
-        return lambda: (step.set_schedule(0, 0), work())[1]
 
-    assert try_graph(step, *trainer.sampler(0), frozen_capture) is None
-    assert "Not using a CUDA graph" in warnings.text
+def stale_batch(step, batch):
+    return lambda work: lambda: step(*batch)
+
+
+def negated_gradients(step, batch):
+    def replay(work):
+        hooks = [weight.register_hook(torch.neg) for weight in step.network.parameters()]
+        sums = work()
+        for hook in hooks:
+            hook.remove()
+        return sums
+
+    return lambda work: lambda: replay(work)
+
+
+@pytest.mark.parametrize("settings", [[], MODERN], ids=["paper", "modern"])
+@pytest.mark.parametrize("broken", [frozen_rate, stale_batch, negated_gradients])
+def test_a_broken_graph_is_dropped_and_leaves_no_trace(warnings, broken, settings):
+    trainer, before = make_trainer(*settings), make_trainer(*settings).network.state_dict()
+    step, batch = trainer.training_step, trainer.sampler(0)
+    assert try_graph(step, *batch, broken(step, batch)) is None
+    assert "Not using a CUDA graph: it differs" in warnings.text
     torch.testing.assert_close(trainer.network.state_dict(), before, rtol=0, atol=0)
 
 
@@ -80,7 +146,6 @@ def test_a_graph_that_froze_the_learning_rate_is_dropped_and_leaves_no_trace(war
 def test_a_step_never_reads_a_value_back(model):
     """Meta tensors have no values, so anything that would stall a GPU fails on them."""
     from capsctl.data.batches import training_batch
-    from capsctl.training.memory import skeleton
     from capsctl.training.step import Objective
 
     augmented = [
@@ -113,9 +178,13 @@ def test_every_model_trains_in_a_graph(model):
 
 @pytest.mark.gpu
 def test_each_technique_can_be_switched_off():
-    assert make_trainer().accelerate() == ["Triton routing", "CUDA graph"]
-    assert make_trainer("runtime.triton=false").accelerate() == ["CUDA graph"]
-    assert make_trainer("runtime.cuda_graph=false").accelerate() == ["Triton routing"]
+    def named(*settings):
+        errors = cli("train", "demo", "train.max_steps=2", "data.test_limit=20", *settings).err
+        return [name for name in ("Triton routing", "CUDA graph") if name in errors]
+
+    assert named() == ["Triton routing", "CUDA graph"]
+    assert named("runtime.triton=false") == ["CUDA graph"]
+    assert named("runtime.cuda_graph=false") == ["Triton routing"]
 
 
 @pytest.mark.gpu

@@ -241,3 +241,14 @@ def test_someones_own_checkpoints_folder_is_no_run(short_run):
     Path("project/config.yaml").write_text("mine")
     cli("train", "--resume", "project/checkpoints/last.pt", "train.max_steps=7")
     assert sorted(path.name for path in Path("project").iterdir()) == ["checkpoints", "config.yaml"]
+
+
+@pytest.mark.parametrize("more", [[], ["train.max_steps=9"]], ids=["finished", "unfinished"])
+def test_overrides_reach_the_checkpoint_that_later_commands_open(digit_folder, tmp_path, more):
+    settings = ["data.val_fraction=0.2", "train.max_steps=8", "train.validate_every=1"]
+    run = train(tmp_path / "run", *TINY, f"data.path={digit_folder}", *settings, "train.lr=1e-30")
+    shutil.move(digit_folder, "moved")
+    cli("train", "--resume", run, "data.path=moved", "tta.flip=true", *more)
+    assert checkpoint(run, "best")["step"] == 1 and results(run)["config"]["tta"]["flip"]
+    for source in (run, *(run / "checkpoints").iterdir()):
+        assert cli("eval", source, "--json").json["aids"] == results(run)["aids"]

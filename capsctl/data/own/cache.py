@@ -1,13 +1,13 @@
 """Images decoded once into a memory-mapped file in the user's cache folder."""
 
 import hashlib
+import io
 import json
-import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from capsctl.data.own.catalog import Catalog
 from capsctl.errors import UserError
 from capsctl.files import atomic_write, cache_folder, write_json, writing
 from capsctl.progress import track
+from capsctl.runtime.cores import usable_cores
 
 _VERSION = 1  # raise it when the loader's pixels change
 _CHUNK = 64
@@ -31,9 +32,11 @@ class Decoded(NamedTuple):
 
 
 def decode(catalog: Catalog, image_format: ImageFormat) -> Decoded:
+    if not (stamp := catalog.stamp()):
+        return _in_memory(catalog, image_format)
     identity = repr((_VERSION, str(catalog.source.resolve()), image_format)).encode()
     folder = cache_folder() / "images" / hashlib.sha256(identity).hexdigest()[:16]
-    pixels = folder / f"{catalog.stamp()}.bin"
+    pixels = folder / f"{stamp}.bin"
     shape = (len(catalog.items), image_format.channels, *image_format.size)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -44,7 +47,9 @@ def decode(catalog: Catalog, image_format: ImageFormat) -> Decoded:
             if stale.name != "lock":
                 with suppress(OSError):
                     stale.unlink()
-        _fill(pixels, catalog, image_format)
+        with atomic_write(pixels) as file:
+            digests, problems = _fill(file, catalog, image_format)
+        write_json(pixels.with_suffix(".json"), {"digests": digests, "problems": problems})
         return _open(pixels, shape)
 
 
@@ -55,7 +60,17 @@ def _open(pixels: Path, shape: tuple[int, ...]) -> Decoded:
     return Decoded(images, index["digests"], dict(index["problems"]))
 
 
-def _fill(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> None:
+def _in_memory(catalog: Catalog, image_format: ImageFormat) -> Decoded:
+    digests, problems = _fill(file := io.BytesIO(), catalog, image_format)
+    images = torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
+    return Decoded(
+        images.view(-1, image_format.channels, *image_format.size), digests, dict(problems)
+    )
+
+
+def _fill(
+    file: IO[bytes], catalog: Catalog, image_format: ImageFormat
+) -> tuple[list[str], list[tuple[int, str]]]:
     count = len(catalog.items)
     blank = bytes(image_format.channels * image_format.size[0] * image_format.size[1])
     digests: list[str] = []
@@ -71,11 +86,10 @@ def _fill(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> None:
     def decode_chunk(start: int) -> list[bytes]:
         return [decode_one(index) for index in range(start, min(start + _CHUNK, count))]
 
-    workers = min(16, os.cpu_count() or 1)
+    workers = min(16, usable_cores())
     round_size = 4 * workers * _CHUNK  # bounds the memory if the disk is the slow part
     with (
         ThreadPoolExecutor(workers) as pool,
-        atomic_write(pixels) as file,
         track("Decoding images", count) as advance,
     ):
         for first in range(0, count, round_size):
@@ -85,6 +99,4 @@ def _fill(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> None:
                 file.writelines(chunk)
                 digests += [hashlib.blake2b(image, digest_size=8).hexdigest() for image in chunk]
                 advance(len(chunk))
-    write_json(
-        pixels.with_suffix(".json"), {"digests": digests, "problems": sorted(problems.items())}
-    )
+    return digests, sorted(problems.items())

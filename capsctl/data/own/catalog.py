@@ -40,7 +40,7 @@ class Catalog:
         return self.folder / self.items[index].name
 
     def stamp(self) -> str:
-        """Changes whenever an image does."""
+        """Changes whenever an image does. It is empty for images that lie in no file."""
         return stamp_files(str(self.folder), (item.name for item in self.items))
 
     def class_order(self, labels: Iterable[str]) -> tuple[str, ...]:

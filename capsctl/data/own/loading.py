@@ -101,10 +101,13 @@ def _split(catalog: Catalog, decoded: Decoded, spec: DataSpec, rows: list[int]) 
 
 
 def load_own(
-    config: DataConfig, seed: int, spec: DataSpec | None = None, saved: dict[str, str] | None = None
+    catalog: Catalog,
+    config: DataConfig,
+    seed: int,
+    spec: DataSpec | None = None,
+    saved: dict[str, str] | None = None,
 ) -> Dataset:
     """A trained run passes its `spec` and `saved` splits, so that new files change neither."""
-    catalog = read_catalog(Path(str(config.path)))
     spec = spec or own_spec(config, catalog)
     decoded = _decode(catalog, config, spec)
     readable = {
@@ -134,9 +137,8 @@ def load_own(
     return Dataset(spec, splits, assignments)
 
 
-def load_foreign(path: Path, config: DataConfig, spec: DataSpec, split: str) -> Split:
+def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: str) -> Split:
     """Other images for a trained model: the named split of them, or all if they have none."""
-    catalog = read_catalog(path)
     decoded = _decode(catalog, config, spec)
     given = {item.split for item in catalog.items if item.split}
     rows = [
@@ -145,5 +147,5 @@ def load_foreign(path: Path, config: DataConfig, spec: DataSpec, split: str) -> 
         if row not in decoded.problems and (not given or (item.split or "train") == split)
     ]
     if not rows:
-        raise UserError(f"{path} has no {split} images. Choose another --split.")
+        raise UserError(f"{catalog.source} has no {split} images. Choose another --split.")
     return _split(catalog, decoded, spec, rows)

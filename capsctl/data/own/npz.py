@@ -35,7 +35,7 @@ class ArrayCatalog(Catalog):
         return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
     def stamp(self) -> str:
-        return stamp_files(str(self.folder), [self.source.name])
+        return stamp_files(str(self.folder), [self.source.name]) if self.source.is_file() else ""
 
     def class_order(self, labels: Iterable[str]) -> tuple[str, ...]:
         present = set(labels)
@@ -100,7 +100,11 @@ def _as_text(array: np.ndarray, count: int, place: str) -> list[str]:
 
 
 def read_npz(path: Path) -> Catalog:
-    content = _read_arrays(path)
+    return array_catalog(_read_arrays(path), path)
+
+
+def array_catalog(content: dict[str, np.ndarray], path: Path) -> Catalog:
+    """`path` is the file that the arrays came from, or only a name for messages."""
     listed = content.get("classes", content.get("class_names", np.empty(0)))
     class_names = _as_text(listed.ravel(), listed.size, f"{path}: the list of classes")
     by_number = {str(number): name for number, name in enumerate(class_names)}

@@ -16,6 +16,7 @@ from capsctl.data.geometry import linear_maps, pixel_centres, warp
 from capsctl.data.sources import arrays, mnist
 from capsctl.data.sources.arrays import REPLACE, Labelled
 from capsctl.data.sources.multimnist import place
+from capsctl.data.sources.source import Source
 from capsctl.data.split import Scene, Split
 from capsctl.errors import UserError
 from capsctl.files import check_unpacked_size, reading
@@ -96,7 +97,7 @@ def load_original(config: DataConfig) -> dict[str, Labelled]:
 
 
 def load_digits(config: DataConfig) -> dict[str, Labelled]:
-    digits = mnist.load_mnist(config)
+    digits = mnist.MNIST.load(config)
     return digits | {"familiar": digits["test"]}
 
 
@@ -106,3 +107,7 @@ def original_scene(name: str, split: Split, config: DataConfig) -> Scene:
 
 def generated_scene(name: str, split: Split, config: DataConfig) -> Scene:
     return Transformed() if name == "test" else Translated()
+
+
+ORIGINAL = Source(load_original, mnist.DIGITS, (1, SIDE, SIDE), original_scene)
+GENERATED = Source(load_digits, mnist.DIGITS, (1, SIDE, SIDE), generated_scene, generated_test=True)

@@ -1,14 +1,18 @@
-"""MNIST and Fashion-MNIST in IDX files, and the small MNIST sample inside the package."""
+"""MNIST, Fashion-MNIST and KMNIST in IDX files, and the small MNIST sample inside the package."""
 
+import io
 import logging
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from capsctl.config.data import DataConfig
-from capsctl.data.download import Remote, md5_of, obtain
+from capsctl.data.download import Remote, md5, obtain
 from capsctl.data.sources import arrays
 from capsctl.data.sources.arrays import REPLACE, Labelled
+from capsctl.data.sources.source import Source
 from capsctl.errors import UserError
 from capsctl.files import reading
 
@@ -19,6 +23,7 @@ CLOTHES = (
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
     "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
 )  # fmt: skip
+HIRAGANA = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
 SAMPLE = Path(__file__).parents[1] / "sample" / "mnist.npz"
 
 FILES = (
@@ -33,6 +38,7 @@ _BASES = {
         "http://yann.lecun.com/exdb/mnist/",
     ),
     "FashionMNIST": ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+    "KMNIST": ("http://codh.rois.ac.jp/kmnist/dataset/kmnist/",),
 }
 # Of the unzipped content, so that copies which were zipped again pass too.
 CHECKSUMS = {
@@ -49,11 +55,18 @@ CHECKSUMS = {
         "15d484375f8d13e6eb1aabb0c3f46965",
     ),
 }
+# KMNIST's published checksums are of the zipped files.
+KMNIST_CHECKSUMS = (
+    "bdb82020997e1d708af4cf47b453dcf7",
+    "e144d726b3acfaa3e44228e80efcd344",
+    "5c965bf0a639b31b8f53240b1b52f4d7",
+    "7320c461ea6c1c855c0b718fb2a4b134",
+)
 
 
-def read_idx(path: Path) -> np.ndarray:
+def read_idx(path: Path, content: IO[bytes] | None = None) -> np.ndarray:
     """Two zero bytes, a type (8 for bytes), the rank, big-endian sizes, then the data."""
-    with reading(path, "an IDX file", REPLACE), arrays.open_maybe_zipped(path) as file:
+    with reading(path, "an IDX file", REPLACE), content or arrays.open_maybe_zipped(path) as file:
         (magic,) = arrays.read_integers(file, 1, ">u4")
         if not 0x801 <= magic <= 0x804:
             raise ValueError("it does not start as one")
@@ -61,44 +74,45 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def _is_original(array: np.ndarray, path: Path, dataset: str, position: int) -> bool:
-    """The two data sets have the same file names and shapes, so only content tells them apart."""
+    """The data sets have the same file names and shapes, so only content tells them apart."""
     header = np.array([0x800 + array.ndim, *array.shape], ">u4")
-    found = md5_of([header.tobytes(), array.data])
-    if found == CHECKSUMS[dataset][position]:
+    found = md5(io.BytesIO(header.tobytes() + array.tobytes()))
+    known = CHECKSUMS | {"KMNIST": KMNIST_CHECKSUMS}
+    with path.open("rb") as file:
+        digests = {found, md5(file)}
+    if known[dataset][position] in digests:
         return True
-    for name, checksums in CHECKSUMS.items():
-        if found in checksums:
+    for name, checksums in known.items():
+        for digest in digests & set(checksums):
             raise UserError(
-                f"{path} is really {name}'s {FILES[checksums.index(found)]}, not {dataset}'s "
+                f"{path} is really {name}'s {FILES[checksums.index(digest)]}, not {dataset}'s "
                 f"{FILES[position]}. Replace it, or set data.root."
             )
-    return False
+    return dataset == "KMNIST" and path.suffix != ".gz"  # unzipped, it has no known checksum
 
 
-def _load(config: DataConfig, dataset: str) -> dict[str, Labelled]:
+def _load(dataset: str, config: DataConfig) -> dict[str, Labelled]:
     remotes = [
-        Remote(f"{name}.gz", _BASES[dataset], md5, md5_of_unzipped=True)
-        for name, md5 in zip(FILES, CHECKSUMS[dataset], strict=True)
+        Remote(f"{name}.gz", _BASES[dataset], digest, md5_of_unzipped=dataset in CHECKSUMS)
+        for name, digest in zip(FILES, CHECKSUMS.get(dataset, KMNIST_CHECKSUMS), strict=True)
     ]
     paths = obtain(config, f"{dataset}/raw", remotes)
     contents = [read_idx(path) for path in paths]
     altered = [p.name for i, p in enumerate(paths) if not _is_original(contents[i], p, dataset, i)]
-    splits = {}
-    for split, first in (("train", 0), ("test", 2)):
-        images, labels = contents[first : first + 2]
-        arrays.check_shape(images, (28, 28), paths[first], "28x28 images")
-        splits[split] = arrays.checked(images[:, None], labels, 10, paths[first + 1], paths[first])
+    splits = as_splits(contents, paths, len(DIGITS))
     if altered:
         log.warning(f"Not the original {dataset}, by checksum: {', '.join(altered)}.")
     return splits
 
 
-def load_mnist(config: DataConfig) -> dict[str, Labelled]:
-    return _load(config, "MNIST")
-
-
-def load_fashion_mnist(config: DataConfig) -> dict[str, Labelled]:
-    return _load(config, "FashionMNIST")
+def as_splits(contents: list[np.ndarray], paths: list[Path], classes: int) -> dict[str, Labelled]:
+    """From four IDX files, in the order of `FILES`."""
+    splits = {}
+    for split, at in (("train", 0), ("test", 2)):
+        images, labels = contents[at : at + 2]
+        arrays.check_shape(images, (28, 28), paths[at], "28x28 images")
+        splits[split] = arrays.checked(images[:, None], labels, classes, paths[at + 1], paths[at])
+    return splits
 
 
 def load_sample(config: DataConfig) -> dict[str, Labelled]:
@@ -107,3 +121,9 @@ def load_sample(config: DataConfig) -> dict[str, Labelled]:
             split: Labelled(file[f"{split}_images"][:, None], file[f"{split}_labels"])
             for split in ("train", "test")
         }
+
+
+MNIST = Source(partial(_load, "MNIST"), DIGITS, (1, 28, 28))
+MNIST_SAMPLE = Source(load_sample, DIGITS, (1, 28, 28))
+FASHION_MNIST = Source(partial(_load, "FashionMNIST"), CLOTHES, (1, 28, 28))
+KMNIST = Source(partial(_load, "KMNIST"), HIRAGANA, (1, 28, 28))

@@ -7,6 +7,8 @@ from torch.nn import functional as F
 from capsctl.config.data import DataConfig
 from capsctl.data.draws import below, uniform
 from capsctl.data.geometry import crop_at
+from capsctl.data.sources.mnist import DIGITS, MNIST
+from capsctl.data.sources.source import Source
 from capsctl.data.split import Scene, Split
 from capsctl.errors import UserError
 
@@ -58,3 +60,6 @@ class Overlapped(Scene):
 
 def scene(name: str, split: Split, config: DataConfig) -> Scene:
     return Overlapped(split, config.digit_shift)
+
+
+MULTIMNIST = Source(MNIST.load, DIGITS, (1, SIDE, SIDE), scene, generated_test=True, objects=2)

@@ -8,6 +8,7 @@ from capsctl.config.data import DataConfig
 from capsctl.data.download import Remote, obtain
 from capsctl.data.sources import arrays
 from capsctl.data.sources.arrays import REPLACE, Labelled
+from capsctl.data.sources.source import Source
 from capsctl.errors import UserError
 from capsctl.files import reading
 
@@ -60,3 +61,6 @@ def load(config: DataConfig) -> dict[str, Labelled]:
         return {"train": train, "test": test}
     parts = {"train": (train, seen), "test": (test, ~familiar), "familiar": (test, familiar)}
     return {name: Labelled(s.images[keep], s.labels[keep]) for name, (s, keep) in parts.items()}
+
+
+SMALLNORB = Source(load, CLASSES, (2, 96, 96))

@@ -8,6 +8,8 @@ from capsctl.config.data import DataConfig
 from capsctl.data.download import Remote, obtain
 from capsctl.data.sources import arrays
 from capsctl.data.sources.arrays import REPLACE, Labelled
+from capsctl.data.sources.mnist import DIGITS
+from capsctl.data.sources.source import Source
 from capsctl.files import reading
 
 
@@ -26,9 +28,12 @@ def read(path: Path) -> Labelled:
 
 
 def load(config: DataConfig) -> dict[str, Labelled]:
-    from torchvision.datasets import SVHN
+    from torchvision import datasets
 
-    files = [SVHN.split_list[split] for split in ("train", "test")]
+    files = [datasets.SVHN.split_list[split] for split in ("train", "test")]
     remotes = [Remote(name, (url.rpartition("/")[0],), md5) for url, name, md5 in files]
     train, test = obtain(config, "", remotes)
     return {"train": read(train), "test": read(test)}
+
+
+SVHN = Source(load, DIGITS, (3, 32, 32))

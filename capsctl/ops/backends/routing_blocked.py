@@ -9,12 +9,14 @@ The batch is the last axis throughout, so that element-wise work is on contiguou
 u [I,D,B], weight [J,E,I,D], a and s [J,E,B], priors [J,I].
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from capsctl.ops.backends.operator import Tensors, define_operator
+from capsctl.ops.routing_reference import couplings_of
 
 # Elements in a [J, block, D, B] temporary: sized for a CPU's cache, or to keep a GPU busy.
 _CPU_BLOCK = 1 << 20
@@ -55,50 +57,63 @@ def _couplings(wa: Tensor, u: Tensor, priors: Tensor | None, none_of_the_above: 
     return logits.softmax(0)
 
 
-class _BlockedPass(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool
-    ) -> Tensor:
-        ctx.save_for_backward(u, weight, a, priors)
-        ctx.spare = spare
-        s = torch.zeros_like(a)
-        for block in _blocks(u, len(a)):
-            u_i, w_i = u[block], weight[:, :, block].flatten(2)
-            wa = _project(w_i, a, u_i)
-            c = _couplings(wa, u_i, None if priors is None else priors[:, block], spare)
-            cu = torch.mul(c[:, :, None], u_i, out=wa)
-            s.baddbmm_(w_i, cu.flatten(1, 2))
-        return s
+def _forward(u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool) -> Tensors:
+    s = torch.zeros_like(a)
+    for block in _blocks(u, len(a)):
+        u_i, w_i = u[block], weight[:, :, block].flatten(2)
+        wa = _project(w_i, a, u_i)
+        c = _couplings(wa, u_i, None if priors is None else priors[:, block], spare)
+        cu = torch.mul(c[:, :, None], u_i, out=wa)
+        s.baddbmm_(w_i, cu.flatten(1, 2))
+    return [s]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, ds: Tensor) -> tuple[Tensor | None, ...]:
-        u, weight, a, priors = ctx.saved_tensors
-        ds = ds.contiguous()
-        du, dweight, da = torch.empty_like(u), torch.empty_like(weight), torch.zeros_like(a)
-        dpriors = None if priors is None else torch.empty_like(priors)
-        for block in _blocks(u, len(a)):
-            u_i, w_i = u[block], weight[:, :, block].flatten(2)
-            wa, wds = _project(w_i, a, u_i), _project(w_i, ds, u_i)
-            c = _couplings(wa, u_i, None if priors is None else priors[:, block], ctx.spare)
-            dlogits = _dot(wds, u_i, -2).mul_(c)
-            dlogits.addcmul_(c, dlogits.sum(0), value=-1)  # through the softmax
-            if dpriors is not None:
-                dpriors[:, block] = dlogits.sum(-1)
-            c, dlogits = c[:, :, None], dlogits[:, :, None]
-            torch.sum(wds.mul_(c).addcmul_(wa, dlogits), 0, out=du[block])
-            dwa = torch.mul(dlogits, u_i, out=wa).flatten(1, 2)
-            cu = torch.mul(c, u_i, out=wds).flatten(1, 2)
-            da.baddbmm_(w_i, dwa)
-            dweight[:, :, block] = (
-                torch.bmm(ds, cu.mT).baddbmm_(a, dwa.mT).unflatten(2, u_i.shape[:2])
-            )
-        return du, dweight, da, dpriors, None
+
+def _backward(
+    grads: Tensors, saved: Tensors, wanted: list[bool], *inputs: Any
+) -> list[Tensor | None]:
+    (u, weight, a, priors, spare), ds = inputs, grads[0].contiguous()
+    du, dweight, da = torch.empty_like(u), torch.empty_like(weight), torch.zeros_like(a)
+    dpriors = None if priors is None else torch.empty_like(priors)
+    for block in _blocks(u, len(a)):
+        u_i, w_i = u[block], weight[:, :, block].flatten(2)
+        wa, wds = _project(w_i, a, u_i), _project(w_i, ds, u_i)
+        c = _couplings(wa, u_i, None if priors is None else priors[:, block], spare)
+        dlogits = _dot(wds, u_i, -2).mul_(c)
+        dlogits.addcmul_(c, dlogits.sum(0), value=-1)  # through the softmax
+        if dpriors is not None:
+            dpriors[:, block] = dlogits.sum(-1)
+        c, dlogits = c[:, :, None], dlogits[:, :, None]
+        torch.sum(wds.mul_(c).addcmul_(wa, dlogits), 0, out=du[block])
+        dwa = torch.mul(dlogits, u_i, out=wa).flatten(1, 2)
+        cu = torch.mul(c, u_i, out=wds).flatten(1, 2)
+        da.baddbmm_(w_i, dwa)
+        dweight[:, :, block] = torch.bmm(ds, cu.mT).baddbmm_(a, dwa.mT).unflatten(2, u_i.shape[:2])
+    return [du, dweight, da, dpriors]
+
+
+def _reference(u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool) -> Tensors:
+    votes = torch.einsum("idb,jeid->jieb", u, weight)
+    logits = torch.einsum("jieb,jeb->jib", votes, a)
+    c = couplings_of(logits if priors is None else logits + priors[..., None], spare, dim=0)
+    return [torch.einsum("jib,jieb->jeb", c, votes)]
+
+
+def define_pass(name: str, forward: Any, backward: Any) -> Callable[..., Tensors]:
+    return define_operator(
+        name,
+        "Tensor u, Tensor weight, Tensor a, Tensor? priors, bool spare",
+        forward=forward,
+        shapes=lambda u, weight, a, priors, spare: [torch.empty_like(a)],
+        backward=backward,
+        reference=_reference,
+    )
+
+
+OPERATOR = define_pass("blocked_routing_pass", _forward, _backward)
 
 
 def routing_pass(
     u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
 ) -> Tensor:
     """s = sum over children of softmax over parents(vote . a + prior) * vote."""
-    return _BlockedPass.apply(u, weight, a.contiguous(), priors, none_of_the_above)
+    return OPERATOR(u, weight, a.contiguous(), priors, none_of_the_above)[0]

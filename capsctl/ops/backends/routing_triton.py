@@ -14,7 +14,12 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from capsctl.ops.backends.operator import Tensors
+from capsctl.ops.backends.routing_blocked import define_pass
+
+# With the defaults, the backward kernel runs out of registers and spills into memory.
+BACKWARD_OPTIONS = {"num_warps": 8, "num_stages": 1}
 
 
 @triton.jit
@@ -122,33 +127,30 @@ def block_sizes(dims: int, parent_dims: int) -> dict[str, int]:
     }
 
 
-def _launch(kernel: Any, tensors: list[Tensor], has_priors: bool, spare: bool) -> None:
-    (children, dims, batch), (parents, parent_dims, _) = tensors[0].shape, tensors[2].shape
+def _launch(kernel: Any, inputs: tuple[Any, ...], outputs: Tensors, **options: int) -> None:
+    u, weight, a, priors, spare = inputs
+    (children, dims, batch), (parents, parent_dims, _) = u.shape, a.shape
     sizes = block_sizes(dims, parent_dims)
     grid = (triton.cdiv(children, sizes["BI"]), triton.cdiv(batch, sizes["BB"]))
-    shape = (children, dims, parent_dims, batch)
-    kernel[grid](*tensors, *shape, J=parents, HAS_PRIORS=has_priors, SPARE=spare, **sizes)
+    tensors = (u, weight, a, u if priors is None else priors, *outputs)
+    variant = {"J": parents, "HAS_PRIORS": priors is not None, "SPARE": spare}
+    with torch.cuda.device_of(u):
+        kernel[grid](*tensors, children, dims, parent_dims, batch, **variant, **sizes, **options)
 
 
-class _FusedPass(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool
-    ) -> Tensor:
-        ctx.flags = (priors is not None, spare)
-        inputs = [u, weight, a, u.new_empty(1) if priors is None else priors]
-        ctx.save_for_backward(*inputs)
-        s = torch.zeros_like(a)
-        _launch(forward_kernel, [*inputs, s], *ctx.flags)
-        return s
+def _forward(*inputs: Any) -> Tensors:
+    s = torch.zeros_like(inputs[2])
+    _launch(forward_kernel, inputs, [s])
+    return [s]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, ds: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = ctx.saved_tensors
-        du, dweight, da, dpriors = gradients = [torch.zeros_like(tensor) for tensor in inputs]
-        _launch(backward_kernel, [*inputs, ds.contiguous(), *gradients], *ctx.flags)
-        return du, dweight, da, dpriors if ctx.flags[0] else None, None
+
+def _backward(grads: Tensors, saved: Tensors, wanted: list[bool], *inputs: Any) -> Tensors:
+    found = [grads[0].new_zeros(1) if x is None else torch.zeros_like(x) for x in inputs[:4]]
+    _launch(backward_kernel, inputs, [grads[0].contiguous(), *found], **BACKWARD_OPTIONS)
+    return found
+
+
+OPERATOR = define_pass("triton_routing_pass", _forward, _backward)
 
 
 def routing_pass(
@@ -156,4 +158,4 @@ def routing_pass(
 ) -> Tensor:
     if u.dtype != torch.float32 or weight.numel() >= 2**31:
         raise ValueError("the Triton kernel takes float32, and fewer than 2**31 weights")
-    return _FusedPass.apply(u, weight, a.contiguous(), priors, none_of_the_above)
+    return OPERATOR(u, weight, a.contiguous(), priors, none_of_the_above)[0]

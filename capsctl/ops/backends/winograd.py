@@ -15,15 +15,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from capsctl.ops.backends.operator import Tensors, define_operator
 from capsctl.ops.backends.toom_cook import MOST_POINTS, Transforms, transforms
 
 # Work is cut into groups of images with about `_ROWS` rows, and bands of channels with a K of at
 # most `_INNER`: enough for efficient matrix products, while the temporaries stay in the cache.
 _ROWS = 256
 _INNER = 512
+# What moving one number through a transform costs, in multiply-adds of a large matrix product.
+_TRANSFORM_COST = 50
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,22 @@ def make_plan(height: int, width: int, kernel: int, stride: int, padding: int) -
         return min(options, key=lambda axis: axis.tiles * axis.points)
 
     return Plan(best(height), best(width), stride, padding)
+
+
+def plan_for(x: Tensor, weight: Tensor, stride: int, padding: int) -> Plan:
+    plan = make_plan(int(x.shape[2]), int(x.shape[3]), int(weight.shape[2]), stride, padding)
+    assert plan is not None  # the table chooses tiles only where there is one
+    return plan
+
+
+def tiling_pays(images: int, weight_shape: torch.Size, plan: Plan) -> bool:
+    """Compare the work of the tiled and the direct convolution."""
+    outputs, channels, kernel, _ = weight_shape
+    direct = images * plan.y.outputs * plan.x.outputs * kernel**2 * channels * outputs
+    rows, inner = images * plan.tiles, plan.stride**2 * channels
+    moved = rows * (inner + outputs) + inner * outputs
+    tiled = plan.y.points * plan.x.points * (rows * inner * outputs + _TRANSFORM_COST * moved)
+    return tiled < 0.8 * direct
 
 
 def _transform(array: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
@@ -160,88 +178,140 @@ def _filter_gradient(dfilters: Tensor, kernel: int, plan: Plan) -> Tensor:
     return padded[:, :kernel, :kernel].permute(0, 3, 1, 2)
 
 
-class _Winograd(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, filters: list[Tensor]
-    ) -> Tensor:
-        ay, ax, stride = plan.y, plan.x, plan.stride
-        ty, tx = plan.transforms(x)
-        out = x.new_empty(len(x), ay.tiles * ay.tile, ax.tiles * ax.tile, len(weight))
-        kept = []
-        for group in _groups(len(x), plan):
-            image = x[group].permute(0, 2, 3, 1)
-            image = _fit(image, plan.padding, ay.samples * stride, ax.samples * stride)
-            result = None
-            for index, band in enumerate(_bands(x.shape[1], plan)):
-                tiles = _gather(
-                    image[..., band], (ay.points, ay.tile), (ax.points, ax.tile), stride
-                )
-                tiles = _transform(tiles, ty.input, tx.input)
+def _shares_filters(images: int, plan: Plan, given: Tensors) -> bool:
+    """They are several times the weight's size, so they are kept only if groups share them."""
+    return not given and len(_groups(images, plan)) > 1
+
+
+def _forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    given: Tensors,
+    keep: bool,
+) -> Tensors:
+    """The output; then the filters, if they were made here; then, to `keep`, the input's tiles."""
+    plan = plan_for(x, weight, stride, padding)
+    ay, ax, (ty, tx) = plan.y, plan.x, plan.transforms(x)
+    kept = transform_filters(weight, plan) if _shares_filters(len(x), plan, given) else []
+    filters = given or list(kept)
+    out = x.new_empty(len(x), ay.tiles * ay.tile, ax.tiles * ax.tile, len(weight))
+    for group in _groups(len(x), plan):
+        image = _fit(
+            x[group].permute(0, 2, 3, 1), padding, ay.samples * stride, ax.samples * stride
+        )
+        result = None
+        for index, band in enumerate(_bands(x.shape[1], plan)):
+            tiles = _gather(image[..., band], (ay.points, ay.tile), (ax.points, ax.tile), stride)
+            tiles = _transform(tiles, ty.input, tx.input)
+            taps = filters[index] if filters else _transform_band(weight[:, band], plan)
+            result = _add_product(result, tiles, taps.mT)
+            del taps
+            kept += [tiles] * keep
+        assert result is not None
+        result = _transform(result, ty.output.T, tx.output.T)
+        _scatter(result, out[group], (ay.tile, ax.tile), 1)
+    out = _fit(out, 0, ay.outputs, ax.outputs)
+    if bias is not None:
+        out += bias
+    return [out.permute(0, 3, 1, 2).detach(), *kept]  # no view to autograd: ReLU may overwrite it
+
+
+def _shapes(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    given: Tensors,
+    keep: bool,
+) -> Tensors:
+    plan, images, channels = plan_for(x, weight, stride, padding), len(x), int(x.shape[1])
+    rows = [len(weight)] * _shares_filters(images, plan, given)
+    rows += [len(range(images)[group]) * plan.tiles for group in _groups(images, plan)] * keep
+    inner = [len(range(channels)[band]) * stride**2 for band in _bands(channels, plan)]
+    out = x.new_empty(images, plan.y.outputs, plan.x.outputs, len(weight)).permute(0, 3, 1, 2)
+    kept = [x.new_empty(plan.y.points, plan.x.points, r, k) for r in rows for k in inner]
+    return [out.detach(), *kept]
+
+
+def _backward(
+    grads: Tensors, saved: Tensors, wanted: list[bool], x: Tensor, weight: Tensor, *rest: Any
+) -> list[Tensor | None]:
+    _, stride, padding, given, _ = rest
+    plan, dout = plan_for(x, weight, stride, padding), grads[0].permute(0, 2, 3, 1)
+    ay, ax, (ty, tx) = plan.y, plan.x, plan.transforms(dout)
+    bands, groups = _bands(weight.shape[1], plan), _groups(len(x), plan)
+    made = len(bands) * _shares_filters(len(x), plan, given)
+    filters, kept = given or saved[:made], iter(saved[made:])
+
+    size = (len(x), ay.samples * stride, ax.samples * stride, weight.shape[1])
+    dx = dout.new_empty(size) if wanted[0] else None
+    dweight = torch.empty_like(weight) if wanted[1] else None
+    dfilters: dict[int, Tensor] = {}
+    for group in groups:
+        dresult = _fit(dout[group], 0, ay.tiles * ay.tile, ax.tiles * ax.tile)
+        dresult = _gather(dresult, (ay.tile, ay.tile), (ax.tile, ax.tile), 1)
+        dresult = _transform(dresult, ty.output, tx.output)
+        for index, band in enumerate(bands):
+            if dx is not None:
                 taps = filters[index] if filters else _transform_band(weight[:, band], plan)
-                result = _add_product(result, tiles, taps.mT)
+                dtiles = dresult @ taps
                 del taps
-                if ctx.needs_input_grad[1]:
-                    kept.append(tiles)
-            assert result is not None
-            result = _transform(result, ty.output.T, tx.output.T)
-            _scatter(result, out[group], (ay.tile, ax.tile), 1)
-        ctx.save_for_backward(weight, *filters, *kept)
-        ctx.plan, ctx.size, ctx.filters_kept = plan, x.shape[2:], len(filters)
-        out = _fit(out, 0, ay.outputs, ax.outputs)
-        if bias is not None:
-            out += bias
-        return out.permute(0, 3, 1, 2).detach()  # not a view to autograd, so ReLU may overwrite it
+                dtiles = _transform(dtiles, ty.input.T, tx.input.T)
+                _scatter(dtiles, dx[group, ..., band], (ay.tile, ax.tile), stride)
+                del dtiles
+            if dweight is not None:
+                dfilters[index] = _add_product(dfilters.get(index), dresult.mT, next(kept))
+                if group is groups[-1]:
+                    dweight[:, band] = _filter_gradient(dfilters.pop(index), weight.shape[2], plan)
+    if dx is not None:
+        dx = _fit(dx, -padding, x.shape[2], x.shape[3]).permute(0, 3, 1, 2)
+    return [dx, dweight, dout.sum((0, 1, 2)) if wanted[2] else None]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        weight, *saved = ctx.saved_tensors
-        plan: Plan = ctx.plan
-        ay, ax, stride = plan.y, plan.x, plan.stride
-        ty, tx = plan.transforms(dout)
-        bands, groups = _bands(weight.shape[1], plan), _groups(len(dout), plan)
-        filters, kept = saved[: ctx.filters_kept], iter(saved[ctx.filters_kept :])
-        needs_x, needs_weight, needs_bias = ctx.needs_input_grad[:3]
 
-        dout = dout.permute(0, 2, 3, 1)
-        size = (len(dout), ay.samples * stride, ax.samples * stride, weight.shape[1])
-        dx = dout.new_empty(size) if needs_x else None
-        dweight = torch.empty_like(weight) if needs_weight else None
-        dfilters: dict[int, Tensor] = {}
-        for group in groups:
-            dresult = _fit(dout[group], 0, ay.tiles * ay.tile, ax.tiles * ax.tile)
-            dresult = _gather(dresult, (ay.tile, ay.tile), (ax.tile, ax.tile), 1)
-            dresult = _transform(dresult, ty.output, tx.output)
-            for index, band in enumerate(bands):
-                if dx is not None:
-                    taps = filters[index] if filters else _transform_band(weight[:, band], plan)
-                    dtiles = dresult @ taps
-                    del taps
-                    dtiles = _transform(dtiles, ty.input.T, tx.input.T)
-                    _scatter(dtiles, dx[group, ..., band], (ay.tile, ax.tile), stride)
-                    del dtiles
-                if dweight is not None:
-                    dfilters[index] = _add_product(dfilters.get(index), dresult.mT, next(kept))
-                    if group is groups[-1]:
-                        kernel = weight.shape[2]
-                        dweight[:, band] = _filter_gradient(dfilters.pop(index), kernel, plan)
-        if dx is not None:
-            dx = _fit(dx, -plan.padding, *ctx.size).permute(0, 3, 1, 2)
-        return dx, dweight, dout.sum((0, 1, 2)) if needs_bias else None, None, None
+OPERATOR = define_operator(
+    "tiled_conv2d",
+    "Tensor x, Tensor weight, Tensor? bias, int stride, int padding, Tensor[] filters, bool keep",
+    forward=_forward,
+    shapes=_shapes,
+    backward=_backward,
+    reference=lambda *inputs: [F.conv2d(*inputs[:5])],
+)
+
+
+class FilterCache:
+    """Transformed filters, kept from batch to batch while the weights stay the same.
+
+    The values are compared, as a write through `.data` or a fused optimiser leaves no other trace.
+    """
+
+    def __init__(self) -> None:
+        self._kept: tuple[object, Tensor, Tensors] | None = None
+
+    def clear(self) -> None:
+        self._kept = None
+
+    def get(self, weight: Tensor, plan: Plan) -> Tensors:
+        key, weight = (plan, weight.dtype, weight.device), weight.detach()
+        if self._kept is None or self._kept[0] != key or not torch.equal(self._kept[1], weight):
+            self._kept = key, weight.clone(), transform_filters(weight, plan)
+        return self._kept[2]
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan, filters: list[Tensor] | None = None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    cache: FilterCache | None = None,
 ) -> Tensor:
-    """x [B,C,H,W], weight [O,C,k,k] -> [B,O,H',W'], channels last in memory.
-
-    `filters` is `transform_filters(weight, plan)`, for a caller that keeps it between batches.
-    """
-    if filters is None:
-        # They are several times the weight's size, so unless groups share them, each band's are
-        # made when needed and dropped.
-        filters = transform_filters(weight.detach(), plan) if len(_groups(len(x), plan)) > 1 else []
-    if not torch.is_grad_enabled():
-        weight = weight.detach()  # so that no tile is kept for a backward pass
-    return _Winograd.apply(x, weight, bias, plan, filters)
+    """x [B,C,H,W], weight [O,C,k,k] -> [B,O,H',W'], channels last in memory."""
+    filters = []
+    if cache is not None and not x.is_meta and not torch.compiler.is_compiling():
+        filters = cache.get(weight, plan_for(x, weight, stride, padding))
+    keep = torch.is_grad_enabled() and weight.requires_grad
+    return OPERATOR(x, weight, bias, stride, padding, filters, keep)[0]

@@ -1,0 +1,147 @@
+"""capsctl from Python. It shares the commands' code, so the same arguments give the same run."""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from capsctl.commands import train as training
+from capsctl.config import load_config
+from capsctl.config.plugins import load_plugins, origin
+from capsctl.config.registry import DATASETS, MODELS, ROUTERS, Entry, Registry, options_of
+from capsctl.errors import Stopped, UserError
+from capsctl.figures import console
+from capsctl.run.folder import Run
+
+if TYPE_CHECKING:
+    from capsctl.commands.classifier import Classifier
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+AnyPath = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | Sequence[str] | None
+
+
+def train(
+    config: AnyPath | None = None,
+    overrides: Overrides = None,
+    *,
+    run_dir: AnyPath | None = None,
+    data: Any = None,
+    resume: AnyPath | None = None,
+) -> Run:
+    """Train a preset or a YAML file, or `resume` a run, and test it once.
+
+    `data` is a path, `(images, labels)`, a torch Dataset, or a dict of either for each split.
+    A keyboard interrupt saves the run, and is then raised.
+    """
+    settings, folder = _settings(overrides), None if run_dir is None else Path(run_dir)
+    if (config is None) == (resume is None):
+        raise UserError("Give either a config, such as 'demo', or resume=RUN.")
+    if isinstance(data, str | os.PathLike):
+        settings, data = [f"data.path={os.fspath(data)}", *settings], None
+    if data is not None and (resume or int(os.environ.get("WORLD_SIZE", 1)) > 1):
+        raise UserError("Arrays are for a new run in one process. Otherwise, give an NPZ's path.")
+    with _as_a_command():
+        if resume is not None:
+            run = training.resume(Path(resume), settings, folder)
+        else:
+            from capsctl.data.in_memory import as_arrays
+
+            name = os.fspath(config or "")
+            checked = load_config(name, settings + ["data.path=arrays"] * (data is not None))
+            arrays = None if data is None else as_arrays(data)
+            run = training.train(checked, folder, training.run_name(name), arrays=arrays)
+    return run or Run(folder or Path(resume or ""))  # under torchrun, the first process has it
+
+
+def evaluate(
+    run: AnyPath, data: Any = None, split: str = "test", overrides: Overrides = None
+) -> dict[str, Any]:
+    """What `capsctl eval --json` prints. `data` is as for `train`, or a data set's name, and
+    `overrides` are those of `--set`."""
+    from capsctl.commands import evaluate as command
+    from capsctl.data.in_memory import as_catalog
+    from capsctl.run.trained import open_run
+
+    with _as_a_command():
+        trained = open_run(Path(run), _settings(overrides))
+        if isinstance(data, str | os.PathLike):
+            data = os.fspath(data)
+        elif data is not None:
+            data = as_catalog(data, trained.network.spec.classes)
+        return command.evaluate([trained], command.Options(data, split))[0]
+
+
+def load(run: AnyPath, device: str | None = None) -> "Classifier":
+    """A run folder or a checkpoint file, on `device`, or on the GPU if there is one."""
+    from capsctl.commands.classifier import Classifier
+    from capsctl.run.trained import open_run
+
+    load_plugins()
+    # A library leaves the process's threads and algorithms as its caller set them.
+    settings = ["runtime.threads=null", "runtime.deterministic=false"]
+    return Classifier(open_run(Path(run), [*settings, f"runtime.device={device or 'auto'}"]))
+
+
+def register_router(name: str) -> Callable[[T], T]:
+    """Makes a function `(votes, iterations) -> (parents, couplings)`, or a subclass of
+    `capsctl.nn.Router`, available as `model.routing=name`."""
+    from capsctl.nn.routers.building import router_entry
+
+    return _registering(ROUTERS, name, router_entry)
+
+
+def register_model(name: str) -> Callable[[T], T]:
+    """Makes a subclass of `capsctl.models.Encoder` available as `model.name=name`."""
+    from capsctl.models.building import model_entry
+
+    return _registering(MODELS, name, model_entry)
+
+
+def register_dataset(name: str) -> Callable[[T], T]:
+    """Makes a function that returns what `train` takes as `data` available as `data.name=name`."""
+    return _registering(DATASETS, name, lambda f: Entry(f, options_of(f, ["root"]), (), origin(f)))
+
+
+def _registering(registry: Registry, name: str, entry: Callable[[Any], Entry]) -> Callable[[T], T]:
+    if not isinstance(name, str):
+        raise UserError(f'Give the {registry.kind} a name, as in @capsctl.register_router("mine").')
+
+    def register(code: T) -> T:
+        registry.add(name, entry(code))
+        return code
+
+    return register
+
+
+def _settings(overrides: Overrides, prefix: str = "") -> list[str]:
+    """As `KEY=VALUE` texts. A dict may have dotted keys, or be nested."""
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides or ())
+    settings = []
+    for key, value in overrides.items():
+        if isinstance(value, Mapping):
+            settings += _settings(value, f"{prefix}{key}.")
+        elif isinstance(value, list | tuple):
+            settings.append(f"{prefix}{key}={json.dumps(value, default=str, ensure_ascii=False)}")
+        else:
+            settings.append(f"{prefix}{key}={'null' if value is None else value}")
+    return settings
+
+
+@contextmanager
+def _as_a_command() -> Iterator[None]:
+    from capsctl.runtime.devices import borrowed_process
+
+    with console.attached(quiet=not training.is_leader()), borrowed_process():
+        load_plugins()
+        try:
+            yield
+        except Stopped as stop:
+            log.info(f"{stop}\nor from Python, with capsctl.train(resume=...).")
+            raise KeyboardInterrupt from None

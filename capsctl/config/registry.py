@@ -1,0 +1,99 @@
+"""The routers, models and named data sets that a config can name.
+
+Built-in ones name their code as text, "module:attribute", so that a config never waits for torch.
+"""
+
+import inspect
+import logging
+import pkgutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field, create_model
+
+from capsctl.config.section import Section
+from capsctl.errors import UserError, suggest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    target: Any
+    options: type[Section] = Section
+    takes: Collection[str] = ()  # which of the shared keys it uses
+    plugin: str | None = None  # the module or file that it came from
+
+    def code(self) -> Any:
+        return pkgutil.resolve_name(self.target) if isinstance(self.target, str) else self.target
+
+
+class Registry(dict[str, Entry]):
+    def __init__(self, kind: str, otherwise: str = "") -> None:
+        self.kind, self.otherwise = kind, otherwise
+
+    def add(self, name: str, entry: Entry) -> None:
+        """A plug-in may register again, as a notebook's cell does when it is run twice."""
+        if (old := self.get(name)) and old.plugin is None:
+            raise UserError(f"'{name}' is a built-in {self.kind}. Give yours another name.")
+        if old and old.plugin != entry.plugin:
+            log.warning(f"The {self.kind} '{name}' of {entry.plugin} replaces {old.plugin}'s.")
+        self[name] = entry
+
+    def unknown(self, name: str) -> str:
+        return (
+            f"no {self.kind} '{name}'. {suggest(name, self)} "
+            f"{self.otherwise}A plug-in's {self.kind} needs --plugin."
+        )
+
+
+ROUTERS = Registry("router")
+MODELS = Registry("model")
+DATASETS = Registry("data set", "For your own images, set data.path. ")
+REGISTRIES = {"model.routing": ROUTERS, "model.name": MODELS, "data.name": DATASETS}
+
+_ROUTERS, _SOURCES = "capsctl.nn.routers", "capsctl.data.sources"
+ROUTER_INPUTS = ("iterations", "priors", "bias", "none_of_the_above")
+ROUTERS.add("dynamic", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=ROUTER_INPUTS))
+ROUTERS.add("attention", Entry(f"{_ROUTERS}.attention:AttentionRouter", takes=("priors",)))
+ROUTERS.add("uniform", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=("bias",)))
+
+DATASETS.add("mnist", Entry(f"{_SOURCES}.mnist:MNIST"))
+DATASETS.add("mnist-sample", Entry(f"{_SOURCES}.mnist:MNIST_SAMPLE"))
+DATASETS.add("fashion-mnist", Entry(f"{_SOURCES}.mnist:FASHION_MNIST"))
+DATASETS.add("kmnist", Entry(f"{_SOURCES}.mnist:KMNIST"))
+DATASETS.add("emnist", Entry(f"{_SOURCES}.emnist:BALANCED"))
+DATASETS.add("emnist-balanced", Entry(f"{_SOURCES}.emnist:BALANCED"))
+DATASETS.add("emnist-letters", Entry(f"{_SOURCES}.emnist:LETTERS"))
+DATASETS.add("affnist", Entry(f"{_SOURCES}.affnist:ORIGINAL"))
+DATASETS.add("affnist-generated", Entry(f"{_SOURCES}.affnist:GENERATED"))
+DATASETS.add("multimnist", Entry(f"{_SOURCES}.multimnist:MULTIMNIST"))
+DATASETS.add("cifar10", Entry(f"{_SOURCES}.cifar:CIFAR10"))
+DATASETS.add("cifar100", Entry(f"{_SOURCES}.cifar:CIFAR100"))
+DATASETS.add("svhn", Entry(f"{_SOURCES}.svhn:SVHN"))
+DATASETS.add("smallnorb", Entry(f"{_SOURCES}.smallnorb:SMALLNORB"))
+
+
+def options_of(
+    code: Callable[..., Any], given: Collection[str], base: type[Section] = Section
+) -> type[Section]:
+    """A key for each parameter that capsctl is not `given` to fill, typed by its annotation or
+    else by its default."""
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(code, eval_str=True).parameters.items():
+        if name in given or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            continue
+        default, kind = parameter.default, parameter.annotation
+        if default is parameter.empty:
+            raise UserError(f"The option '{name}' of {code.__name__} needs a default value.")
+        if kind is parameter.empty:
+            kind = Any if default is None else type(default)
+        fields[name] = (kind, Field(default))
+    return create_model(f"{code.__name__}Options", __base__=base, **fields)
+
+
+def checked_options(registry: Registry, name: object, options: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults filled in, so that a stored run outlives a change to them."""
+    entry = registry.get(str(name), Entry(None))
+    return entry.options.model_validate(options).model_dump(mode="json")

@@ -1,0 +1,1 @@
+"""Routing algorithms for vector capsules, one file each. `config/registry.py` names them."""

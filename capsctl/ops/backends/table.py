@@ -1,0 +1,120 @@
+"""Which kernel runs: a rule on the operation, the device and the shapes.
+
+It is never a timing, so runs repeat. The first row that can run and pays is taken; `tuned` drops
+the second test. With no row, an operation takes its reference form.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capsctl.ops.backends import em_blocked, patches, routing_blocked, triton_check, winograd
+from capsctl.ops.kernels import Kernels, Policy, policy_of
+
+_FEWEST_TILED_CHANNELS = 8
+# For fewer images or votes than this, rearranging the weights costs more than the votes do.
+_FEWEST_IMAGES = 8
+_FEWEST_VOTES = 1 << 19
+
+
+class Place(NamedTuple):
+    device: torch.device
+    autocast: bool
+    policy: Policy
+
+
+class Backend(NamedTuple):
+    operation: str
+    name: str
+    run: Callable[..., Any]
+    can: Callable[..., object]  # both take a `Place` and what the operation gives to `choose`
+    pays: Callable[..., bool]
+
+
+def _is_full_precision(at: Place, x: Tensor) -> bool:
+    """The transforms amplify rounding errors, so they are never used below float32."""
+    is_batch = x.dim() == 4 and len(x) > 0
+    return is_batch and not at.autocast and x.dtype in (torch.float32, torch.float64)
+
+
+def _can_patch(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    return _is_full_precision(at, x) and weight.shape[1] < _FEWEST_TILED_CHANNELS
+
+
+def _patches_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    return at.device.type == "cpu" and len(weight) >= 128 and len(x) >= _FEWEST_IMAGES
+
+
+def _can_tile(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> object:
+    is_wide = _is_full_precision(at, x) and weight.shape[1] >= _FEWEST_TILED_CHANNELS
+    return is_wide and winograd.make_plan(x.shape[2], x.shape[3], weight.shape[2], stride, padding)
+
+
+def _tiles_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    plan = winograd.plan_for(x, weight, stride, padding)
+    return at.device.type == "cpu" and winograd.tiling_pays(len(x), weight.shape, plan)
+
+
+def _can_fuse(at: Place, u: Tensor, weight: Tensor, passes: int, *variant: bool) -> bool:
+    if not (at.policy.triton and at.device.type == "cuda" and passes):
+        return False
+    # The check compiles the kernel, so it waits until the kernel is wanted.
+    wanted = at.policy.mode == "tuned" or _votes_are_many(at, u, weight)
+    fits = wanted and u.dtype != torch.float64 and weight.numel() < 2**31
+    return fits and triton_check.agrees(at.device, tuple(weight.shape), *variant)
+
+
+def _votes_are_many(at: Place, u: Tensor, weight: Tensor, *rest: object) -> bool:
+    return len(u) >= _FEWEST_IMAGES and len(u) * weight.numel() // weight.shape[2] >= _FEWEST_VOTES
+
+
+def _em_blocks_pay(at: Place, poses: Tensor) -> bool:
+    return at.device.type != "cuda" or at.policy.lean
+
+
+def _always(*arguments: object) -> bool:
+    return True
+
+
+BACKENDS = (
+    Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),
+    Backend("convolution", "tiled convolution", winograd.conv2d, _can_tile, _tiles_pay),
+    Backend("routing", "Triton routing", triton_check.routing_pass, _can_fuse, _votes_are_many),
+    Backend("routing", "blocked routing", routing_blocked.routing_pass, _always, _votes_are_many),
+    Backend("em", "blocked EM routing", em_blocked.fitter, _always, _em_blocks_pay),
+)
+
+_planned: ContextVar[tuple[torch.device, bool, list[str]]] = ContextVar("planned")
+
+
+@contextmanager
+def planning(device: torch.device, autocast: bool) -> Iterator[list[str]]:
+    """Meta tensors take the kernels of `device`. Gives the names of those that were chosen."""
+    chosen: list[str] = []
+    token = _planned.set((device, autocast, chosen))
+    try:
+        yield chosen
+    finally:
+        _planned.reset(token)
+
+
+def choose(
+    operation: str, kernels: Kernels | Policy, first: Tensor, *rest: object
+) -> Callable[..., Any] | None:
+    policy = policy_of(kernels)
+    if policy.mode == "reference" or torch.compiler.is_exporting():
+        return None
+    if first.is_meta:
+        device, autocast, chosen = _planned.get((first.device, False, []))
+    else:
+        device, autocast, chosen = first.device, torch.is_autocast_enabled(first.device.type), []
+    case, insists = (Place(device, autocast, policy), first, *rest), policy.mode == "tuned"
+    for row in BACKENDS:
+        if row.operation == operation and row.can(*case) and (insists or row.pays(*case)):
+            chosen.append(row.name)
+            return row.run
+    return None

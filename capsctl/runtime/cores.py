@@ -1,0 +1,9 @@
+"""The cores that this process may use: a scheduler or `taskset` often grants only a few."""
+
+import os
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
