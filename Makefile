@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint wheel-check bench gpu-check reproduce
+.PHONY: demo test lint wheel-check lowest-check bench gpu-check reproduce
 
 demo: $(VENV)/.installed
 	$(BIN)/capsctl train demo --run-dir $(RUN)
@@ -23,6 +23,11 @@ lint: $(VENV)/.installed-dev
 
 wheel-check: $(VENV)/.installed
 	scripts/check_wheel.sh $(BIN)/python
+
+# PINS replace some of the lowest versions, as in PINS=torch==2.11.0.
+LOWEST ?= build/lowest
+lowest-check:
+	scripts/check_lowest.sh $(PYTHON) $(LOWEST) $(PINS)
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/cpu.py

@@ -1,19 +1,34 @@
 """Reading text and writing files safely."""
 
-import codecs
 import errno
+import importlib
 import json
+import logging
 import os
 import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from types import ModuleType
+from typing import IO, Any
+
+from charset_normalizer import from_bytes
 
 from capsctl import limits
 from capsctl.errors import RunError, UserError, first_line
 
+log = logging.getLogger(__name__)
+
+# Its scores of how natural a text looks take a column of short UTF-8 labels for Windows-1252.
+_BY_VALIDITY_ALONE: dict[str, Any] = {
+    "cp_isolation": ["utf_8", "utf_16", "cp1252"],
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": 100.0,
+    "language_threshold": 2.0,
+    "preemptive_behaviour": False,
+}
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -23,18 +38,30 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """A text file in UTF-8, Windows-1252, or UTF-16 with its byte-order mark."""
+    """A text file in UTF-8, UTF-16 with its byte-order mark, or else Windows-1252."""
     with reading(path, "a text file"):
         if path.stat().st_size > most_bytes:
             raise UserError(f"{path} is larger than the limit of {most_bytes:,} bytes.")
-        data = path.read_bytes()
-    # In this order, without guessing: a detector takes short UTF-8 labels for Windows-1252.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
-        with suppress(UnicodeError):
-            if "\0" not in (text := data.decode(encoding)):
-                return text
-    raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        match = from_bytes(path.read_bytes(), **_BY_VALIDITY_ALONE).best()
+    if match is None or "\0" in str(match):
+        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if match.encoding == "cp1252":
+        log.warning(
+            f"{path} is not UTF-8, so its encoding is taken to be Windows-1252. If names look "
+            "garbled, as Windows-1251's Cyrillic would, save it as UTF-8."
+        )
+    return str(match)
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """A module that only one of the extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"{purpose} needs {module.partition('.')[0]}. In capsctl's folder, run: "
+            f"pip install '.[{extra}]'"
+        ) from error
 
 
 @contextmanager
@@ -116,3 +143,8 @@ def _sync_folder(folder: Path) -> None:
             sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def inert(text: str) -> str:
+    """For a CSV cell: an apostrophe keeps a spreadsheet from running it as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

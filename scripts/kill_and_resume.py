@@ -1,42 +1,65 @@
-"""Kill trainings at random moments, and check that each resumes to the uninterrupted result.
+"""End trainings at random moments, and check that each resumes to the uninterrupted result.
 
-Each trial starts a fresh run, sends it SIGKILL, resumes it, and compares its weights, its best
-checkpoint, its metrics and its TensorBoard steps with those of a run that was left alone.
-Checkpoints are written every other step, so many kills land inside a save.
+Each trial starts a fresh run and ends it by SIGKILL, by SIGHUP, or by closing its output's pipe. It
+then resumes it, and compares its weights, its best checkpoint, metrics and TensorBoard steps
+with those of a run that was left alone. Checkpoints are written every other step, so many kills
+land inside a save. A run that was asked to stop must also have saved the step that it had reached.
 """
 
 import argparse
 import contextlib
-import io
 import json
 import multiprocessing
+import os
 import random
+import signal
 import sys
 import tempfile
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
-from capsctl.cli.main import run
+from capsctl.cli.main import main as program
+from capsctl.data.sources.mnist import SAMPLE
+from capsctl.figures import console
 from capsctl.figures.tensorboard import read_events
+from capsctl.run.folder import Run
 
-SHARED = """data.train_limit=90 data.val_fraction=0.01 data.test_limit=2 train.batch_size=16
-train.epochs=8 train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1"""
-MODELS = [  # one with batch norm, one with dropout
-    "model.name=fast model.widths=[8,16] model.strides=[2,2] data.augment.rotate=10",
-    "model.name=cnn model.widths=[8] model.kernel_sizes=[3] model.dense_widths=[32]",
+SHARED = """demo data.train_limit=90 data.test_limit=2 train.batch_size=16 train.epochs=8
+train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1"""
+FAST = "model.name=fast model.widths=[8,16] model.strides=[2,2] data.augment.rotate=10"
+RUNS = [  # with batch norm; with dropout; on files of the user's, in groups
+    f"{FAST} data.val_fraction=0.01",
+    "model.name=cnn model.widths=[8] model.kernel_sizes=[3] model.dense_widths=[32] "
+    "data.val_fraction=0.01",
+    f"{FAST} data.path=scans/list.csv data.val_fraction=0.1",
 ]
+ENDINGS = ["SIGKILL", "SIGHUP", "SIGKILL", "closed pipe"]
 
 
-def quietly(arguments: list[str]) -> None:
-    with (
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()) as errors,
-    ):
-        status = run(arguments)
-    if status:
-        sys.exit(errors.getvalue())
+def command(arguments: list[str], pipe: Connection) -> None:
+    """The real program, with a line of progress at every step."""
+    for stream in (1, 2):
+        os.dup2(pipe.fileno(), stream)
+    console._SECONDS_BETWEEN_LINES = 0
+    # A cache for each run, so that kills also land inside the decoding.
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"{arguments[-1]}.cache")  # noqa: PTH100
+    sys.argv = ["capsctl", *arguments]
+    program()
+
+
+def write_scans(folder: Path) -> None:
+    folder.mkdir()
+    with np.load(SAMPLE) as sample:
+        images, labels = sample["train_images"][:140], sample["train_labels"]
+    for number, image in enumerate(images):  # 12-bit, and dark on light
+        Image.fromarray((255 - image).astype(np.uint16) * 16).save(folder / f"{number}.png")
+    rows = [f"{number},{labels[number] % 4},P{number // 3}" for number in range(len(images))]
+    (folder / "list.csv").write_text("\n".join(["id,label,patient", *rows]))
 
 
 def outcome(folder: Path) -> tuple[object, ...]:
@@ -59,9 +82,16 @@ def outcome(folder: Path) -> tuple[object, ...]:
     )
 
 
+def saved_all(folder: Path) -> bool:
+    run = Run(folder)
+    return not run.metrics or (
+        run.newest() is not None and run.newest().step >= run.metrics[-1]["step"]
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     moments = random.Random(args.seed)
@@ -71,40 +101,50 @@ def main() -> None:
         ["capsctl.commands.fit", "torch._dynamo", "sklearn.model_selection"]
     )
 
-    def start(*arguments: object) -> multiprocessing.Process:
-        process = context.Process(target=quietly, args=(["train", *map(str, arguments)],))
+    def start(*arguments: object) -> tuple[multiprocessing.Process, Connection]:
+        ours, theirs = context.Pipe(duplex=False)  # it holds more than a run writes
+        process = context.Process(target=command, args=(["train", *map(str, arguments)], theirs))
         process.start()
-        return process
+        theirs.close()
+        return process, ours
 
-    def begin(model: str, folder: Path) -> multiprocessing.Process:
-        process = start("demo", *SHARED.split(), *model.split(), "--run-dir", folder)
+    def begin(settings: str, folder: Path) -> tuple[multiprocessing.Process, Connection]:
+        process, pipe = start(*SHARED.split(), *settings.split(), "--run-dir", folder)
         while process.is_alive() and not (folder / "config.yaml").exists():  # no run exists before
             time.sleep(0.001)
-        return process
+        return process, pipe
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_scans(Path("scans"))
         expected, seconds = {}, {}
-        for number, model in enumerate(MODELS):
-            process, since = begin(model, Path(scratch, f"whole-{number}")), time.monotonic()
+        for number, settings in enumerate(RUNS):
+            (process, pipe), since = begin(settings, Path(f"whole-{number}")), time.monotonic()
             process.join()
-            seconds[model] = time.monotonic() - since
-            expected[model] = outcome(Path(scratch, f"whole-{number}"))
+            seconds[settings] = time.monotonic() - since
+            expected[settings] = outcome(Path(f"whole-{number}"))
 
         kills = passed = 0
         while kills < args.kills:
-            model, folder = MODELS[kills % len(MODELS)], Path(tempfile.mkdtemp(dir=scratch))
-            process, delay = begin(model, folder), moments.uniform(0, seconds[model])
+            settings, ending = RUNS[kills % len(RUNS)], ENDINGS[kills % len(ENDINGS)]
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            (process, pipe), delay = begin(settings, folder), moments.uniform(0, seconds[settings])
             time.sleep(delay)
-            process.kill()
+            if ending == "closed pipe":
+                pipe.close()
+            elif process.is_alive():
+                os.kill(process.pid, getattr(signal, ending))
             process.join()
             if process.exitcode == 0:  # it had already finished, so this was no trial
                 continue
             place = "inside a save" if list(folder.rglob("*.pt.*.partial")) else "elsewhere"
             place = place if (folder / "checkpoints").exists() else "before any checkpoint"
-            (resumed := start("--resume", folder)).join()
-            same = resumed.exitcode == 0 and outcome(folder) == expected[model]
+            kept = ending == "SIGKILL" or saved_all(folder)
+            resumed, pipe = start("--resume", folder)
+            resumed.join()
+            same = kept and resumed.exitcode == 0 and outcome(folder) == expected[settings]
             kills, passed = kills + 1, passed + same
-            print(f"kill {kills} at {delay:.2f} s, {place}: {'same' if same else 'DIFFERENT'}")
+            verdict = "same" if same else "DIFFERENT" if kept else "UNSAVED"
+            print(f"{kills}: {ending} at {delay:.2f} s, {place}: {verdict}", flush=True)
     print(f"{passed} of {kills} resumed runs equal the uninterrupted one")
     sys.exit(passed != kills)
 

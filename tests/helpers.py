@@ -14,6 +14,7 @@ from PIL import Image
 
 from capsctl.cli.main import run
 from capsctl.data.sources.mnist import SAMPLE
+from capsctl.training.step import TrainingStep
 
 # The paper's architecture, narrow enough to train in a moment.
 NARROW = ["model.filters=8", "model.primary_types=2", "model.decoder_widths=[16]"]
@@ -127,3 +128,27 @@ def digit_pairs(classes, each, size, digit_set=None):
         tinted = (pair[..., None] * random.uniform(0.4, 1, 3)).astype(np.uint8)
         pictures.append(np.asarray(Image.fromarray(tinted).resize(size[::-1], Image.BILINEAR)))
     return np.stack(pictures), numbers
+
+
+def digit_sets(count, digit_set=None, classes=10, seed=0):
+    """56x56 images of zero to three different digits, each in a quarter, and their sets [N,J]."""
+    images, labels = digit_set or digits()
+    random, pools = np.random.default_rng(seed), [images[labels == d] for d in range(classes)]
+    canvases, sets = np.zeros((count, 2, 2, 28, 28), np.uint8), np.zeros((count, classes), int)
+    for canvas, present in zip(canvases, sets, strict=True):
+        shown = random.permutation(classes)[: random.integers(4)]
+        for digit, quarter in zip(shown, random.permutation(4), strict=False):
+            canvas[divmod(quarter, 2)], present[digit] = random.choice(pools[digit]), 1
+    return canvases.transpose(0, 1, 3, 2, 4).reshape(count, 56, 56), sets
+
+
+def at_call(monkeypatch, number, action):
+    """Do something in the middle of a training step."""
+    original, calls = TrainingStep.__call__, iter(range(1, 10**6))
+
+    def step(self, *batch):
+        if next(calls) == number:
+            action(self)
+        return original(self, *batch)
+
+    monkeypatch.setattr(TrainingStep, "__call__", step)

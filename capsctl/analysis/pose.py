@@ -1,12 +1,13 @@
 """How accuracy and the true class's capsule move as the input is rotated, shifted and scaled."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from capsctl.data.batches import plain_batches
-from capsctl.data.geometry import linear_maps, warp
+from capsctl.data.geometry import linear_maps, on_background, warp
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.progress import track
@@ -40,7 +41,8 @@ def pose_response(
     rows, shown = torch.arange(len(labels), device=labels.device), first.min()
 
     def respond(kind: str, amount: float) -> tuple[Tensor, Tensor]:
-        outputs = [network(moved(batch.images, kind, amount)) for batch in batches]
+        move = partial(moved, kind=kind, amount=amount)
+        outputs = [network(on_background(move, b.images, network.spec.fill)) for b in batches]
         capsules = torch.cat([output.capsules for output in outputs])[rows, first]
         return torch.cat([output.scores for output in outputs]), capsules
 

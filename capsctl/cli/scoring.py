@@ -89,7 +89,9 @@ def evaluate(
 
 def predict(
     run: Run,
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Image files and folders.")],
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="Images, folders, tables or NPZ files.")
+    ],
     top_k: Annotated[int | None, Option(min=1, help="Give this many classes an image.")] = None,
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -110,13 +112,13 @@ def predict(
     from capsctl.figures import predictions
     from capsctl.run.trained import open_run
 
-    if preview is not None:
-        refuse_overwrite(preview, expand_paths(paths))
+    refuse_overwrite(preview, paths)
+    refuse_overwrite(capsules, paths)
     model = Classifier(open_run(run, settings or []))
     predictor = Predictor(model, top_k, invert, preview, capsules)
-    rows = predictor.predict(expand_paths(paths))
+    rows = predictor.predict(expand_paths(paths, model.network))
     if csv:
-        predictions.write_csv(rows, predictor.top_k)
+        predictions.write_csv(rows, predictor.top_k, model.network.spec.multi_label)
     else:
         (predictions.write_json if json else predictions.write_plain)(rows)
     predictor.save()

@@ -1,4 +1,4 @@
-"""The commands that take a config."""
+"""The commands that take a config, or prepare for a training."""
 
 import shlex
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from capsctl.cli.options import ConfigName, Json, Overrides, print_json
-from capsctl.errors import UserError
+from capsctl.errors import RunError, UserError
 
 
 def train(
@@ -43,6 +43,24 @@ def train(
         say(f"Curves: tensorboard --logdir {shlex.quote(str(run.path))}")
 
 
+def check_data(
+    path: Annotated[Path, Argument(metavar="PATH", help="A folder, a table or an NPZ.")],
+    overrides: Overrides = None,
+    json: Json = False,
+    preview: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw some images as the network will see them.")
+    ] = None,
+) -> None:
+    """Show what `train custom` would see of your data, without training."""
+    from capsctl.config import load_config
+
+    settings = load_config("custom", [f"data.path={path}", *(overrides or [])])
+    from capsctl.commands.check_data import check_data as check
+    from capsctl.figures.summaries import show_data
+
+    (print_json if json else show_data)(check(settings, preview))
+
+
 def summary(config: ConfigName, overrides: Overrides = None, json: Json = False) -> None:
     """Show a config's layers, parameters and memory, without training."""
     from capsctl.config import load_config
@@ -69,3 +87,15 @@ def configs(
         print(known[name].read_text(encoding="utf-8"), end="")
     else:
         raise UserError(f"There is no preset '{name}'. {suggest(name, known)}")
+
+
+def doctor(json: Json = False) -> None:
+    """Report on this machine and check the kernels: the output for a bug report."""
+    from capsctl.commands.doctor import doctor as examine
+    from capsctl.figures.doctor import show_doctor
+
+    (print_json if json else show_doctor)(report := examine())
+    if wrong := [row["kernel"] for row in report["parity"] if row["agrees"] is False]:
+        raise RunError(
+            f"These kernels are wrong here: {', '.join(wrong)}. Set runtime.kernels=reference."
+        )

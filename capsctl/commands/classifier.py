@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from capsctl.data.geometry import centre_crop
+from capsctl.data.image_readers import Source, Values, with_alpha
 from capsctl.data.images import ImageFormat
 from capsctl.errors import UserError
 from capsctl.models import Network, Output
@@ -23,7 +24,7 @@ from capsctl.tasks.scoring import default_batch_size
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-OneImage = str | os.PathLike[str] | Image.Image
+OneImage = str | os.PathLike[str] | Image.Image | Values
 Images = Tensor | np.ndarray | OneImage | Iterable[OneImage | np.ndarray]
 
 
@@ -32,6 +33,9 @@ class Prediction:
     label: str
     score: float  # the class capsule's length: from 0 to 1, but not a probability
     index: int  # of the label in `Classifier.classes`
+    labels: list[str] = field(
+        default_factory=list, hash=False
+    )  # of a multi-label model: all that it finds
 
 
 class Classifier:
@@ -48,9 +52,18 @@ class Classifier:
 
     def predict(self, images: Images, *, invert: bool = False) -> list[Prediction]:
         """The best class of each image."""
-        scores, indices = self.scores(images, invert=invert).max(1)
-        pairs = zip(scores.tolist(), indices.tolist(), strict=True)
-        return [Prediction(self.classes[index], score, index) for score, index in pairs]
+        scores = self.scores(images, invert=invert)
+        values, indices = (column.tolist() for column in scores.max(1))
+        rows = zip(values, indices, self.labels_of(scores), strict=True)
+        return [
+            Prediction(self.classes[index], score, index, labels) for score, index, labels in rows
+        ]
+
+    def labels_of(self, scores: Tensor) -> list[list[str]]:
+        """Those above their thresholds, the best first. Empty unless the model is multi-label."""
+        if not self.network.spec.multi_label:
+            return [[] for _ in scores]
+        return [[self.classes[j] for j in row] for row in self.task.answers(scores)]
 
     def scores(self, images: Images, *, invert: bool = False) -> Tensor:
         """Every class's score, [N,J]."""
@@ -111,20 +124,22 @@ class Classifier:
         arrays = (images * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).cpu().numpy()
         return self._stored(map(Image.fromarray, arrays))
 
-    def _stored(self, sources: Iterable[Path | Image.Image]) -> Tensor:
+    def _stored(self, sources: Iterable[Source]) -> Tensor:
         stored = np.array([self.image_format.pixels(source) for source in sources], np.uint8)
         shape = (len(stored), self.image_format.channels, *self.image_format.size)
         return torch.from_numpy(stored).view(shape) / 255
 
-    def _sources(self, images: Any) -> Iterator[Path | Image.Image]:
+    def _sources(self, images: Any) -> Iterator[Source]:
         if isinstance(images, np.ndarray) and images.dtype.kind in "US":
             images = images.ravel().tolist()
         is_one = isinstance(images, str | os.PathLike | Image.Image)
         if isinstance(images, np.ndarray):  # [H,W] or [H,W,C], but no stack of grey images
             is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
         for image in [images] if is_one or not isinstance(images, Iterable) else images:
-            if isinstance(image, np.ndarray):
-                yield _picture(image)
+            if isinstance(image, np.ndarray | Values):
+                yield (
+                    image if isinstance(image, Values) else _picture(image, self.image_format.deep)
+                )
             elif isinstance(image, str | os.PathLike | Image.Image):
                 yield image if isinstance(image, Image.Image) else Path(image)
             else:
@@ -157,15 +172,17 @@ def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def _picture(array: np.ndarray) -> Image.Image:
+def _picture(array: np.ndarray, deep: bool) -> Values:
+    """A model that was trained on `deep` values knows their range, so it takes them too."""
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
-    if array.dtype != np.uint8 or array.shape[2:] not in ((), (1,), (3,), (4,)) or array.ndim < 2:
+    is_known = array.dtype == np.uint8 or (deep and array.dtype.kind in "buif")
+    if not is_known or array.shape[2:] not in ((), (1,), (3,), (4,)) or array.ndim < 2:
         raise UserError(
             f"Expected uint8 images [H,W], [H,W,C] or [C,H,W], not {array.dtype} "
             f"{list(array.shape)}. Give floats in [0, 1] as one tensor [N,C,H,W]."
         )
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return with_alpha(array) if array.shape[2:] == (4,) else Values(np.atleast_3d(array))
 
 
 def _check_tensor(images: Tensor) -> None:

@@ -11,13 +11,14 @@ from typing import Any
 from capsctl.analysis.attacks import attack
 from capsctl.analysis.scramble import scramble_report
 from capsctl.commands.captions import captions
+from capsctl.commands.overlap import count_seen
 from capsctl.config import flat_config, with_overrides
 from capsctl.config.registry import DATASETS
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import limited
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.catalog import Catalog
-from capsctl.data.own.loading import load_foreign, read_catalog
+from capsctl.data.own.loading import load_foreign, read_foreign
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import RunError, UserError, some_of, suggest
@@ -25,7 +26,7 @@ from capsctl.figures.canvas import Figure, check_format, save_figure
 from capsctl.figures.charts import attack_chart, confusion_chart
 from capsctl.figures.pictures import image_rows
 from capsctl.run.trained import TrainedRun, pick_split
-from capsctl.tasks import Scored
+from capsctl.tasks import Scored, task_for
 from capsctl.tasks.scoring import Ensemble, Model, default_batch_size, score_split
 
 log = logging.getLogger(__name__)
@@ -51,12 +52,13 @@ class Options:
 
 def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any]:
     """One run's figures, or those of an ensemble of several."""
-    first, task = runs[0], runs[0].task
+    first = runs[0]
     for other in runs[1:]:
         _check_ensemble(first, other, options)
         first.runtime.place(other.network)
     model: Model = Ensemble([run.network for run in runs]) if len(runs) > 1 else first.network
     batch_size = options.batch_size or min(default_batch_size(run.config) for run in runs)
+    task = task_for(model.spec)
     title, dataset = _choose_data(first, options)
 
     def prepare(name: str) -> Split:
@@ -75,6 +77,12 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
         report["aids"] = aids
     report |= task.report(scored)
+    if options.data is not None and options.split != "train" and dataset.assignments:
+        everything = pick_split(dataset, options.split)
+        names = [name for name, side in dataset.assignments.items() if side == options.split]
+        report["training_images"] = max(
+            count_seen(r, everything, names, options.split) for r in runs
+        )
     if len(runs) == 1:
         report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
         _draw(first, report, split, scored, options)
@@ -110,6 +118,8 @@ def evaluate(
 
 
 def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
+    if one.multi_label != other.multi_label:
+        return "only one of them is multi-label"
     if one.classes != other.classes:
         return (
             f"the classes differ ({some_of(one.classes, 3)}; against {some_of(other.classes, 3)})"
@@ -125,6 +135,8 @@ def _check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> N
     problem = _mismatch(first.network.spec, other.network.spec)
     if not problem and (a.resize, a.background) != (b.resize, b.background):
         problem = "they prepare images differently (data.resize or data.background)"
+    if not problem and first.network.spec.value_range != other.network.spec.value_range:
+        problem = "they scale images differently (data.value_range)"
     if not problem and options.data is None:
         if (a.name, a.viewpoints) != (b.name, b.viewpoints):
             problem = f"they were trained on different data ({a.title} and {b.title})"
@@ -150,8 +162,7 @@ def _choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     if options.data is None:
         return config.data.title, run.dataset
     if isinstance(options.data, Catalog):
-        split = load_foreign(options.data, config.data, spec, options.split)
-        return options.data.source.name, Dataset(spec, {options.split: split})
+        return _foreign(run, options.data, options.split)
     if options.data in DATASETS:
         other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
         if problem := _mismatch(spec, named_spec(other)):
@@ -164,8 +175,15 @@ def _choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
         )
     if config.data.path and path.resolve() == Path(config.data.path).resolve():
         return config.data.title, run.dataset  # with the run's own splits
-    split = load_foreign(read_catalog(path), config.data, spec, options.split)
-    return path.resolve().name, Dataset(spec, {options.split: split})
+    return _foreign(run, read_foreign(path, config.data), options.split)
+
+
+def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset]:
+    for note in catalog.notes:
+        log.info(f"Layout   {note}")
+    split = load_foreign(catalog, run.config.data, run.network.spec, name)
+    names = {catalog.items[row].name: name for row in split.rows.tolist()}
+    return catalog.source.resolve().name, Dataset(run.network.spec, {name: split}, names)
 
 
 def _suffix(run: TrainedRun, report: dict[str, Any], options: Options) -> str:
@@ -204,10 +222,10 @@ def _draw(
         above, below = captions(run.task, scored.scores[worst], scored.labels[worst])
         images = plain_batch(split, worst, spec.size).images
         mistakes = image_rows({"": images}, above, below, "The worst mistakes")
-    figures = {
-        "confusion": confusion_chart(report["confusion"], spec.classes),
-        "mistakes": mistakes,
-    }
+    confusion = (
+        confusion_chart(report["confusion"], spec.classes) if "confusion" in report else None
+    )
+    figures = {"confusion": confusion, "mistakes": mistakes}
     _save({run.figure_path(f"{name}{suffix}.png"): figure for name, figure in figures.items()})
 
 
@@ -220,4 +238,5 @@ def _save(figures: dict[Path, Figure | None]) -> None:
         log.warning(f"No figures were saved. {error}")
     else:
         names = " and ".join(path.name for path, figure in figures.items() if figure)
-        log.info(f"Wrote {names} in {path.parent}")
+        if names:
+            log.info(f"Wrote {names} in {path.parent}")

@@ -1,6 +1,5 @@
 """`capsctl export`: a model for use without capsctl."""
 
-import importlib
 import json
 import logging
 import warnings
@@ -14,13 +13,14 @@ from torch import Tensor, nn
 from capsctl import __version__
 from capsctl.config import config_to_dict
 from capsctl.data.geometry import centre_crop
-from capsctl.errors import RunError, UserError, first_line
+from capsctl.errors import RunError, first_line
 from capsctl.figures.canvas import check_format
-from capsctl.files import atomic_write
+from capsctl.files import atomic_write, require
 from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.run.trained import adjusted, open_checkpoint
+from capsctl.tasks.multi_label import DEFAULT_THRESHOLD
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,10 @@ def _metadata(network: Network) -> dict[str, str]:
         "filter": "bilinear, antialiased",
         "background": data.background,
         "range": [0, 1],
+        "value_range": spec.value_range,  # the stored values that become 0 and 1, if not 0 and 255
     }
-    return {
+    thresholds = spec.thresholds or [DEFAULT_THRESHOLD] * len(spec.classes)
+    return ({"thresholds": json.dumps(thresholds)} if spec.multi_label else {}) | {
         "capsctl_version": __version__,
         "classes": json.dumps(spec.classes),
         "preprocessing": json.dumps(preprocessing),
@@ -68,13 +70,7 @@ def _metadata(network: Network) -> dict[str, str]:
 
 
 def _require(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise UserError(
-            f"Exporting needs {name.partition('.')[0]}. In capsctl's folder, run: "
-            "pip install '.[export]'"
-        ) from error
+    return require(name, "export", "Exporting")
 
 
 def _safetensors(network: Network) -> bytes:

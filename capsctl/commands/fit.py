@@ -16,11 +16,11 @@ from capsctl.data.loading import Check, fingerprint, load_dataset, measured
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError, some_of
-from capsctl.files import reading, write_json
+from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
 from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.folder import Run
-from capsctl.run.trained import open_run
+from capsctl.run.trained import data_of, open_run
 from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team, join_team
 from capsctl.training.loop import Trainer
@@ -77,8 +77,7 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
     if start is None:
         dataset = measured(load_dataset(config.data, config.seed, check=check))
     else:
-        saved = parent.splits if (parent := Run.around(start.path)) else None
-        dataset = load_dataset(config.data, config.seed, start.spec, saved)
+        dataset = data_of(start, config)
         if (
             "train" not in dataset.splits
             or fingerprint(dataset.splits["train"]) != start.spec.fingerprint
@@ -142,7 +141,10 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     channels = f"{spec.channels} channel{'s' * (spec.channels > 1)}"
     log.info(f"Run      {run.path if run else ''}")
     log.info(f"Data     {config.data.title}: {sizes}; {spec.size[0]}x{spec.size[1]}, {channels}")
-    log.info(f"Classes  {len(spec.classes)}: {some_of(spec.classes, 12)}")
+    if spec.value_range:
+        log.info("Values   {:g} is black and {:g} is white".format(*spec.value_range))
+    kind = "Labels" if spec.multi_label else "Classes"
+    log.info(f"{kind:<9}{len(spec.classes)}: {some_of(spec.classes, 12)}")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
     log.info(f"Device   {trainer.runtime.describe(kernels)}{processes}")
     log.info(f"Steps    {trainer.total:,} of {config.train.batch_size} images{floor}{resumed}")
@@ -153,6 +155,8 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
     run.write_config(trainer.config)
     if dataset.assignments is not None:
         write_json(run.splits_file, dataset.assignments)
+    if dataset.duplicates:
+        write_text(run.duplicates_file, dataset.duplicates)
     return RunRecorder(run, trainer.product, trainer.step)
 
 
@@ -173,6 +177,7 @@ def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
         "steps": trainer.step,
         "epochs": round(trainer.step / trainer.sampler.steps_per_epoch, 3),
         "best_val_accuracy": best if best >= 0 else None,
+        "selected_by": trainer.selecting if best >= 0 else None,
         "time": {
             "training_seconds": round(trainer.seconds, 1),
             "finished": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),

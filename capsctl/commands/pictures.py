@@ -9,7 +9,7 @@ from torch import Tensor
 
 from capsctl.commands.captions import captions, predicted_captions
 from capsctl.commands.classifier import Classifier
-from capsctl.commands.inputs import expand_paths, refuse_overwrite
+from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.errors import UserError, suggest
@@ -42,12 +42,12 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
 
 
 @torch.no_grad()
-def own_reconstructions(run: TrainedRun, files: Sequence[Path], invert: bool) -> Figure:
+def own_reconstructions(run: TrainedRun, files: Sequence[Input], invert: bool) -> Figure:
     if len(files) > _MOST_IMAGES:
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
-    network, images = run.network, Classifier(run).prepare(files, invert=invert)
+    network, images = run.network, Classifier(run).prepare([f.source for f in files], invert=invert)
     output = network.classify(images)
-    above = [Caption(short(file.name, 12)) for file in files]
+    above = [Caption(short(file.title, 12)) for file in files]
     below = predicted_captions(run.task, output.scores)
     return _figure(images, run.task.draw(network, output), above, below)
 
@@ -63,8 +63,8 @@ def reconstruct(
     run.network.require_decoder()
     out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
     check_format(out)
-    files = list(expand_paths(paths))
-    refuse_overwrite(out, files)
+    files = list(expand_paths(paths, run.network))
+    refuse_overwrite(out, paths)
     figure = (
         own_reconstructions(run, files, invert) if files else sample_reconstructions(run, count)
     )
@@ -119,7 +119,7 @@ def pick_image(
     split, chosen = run.split("test"), None
     if class_name is not None:
         chosen = spec.classes.index(class_name)
-        if not len(matches := (split.labels == chosen).nonzero()):
+        if not len(matches := split.scene.has_class(split.labels, chosen).nonzero()):
             raise UserError(f"No test image has the class '{class_name}'. Use --image.")
         index = int(matches[0])
     if not 0 <= (index or 0) < len(split):

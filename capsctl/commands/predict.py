@@ -11,6 +11,7 @@ from torch import Tensor
 
 from capsctl.commands.captions import predicted_captions
 from capsctl.commands.classifier import Classifier, in_batches
+from capsctl.commands.inputs import Input
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure, short
 from capsctl.figures.pictures import Caption, image_rows
@@ -41,11 +42,11 @@ class Predictor:
         self.top_k = min(top_k or model.network.spec.objects, len(model.classes))
         self.preview_path, self.capsules_path = preview, capsules
         self.unreadable = 0
-        self._seen: list[tuple[Path, Tensor, Tensor]] = []  # a file, its pixels and its scores
+        self._seen: list[tuple[Input, Tensor, Tensor]] = []  # a file, its pixels and its scores
         self._paths: list[str] = []
         self._capsules: list[Tensor] = []
 
-    def predict(self, files: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    def predict(self, files: Iterable[Input]) -> Iterator[dict[str, Any]]:
         """An unreadable file gets a warning and is counted, and the others go on."""
         for batch in in_batches(self._decoded(files), self.model.batch_size):
             paths = [path for path, _ in batch]
@@ -58,22 +59,22 @@ class Predictor:
                 : _PREVIEWED - len(self._seen)
             ]
             if self.capsules_path is not None and output.capsules is not None:
-                self._paths += map(str, paths)
+                self._paths += [path.name for path in paths]
                 self._capsules.append(output.capsules.cpu())
             best = scores.topk(self.top_k)
-            for path, values, indices in zip(
-                paths, best.values.tolist(), best.indices.tolist(), strict=True
-            ):
+            rows = best.values.tolist(), best.indices.tolist(), self.model.labels_of(scores)
+            for path, values, indices, labels in zip(paths, *rows, strict=True):
                 top = [
                     {"label": self.model.classes[index], "score": round(value, 6)}
                     for value, index in zip(values, indices, strict=True)
                 ]
-                yield {"path": str(path), **top[0], **({"top_k": top} if len(top) > 1 else {})}
+                row = {"path": path.name, **top[0], **({"top_k": top} if len(top) > 1 else {})}
+                yield row | ({"labels": labels} if self.model.network.spec.multi_label else {})
 
-    def _decoded(self, files: Iterable[Path]) -> Iterator[tuple[Path, np.ndarray]]:
+    def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
         for path in files:
             try:
-                yield path, self.model.image_format.pixels(path)
+                yield path, self.model.image_format.pixels(path.source)
             except UserError as error:
                 self.unreadable += 1
                 log.warning(str(error))
@@ -83,7 +84,7 @@ class Predictor:
             paths, images, scores = zip(*self._seen, strict=True)
             figure = image_rows(
                 {"": torch.stack(images)},
-                [Caption(short(path.name, 12)) for path in paths],
+                [Caption(short(path.title, 12)) for path in paths],
                 predicted_captions(self.model.task, torch.stack(scores)),
                 "What the network saw",
             )

@@ -16,6 +16,7 @@ OTHER_DATA = "the run would mix two sets or orders of data"
 _MOVABLE = {"fixed": "", "adjustable": True}
 _GENERATED = ("multimnist", "affnist-generated")
 _OWN = Need("data.path", "data.name", lambda c: c.data.path)
+_NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
 _NO_CANVAS = Need(
     "a data set that is not drawn on a canvas of its own",
     "data.name",
@@ -42,6 +43,18 @@ class AugmentConfig(Section):
     brightness: Share = key(0, "Added to pixels in [0, 1]")
     contrast: Share = key(0, "A factor of 1 plus or minus this")
     erase: Share = key(0, "A patch of this share of each side is hidden from the network")
+
+
+class ColumnsConfig(Section):
+    """A table's columns, by name, or by number from 1 if it has no header. Without these keys,
+    they are recognised by their names and content."""
+
+    shared: ClassVar = {"fixed": OTHER_DATA, "needs": (_OWN,), "later": True}
+
+    path: str | None = key(None, "The file's path, name or id")
+    label: str | tuple[str, ...] | None = key(None, "The label, or a list of columns of 0 and 1")
+    split: str | None = key(None, "train, val or test, or a flag such as `is_valid`; or `none`")
+    group: str | None = key(None, "What must stay on one side of a split; or `none`")
 
 
 class DataConfig(Section):
@@ -75,6 +88,39 @@ class DataConfig(Section):
     )
     label: str | None = key(
         None, "What results call the data", text=True, incidental=True, **_MOVABLE
+    )
+
+    columns: ColumnsConfig = Field(default_factory=ColumnsConfig)
+    image_dir: str | None = key(
+        None, "Where a table's images lie", path="if it exists", **_NEW_OWN | _MOVABLE
+    )
+    subfolders: Literal["merge", "classes", "groups"] | None = key(
+        None,
+        "What the folders inside a class's folder are. Without it, merged with a warning",
+        **_NEW_OWN,
+    )
+    multi_label: bool | None = key(
+        None,
+        "`true`: any number of labels an image. `false`: joined labels are one class's name",
+        **_NEW_OWN,
+    )
+    label_separator: str | None = key(
+        None,
+        "What joins the labels in a cell. Without it, a bar, semicolon, comma or space",
+        text=True,
+        needs=(
+            _OWN,
+            Need("data.multi_label=true", "data.multi_label", lambda c: c.data.multi_label),
+        ),
+        later=True,
+    )
+    value_range: tuple[float, float] | None = key(
+        None,
+        "The stored values that mean black and white. Without it, found from the training images",
+        **_NEW_OWN,
+    )
+    duplicates: Literal["warn", "drop"] = key(
+        "warn", "`drop` trains on no copy of a held-out image, and on one of any other", **_NEW_OWN
     )
 
     image_size: tuple[Side, Side] | None = key(
@@ -145,6 +191,13 @@ class DataConfig(Section):
     @classmethod
     def _one_side_means_a_square(cls, value: object) -> object:
         return (value, value) if isinstance(value, int | str) else value
+
+    @field_validator("value_range")
+    @classmethod
+    def _low_then_high(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and value[0] >= value[1]:
+            raise ValueError("should be [low, high], with low below high")
+        return value
 
     @field_validator("channels")
     @classmethod

@@ -92,4 +92,5 @@ def anchor_paths(layer: Layer, folder: Path) -> None:
             path = os.path.expanduser(text)  # noqa: PTH111
             if not os.path.exists(path) and os.path.exists(folder / path):  # noqa: PTH110
                 path = str(folder / path)
-            layer[key] = layer[key]._replace(value=os.path.abspath(path))  # noqa: PTH100
+            if facts_of(key).path is True or os.path.exists(path):  # noqa: PTH110
+                layer[key] = layer[key]._replace(value=os.path.abspath(path))  # noqa: PTH100

@@ -1,6 +1,9 @@
 """From layers of settings to a checked `Config`, and back to YAML."""
 
+import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -33,8 +36,9 @@ def config_to_dict(config: Config) -> dict[str, Any]:
     tree = config.model_dump(mode="json")
     empty = [key for key in OPTIONS if not _value(config, key)]
     for key in (*dict(idle_keys(config)), *empty):
-        section, name = key.split(".")
-        tree[section].pop(name, None)
+        *sections, name = key.split(".")
+        reduce(operator.getitem, sections, tree).pop(name, None)
+    tree["data"] = {name: value for name, value in tree["data"].items() if value != {}}
     return tree
 
 
@@ -77,8 +81,9 @@ def resolve(layers: Sequence[Layer], source: str) -> Config:
 
 
 def _value(config: Config, key: str) -> object:
-    section, name = key.split(".")
-    return getattr(getattr(config, section), name, None)
+    with suppress(AttributeError):  # a key of other models
+        return operator.attrgetter(key)(config)
+    return None
 
 
 def _is_neutral(config: Config, name: str) -> bool:
@@ -144,6 +149,7 @@ def _validate(settings: Layer, source: str) -> Config:
 
 def _explain(error: Mapping[str, Any], settings: Layer, source: str) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    key = next((known for known in settings if key.startswith(f"{known}.")), key)  # of a union
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if key not in settings:
         return f"{source}: {problem}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -37,7 +37,7 @@ class Facts:
     clears: tuple[str, ...] = ()  # when it changes it,
     lowering_clears: tuple[str, ...] = ()  # or when it lowers it
     text: bool = False  # never parsed, even if it starts with a bracket
-    path: bool = False  # made absolute
+    path: bool | Literal["if it exists"] = False  # made absolute
 
 
 def key(default: Any, meaning: str, **more: Any) -> Any:

@@ -1,5 +1,7 @@
 """Batched augmentation, with a draw of its own for each image. Images are [B,C,H,W] in [0, 1]."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -7,18 +9,18 @@ from torch.nn import functional as F
 from capsctl.config.data import AugmentConfig
 from capsctl.config.schema import TTAConfig
 from capsctl.data.draws import below, uniform
-from capsctl.data.geometry import crop_at, linear_maps, pixel_centres, warp
+from capsctl.data.geometry import crop_at, linear_maps, on_background, pixel_centres, warp
 
 
-def augment(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]) -> Tensor:
-    """Everything but erasing, ending in a random crop of `size`."""
-    if config.translate or config.rotate or config.scale or config.shear:
-        images = _affine(images, keys, config)
-    if config.shift or images.shape[2:] != size:
-        padded = F.pad(images, (config.shift,) * 4)
-        top, left = uniform(keys, 2, "crop")
-        rows, columns = padded.shape[2] - size[0] + 1, padded.shape[3] - size[1] + 1
-        images = crop_at(padded, below(top, rows), below(left, columns), size)
+def augment(
+    images: Tensor,
+    keys: Tensor,
+    config: AugmentConfig,
+    size: tuple[int, int],
+    fill: Sequence[float] = (),
+) -> Tensor:
+    """Everything but erasing, ending in a random crop of `size`. What is uncovered gets `fill`."""
+    images = on_background(lambda bare: _moved(bare, keys, config, size), images, fill)
     if config.flip:
         flipped = uniform(keys, 1, "flip").view(-1, 1, 1, 1) < 0.5
         images = torch.where(flipped, images.flip(3), images)
@@ -27,6 +29,17 @@ def augment(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int
         mean = images.mean((2, 3), keepdim=True)
         images = (images - mean) * (1 + config.contrast * contrast) + mean
         images = (images + config.brightness * brightness).clamp(0, 1)
+    return images
+
+
+def _moved(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]) -> Tensor:
+    if config.translate or config.rotate or config.scale or config.shear:
+        images = _affine(images, keys, config)
+    if config.shift or images.shape[2:] != size:
+        padded = F.pad(images, (config.shift,) * 4)
+        top, left = uniform(keys, 2, "crop")
+        rows, columns = padded.shape[2] - size[0] + 1, padded.shape[3] - size[1] + 1
+        images = crop_at(padded, below(top, rows), below(left, columns), size)
     return images
 
 
@@ -48,11 +61,12 @@ def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:
     return torch.where(covered[:, None], images.mean((2, 3), keepdim=True), images)
 
 
-def other_views(images: Tensor, config: TTAConfig) -> list[Tensor]:
+def other_views(images: Tensor, config: TTAConfig, fill: Sequence[float] = ()) -> list[Tensor]:
     """Test-time views besides the image itself: moved each of four ways, and all mirrored."""
     views = [images]
     if shift := config.shift:
-        padded, (height, width) = F.pad(images, (shift,) * 4), images.shape[2:]
+        padded = on_background(lambda bare: F.pad(bare, (shift,) * 4), images, fill)
+        height, width = images.shape[2:]
         corners = [(2 * shift, shift), (0, shift), (shift, 2 * shift), (shift, 0)]
         views += [padded[..., top : top + height, left : left + width] for top, left in corners]
     if config.flip:

@@ -1,6 +1,6 @@
 """From a split to batches. B images, K objects in an image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,7 +15,7 @@ from capsctl.data.split import Split
 
 class Batch(NamedTuple):
     images: Tensor  # [B,C,H,W] in [0, 1]
-    labels: Tensor  # [B,K]
+    labels: Tensor  # [B,K] class numbers; or for multi-label data, [B,J] of 0 and 1
     parts: Tensor  # [B,K,C,H,W]: each object alone, which is what the decoder should draw
 
 
@@ -24,11 +24,18 @@ def _overlay(parts: Tensor) -> Tensor:
 
 
 def training_batch(
-    split: Split, indices: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]
+    split: Split,
+    indices: Tensor,
+    keys: Tensor,
+    config: AugmentConfig,
+    size: tuple[int, int],
+    fill: Sequence[float] = (),
 ) -> Batch:
     """A pure function of its tensors, with no synchronisation, so a CUDA graph can hold it."""
     parts, labels = split.take(indices, keys)
-    parts = augment(parts.flatten(1, 2) / 255, keys, config, size).unflatten(1, parts.shape[1:3])
+    parts = augment(parts.flatten(1, 2) / 255, keys, config, size, fill).unflatten(
+        1, parts.shape[1:3]
+    )
     images = _overlay(parts)
     return Batch(erase(images, keys, config.erase) if config.erase else images, labels, parts)
 

@@ -3,7 +3,10 @@
 import gzip
 import hashlib
 import http.client
+import logging
 import os
+import time
+import urllib.error
 import urllib.request
 import zipfile
 import zlib
@@ -18,8 +21,11 @@ from capsctl.errors import UserError, first_line
 from capsctl.files import atomic_write, cache_folder, writing
 from capsctl.progress import track
 
+log = logging.getLogger(__name__)
+
 _TIMEOUT_SECONDS = 30
 _CHUNK = 1 << 18
+_PAUSES = (0, 1, 3)  # in seconds, before each round of all the addresses
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,9 @@ class Remote:
 
 
 class _TransferError(Exception):
-    pass
+    def __init__(self, reason: str, is_final: bool = False) -> None:
+        super().__init__(reason)
+        self.is_final = is_final  # asking that address again would not help
 
 
 def data_root(config: DataConfig) -> Path:
@@ -75,15 +83,22 @@ def _download(remote: Remote, path: Path) -> None:
     with writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
     mirror = os.environ.get("CAPSCTL_MIRROR")
-    failures = []
-    for base in (mirror,) if mirror else remote.bases:
-        try:
-            with atomic_write(path) as file:
-                _transfer(f"{base.rstrip('/')}/{remote.name}", file, remote.name)
-                _verify(file, remote)
-            return
-        except _TransferError as error:
-            failures.append(error)
+    bases = [mirror] if mirror else list(remote.bases)
+    failures: list[_TransferError] = []
+    for pause in _PAUSES:
+        if failures and bases:
+            log.info(f"{remote.name}: {failures[-1]}. Trying again.")
+            time.sleep(pause)
+        for base in list(bases):
+            try:
+                with atomic_write(path) as file:
+                    _transfer(f"{base.rstrip('/')}/{remote.name}", file, remote.name)
+                    _verify(file, remote)
+                return
+            except _TransferError as error:
+                failures.append(error)
+                if error.is_final:
+                    bases.remove(base)
     raise failures[0]
 
 
@@ -93,7 +108,13 @@ def _transfer(url: str, file: IO[bytes], name: str) -> None:
         response = urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS)
         expected = int(response.headers.get("Content-Length") or 0)
     except network_errors as error:
-        raise _TransferError(first_line(error)) from error
+        is_refusal = isinstance(error, urllib.error.HTTPError) and error.code in (
+            401,
+            403,
+            404,
+            410,
+        )
+        raise _TransferError(first_line(error), is_refusal or url.startswith("file:")) from error
     with response, track(f"Downloading {name}", expected or None) as advance:
         while max(expected, file.tell()) <= limits.UNPACKED_BYTES:
             try:
@@ -105,7 +126,7 @@ def _transfer(url: str, file: IO[bytes], name: str) -> None:
             file.write(chunk)
             advance(len(chunk), f"{file.tell() / 1e6:.1f} MB")
         else:
-            raise _TransferError(f"it is over the limit of {limits.UNPACKED_BYTES:,} bytes")
+            raise _TransferError(f"it is over the limit of {limits.UNPACKED_BYTES:,} bytes", True)
     if file.tell() < expected:
         raise _TransferError(f"the transfer broke off at {file.tell():,} of {expected:,} bytes")
 

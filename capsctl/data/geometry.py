@@ -1,5 +1,7 @@
 """Batched crops and warps, with parameters of its own for each image [B,C,H,W]."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -46,3 +48,14 @@ def warp(images: Tensor, maps: Tensor, shifts: Tensor, size: tuple[int, int]) ->
     source_x = (d * x - b * y) * scale / images.shape[3]
     source_y = (a * y - c * x) * scale / images.shape[2]
     return F.grid_sample(images, torch.stack([source_x, source_y], dim=-1), align_corners=False)
+
+
+def on_background(
+    move: Callable[[Tensor], Tensor], images: Tensor, fill: Sequence[float]
+) -> Tensor:
+    """`move` fills with zeros; this makes that a colour, which is empty for black."""
+    if not fill:
+        return move(images)
+    # From numbers, not a tensor: a CUDA graph cannot copy one from the host.
+    colour = torch.stack([images.new_full((1, 1), value) for value in fill])
+    return (move(images - colour) + colour).clamp(0, 1)

@@ -1,106 +1,51 @@
 """The one image loader: every command turns a file into pixels here."""
 
-import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps
 
-from capsctl import limits
 from capsctl.config.data import DataConfig, ResizeRule
+from capsctl.data.image_readers import Source, Values, opened, upright
 from capsctl.data.spec import DataSpec
-from capsctl.errors import UserError
-from capsctl.files import reading
+from capsctl.data.value_range import Range, find_range, first_range, to_8_bits
 
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".pgm",
-    ".ppm",
-)
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
-_ORIENTATION = ExifTags.Base.Orientation
 _SMOOTH = Image.Resampling.BILINEAR  # which Pillow antialiases
 
 
-def is_stray(name: str) -> bool:
-    """What editors and file browsers leave behind: `.DS_Store`, `._x.png`, `__MACOSX`..."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+class Glance(NamedTuple):
+    height: int  # upright
+    width: int
+    bands: int  # less alpha
+    deep: bool  # whether it is other than 8-bit
 
 
-def image_files(folder: Path) -> Iterator[str]:
-    """The images in a folder and below it, sorted, as relative paths. Links are followed."""
-
-    def walk(path: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-        if (real := os.path.realpath(path)) in above:
-            return
-        with reading(Path(path), "a folder"), os.scandir(path) as scan:
-            entries = sorted((e for e in scan if not is_stray(e.name)), key=lambda e: e.name)
-        for entry in entries:
-            if entry.is_dir():
-                yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
-            elif entry.name.lower().endswith(SUFFIXES):
-                yield prefix + entry.name
-
-    return walk(str(folder), "", ())
-
-
-@contextmanager
-def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
-    """An image whose size has been checked. Its pixels are not read until they are used."""
-    if isinstance(source, Image.Image):
-        yield source
-        return
-    # Pillow's own warning comes at a lower size than our limit.
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    with reading(source, "an image"):
-        try:
-            # By file, not by name: Pillow garbles a rotated TIFF that it can memory-map.
-            with source.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-                if image.width * image.height > limits.IMAGE_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
-        except Image.DecompressionBombError as error:
-            raise UserError(
-                f"{source} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
-            ) from error
-        except UnidentifiedImageError as error:
-            raise ValueError("it is empty, damaged or in an unknown format") from error
-
-
-def peek(source: Path | Image.Image) -> tuple[int, int, bool]:
-    """An image's upright height and width, and whether it is grey."""
-    with _opened(source) as image:
+def peek(source: Source) -> Glance:
+    with opened(source) as image:
+        if isinstance(image, Values):
+            height, width, bands = image.array.shape
+            return Glance(height, width, bands, image.array.dtype != np.uint8)
         grey = image.mode.partition(";")[0] in _GREY_MODES
         if image.mode == "P":
             colours = np.reshape(image.getpalette() or [], (-1, 3))
             grey = bool((colours == colours[:, :1]).all())
         # Pillow already reports a TIFF's size upright.
-        turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-        return (image.width, image.height, grey) if turned else (image.height, image.width, grey)
+        turn = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
+        height, width = image.size if turn in (5, 6, 7, 8) else image.size[::-1]
+        return Glance(height, width, 1 if grey else 3, image.mode[0] in "IF")
 
 
-def to_8_bits(pixels: np.ndarray, value_range: tuple[float, float] | None = None) -> np.ndarray:
-    """Scale from the first of 0-1, 0-255 and 0-65535 that holds the values, or else their range."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    low, high = value_range or (float(values.min()), float(values.max()))
-    if low >= 0:
-        low, high = 0, next((full for full in (1, 255, 65535) if high <= full), high)
-    return ((values - low) * (255 / (high - low or 1))).round().astype(np.uint8)
+def stored_values(source: Source) -> np.ndarray:
+    """The bands that are used, unscaled."""
+    with opened(source) as image:
+        found = upright(image)
+        return _used(found.array if isinstance(found, Values) else np.atleast_3d(np.asarray(found)))
+
+
+def _used(bands: np.ndarray) -> np.ndarray:
+    return bands[..., :3] if bands.shape[2] >= 3 else bands[..., :1]
 
 
 def resize(image: Image.Image, size: tuple[int, int], rule: ResizeRule, fill: str) -> Image.Image:
@@ -125,27 +70,58 @@ class ImageFormat:
     size: tuple[int, int]
     rule: ResizeRule = "stretch"
     background: str = "white"
+    value_range: Range | None = None  # these three are those of `DataSpec`
+    deep: bool = False
+    first_loader: bool = False
+    insists: bool = False  # the user gave the range, so it outranks a file's own window
 
     @classmethod
     def of(cls, config: DataConfig, spec: DataSpec) -> "ImageFormat":
-        return cls(spec.channels, spec.stored_size, config.resize, config.background)
+        scaling = spec.value_range, spec.deep, spec.first_loader, config.value_range is not None
+        return cls(spec.channels, spec.stored_size, config.resize, config.background, *scaling)
 
-    def pixels(self, source: Path | Image.Image) -> np.ndarray:
+    def pixels(self, source: Source) -> np.ndarray:
         """uint8 [C,H,W]. A model of stereo pairs gets the grey image in both channels."""
-        with _opened(source) as image:
-            image.load()
-            if image.getexif().get(_ORIENTATION, 1) != 1:
-                image = ImageOps.exif_transpose(image)
-            if image.mode.startswith(("I", "F")):
-                values = np.asarray(image)
-                is_16_bit = image.mode != "F" and values.min() >= 0 and values.max() <= 65535
-                image = Image.fromarray(to_8_bits(values, (0, 65535) if is_16_bit else None))
+        with opened(source, by_pillow=self.first_loader) as found:
+            image = upright(found)
+            is_scaled = isinstance(image, Values)
+            if isinstance(image, Values):
+                image = self._scaled(image)
             if image.has_transparency_data:
                 backdrop = Image.new("RGBA", image.size, self.background)
                 image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-            image = image.convert("RGB" if self.channels == 3 else "L")
+            if image.mode != (mode := "RGB" if self.channels == 3 else "L"):
+                image = image.convert(mode)
+            if self.value_range and not self.deep and not is_scaled:
+                image = Image.fromarray(to_8_bits(np.asarray(image), self.value_range))
             array = np.atleast_3d(np.asarray(resize(image, self.size, self.rule, self.background)))
-        return np.broadcast_to(array.transpose(2, 0, 1), (self.channels, *self.size)).copy()
+        planes = array.transpose(2, 0, 1)
+        return planes.repeat(self.channels // len(planes), axis=0)
+
+    def _scaled(self, values: Values) -> Image.Image:
+        pixels = _used(values.array)
+        if (value_range := self._range_of(pixels, values.window)) is not None:
+            pixels = to_8_bits(pixels, value_range)
+        pixels = 255 - pixels if values.inverted else pixels
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        if values.alpha is not None:
+            image.putalpha(Image.fromarray(values.alpha))
+        return image
+
+    def _range_of(self, pixels: np.ndarray, window: Range | None) -> Range | None:
+        is_deep = pixels.dtype != np.uint8
+        if window and not self.insists:
+            return window
+        if self.value_range and is_deep == self.deep:
+            return self.value_range
+        if not is_deep:
+            return None
+        if not self.first_loader:
+            return find_range([pixels])  # of a kind that training never saw
+        finite = np.nan_to_num(pixels, posinf=0, neginf=0)
+        low, high = float(finite.min()), float(finite.max())
+        is_16_bit = pixels.dtype.kind != "f" and low >= 0 and high <= 65535
+        return (0, 65535) if is_16_bit else first_range(low, high)
 
     def resize_stored(self, images: np.ndarray) -> np.ndarray:
         """uint8 [N,C,h,w] -> [N,C,H,W], plane by plane, so for any number of channels."""

@@ -1,18 +1,22 @@
 """From the `data` section to a data set."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from capsctl.config.data import DataConfig
 from capsctl.data.batches import plain_batches
 from capsctl.data.named import load_named, named_spec
-from capsctl.data.own.loading import load_own, own_spec, read_catalog
+from capsctl.data.own.loading import load_own, new_spec, read_catalog, reload_own
 from capsctl.data.spec import DataSpec
-from capsctl.data.split import Dataset, Split
+from capsctl.data.split import Dataset, LabelSets, Split
+
+log = logging.getLogger(__name__)
 
 Check = Callable[[DataSpec, int], object]
 
@@ -24,27 +28,36 @@ def describe_data(config: DataConfig) -> DataSpec:
     """Classes and shapes, without loading the images."""
     if config.path is None:
         return named_spec(config)
-    return own_spec(config, read_catalog(Path(config.path)))
+    return new_spec(config, read_catalog(Path(config.path), config))
 
 
-def load_dataset(
-    config: DataConfig,
-    seed: int,
-    spec: DataSpec | None = None,
-    saved: dict[str, str] | None = None,
-    check: Check | None = None,
-) -> Dataset:
-    """`spec` and `saved` are those of a run that has already started.
-
-    `check` may refuse a spec and a low count of training images before any image is decoded.
-    """
+def load_dataset(config: DataConfig, seed: int, check: Check | None = None) -> Dataset:
+    """For a new run. `check` may refuse a spec and a low count of training images before any image
+    is decoded."""
     if config.path is None:
         return load_named(config, seed)
-    catalog = read_catalog(Path(config.path))
-    spec = spec or own_spec(config, catalog)
+    catalog = read_catalog(Path(config.path), config)
+    for note in catalog.notes:
+        log.info(f"Layout   {note}")
+    spec = new_spec(config, catalog)
     if check is not None:
         check(spec, min(max(1, len(catalog.items) // 2), config.train_limit or len(catalog.items)))
-    return load_own(catalog, config, seed, spec, saved)
+    return load_own(catalog, config, seed, spec)
+
+
+def reload_dataset(
+    config: DataConfig,
+    seed: int,
+    spec: DataSpec,
+    saved: dict[str, str] | None,
+    seen: dict[str, Tensor],
+) -> Dataset:
+    """For a run that has begun, with what it recorded."""
+    return (
+        load_named(config, seed)
+        if config.path is None
+        else reload_own(config, seed, spec, saved, seen)
+    )
 
 
 def measured(dataset: Dataset) -> Dataset:
@@ -59,13 +72,29 @@ def measured(dataset: Dataset) -> Dataset:
         "std": tuple(round(value, 4) for value in std.tolist()),
         "brightness_std": round(images.mean((1, 2, 3)).std(correction=0).item(), 4),
         "fingerprint": fingerprint(train),
+        "fill": () if dataset.assignments is None else _background(images),
     }
     return replace(dataset, spec=spec.model_copy(update=facts))
+
+
+def _background(images: Tensor) -> tuple[float, ...]:
+    """The colour of most of the pixels at the edges, if there is one and it is not black."""
+    edges = torch.cat([images[..., 0], images[..., -1], images[..., 0, :], images[..., -1, :]], 2)
+    edges = edges.transpose(0, 1).flatten(1)  # [C, pixels]
+    colour = edges.median(1, keepdim=True).values
+    is_plain = ((edges - colour).abs().amax(0) < 0.1).float().mean() >= 0.5
+    return (
+        tuple(round(v, 4) for v in colour[:, 0].tolist())
+        if is_plain and colour.max() > 0.05
+        else ()
+    )
 
 
 def fingerprint(split: Split) -> str:
     """Of all the labels, and all the pixels or, in a very large set, an even share of them."""
     digest = hashlib.sha256(split.labels.numpy().tobytes())
+    if isinstance(split.scene, LabelSets):
+        digest.update(split.scene.sets.numpy().tobytes())
     for rows in _spread(split, _BYTES_FINGERPRINTED // split.images[0].numel()).rows.split(1024):
         digest.update(split.images[rows].contiguous().numpy().data)
     return digest.hexdigest()[:16]

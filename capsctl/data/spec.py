@@ -15,25 +15,35 @@ class DataSpec(Section):
     stored_size: tuple[Side, Side]  # images are resized to this...
     size: tuple[Side, Side]  # ...and the network sees a crop of this size
     objects: int = Field(1, ge=1, le=2)  # labelled things in one image
+    multi_label: bool = False  # any number of labels an image
+    thresholds: tuple[float, ...] | None = None  # of each label, chosen on validation
+    first_loader: bool = False  # images are read and scaled as format 1's runs were trained on them
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]
     brightness_std: float = 1.0  # of the images' mean values
     fingerprint: str = ""
+    value_range: tuple[float, float] | None = None  # the stored values of black and white...
+    deep: bool = False  # ...in images that are not 8-bit, or else in those that are
+    fill: tuple[float, ...] = ()  # the background's colour, if not black
 
     @property
     def has_one_label(self) -> bool:
-        return self.objects == 1
+        return self.objects == 1 and not self.multi_label
 
     @property
     def label_width(self) -> int:
         """Of `Batch.labels`."""
-        return self.objects
+        return len(self.classes) if self.multi_label else self.objects
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not len(self.mean) == len(self.std) == self.channels:
             raise ValueError("mean and std need one value for each channel")
+        if len(self.fill) not in (0, self.channels):
+            raise ValueError("fill needs one value for each channel")
+        if self.thresholds is not None and len(self.thresholds) != len(self.classes):
+            raise ValueError("thresholds needs one value for each class")
         return self
 
 

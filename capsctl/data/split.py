@@ -18,6 +18,26 @@ class Scene(nn.Module):
         """uint8 [B,C,H,W], [B], [B] -> each object alone, uint8 [B,K,C,H',W'], and labels [B,K]."""
         return images[:, None], labels[:, None]
 
+    def has_class(self, labels: Tensor, number: int) -> Tensor:
+        """[n]: whether a split's sample shows that class."""
+        return labels == number
+
+
+class LabelSets(Scene):
+    """For images with several labels: a split's label is then a row of a table of their sets."""
+
+    sets: Tensor  # [S,J] of 0 and 1, or [S,K] class numbers
+
+    def __init__(self, sets: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("sets", sets)
+
+    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return images[:, None], self.sets[labels]
+
+    def has_class(self, labels: Tensor, number: int) -> Tensor:
+        return self.sets[labels, number].bool()
+
 
 @dataclass(frozen=True)
 class Split:
@@ -65,3 +85,5 @@ class Dataset:
     spec: DataSpec
     splits: dict[str, Split]
     assignments: dict[str, str] | None = None  # the split of each of the user's files
+    contents: dict[str, Tensor] = field(default_factory=dict)  # see `own/contents.py`
+    duplicates: str = ""  # a table of them, as CSV

@@ -48,7 +48,8 @@ def _details(members: list[Entry]) -> "Details":
     if shown is None or shown.results is None:
         return details
     details.run = shown.name
-    details.confusion = (shown.results.confusion, shown.results.classes)
+    if shown.results.confusion is not None:
+        details.confusion = (shown.results.confusion, shown.results.classes)
     if shown.folder is not None and shown.config.has_decoder:
         try:
             run = open_run(shown.folder.path, ["data.download=false"])

@@ -33,7 +33,8 @@ class Results(BaseModel):
     parameters: int
     time: _Time
     classes: list[str]
-    confusion: list[list[int]]
+    confusion: list[list[int]] | None = None
+    mean_average_precision: float | None = None
     config: dict[str, Any]
 
 
@@ -146,6 +147,7 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
             f"Runs in the row of {members[0].name} share a seed, which understates its spread."
         )
     accuracies, published = [results.accuracy for results in done], members[0].config.published
+    precisions = [r.mean_average_precision for r in done if r.mean_average_precision is not None]
     return Row(
         settings=settings,
         mean=statistics.mean(accuracies) if done else None,
@@ -158,4 +160,5 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
         else None,
         published=published.accuracy,
         source=published.source,
+        mean_average_precision=statistics.mean(precisions) if precisions else None,
     )

@@ -26,13 +26,17 @@ class _Stderr:
 
     closed_on_us = False
 
+    @property
+    def _stream(self) -> IO[str]:
+        return getattr(sys.stderr, "rich_proxied_file", sys.stderr)  # a live bar wraps it
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr, name)
+        return getattr(self._stream, name)
 
     def write(self, text: str) -> None:
         try:
-            sys.stderr.write(text)
-            sys.stderr.flush()
+            self._stream.write(text)
+            self._stream.flush()
         except OSError:
             self.closed_on_us = True
 

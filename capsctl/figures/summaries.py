@@ -6,6 +6,7 @@ from typing import Any
 from capsctl.figures.console import say, table
 
 _MOST_CLASSES_IN_A_MATRIX = 12
+_MOST_CLASSES_LISTED = 30
 
 
 def percent(value: float | None) -> str:
@@ -25,15 +26,33 @@ def accuracy_line(figures: dict[str, Any]) -> str:
 
 def show_headline(report: dict[str, Any]) -> None:
     say(f"Accuracy on {report['data']}, {report['split']}: {accuracy_line(report)}")
+    if "mean_average_precision" in report:
+        precision = _figure(report["mean_average_precision"])
+        say(f"That counts exactly right sets of labels. Mean average precision: {precision}")
+    if report.get("training_images"):
+        say(f"This is no fair test: {report['training_images']:,} of the images were trained on.")
     if "aids" in report:
         say(f"With {' and '.join(report['aids'])}")
     if "familiar" in report:
         say(f"Accuracy in the familiar poses: {accuracy_line(report['familiar'])}")
 
 
-def show_evaluation(report: dict[str, Any]) -> None:
-    show_headline(report)
-    auc = "-" if report["auc"] is None else f"{report['auc']:.4f}"
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _show_labels(report: dict[str, Any]) -> None:
+    macro, micro, auc = (_figure(report[key]) for key in ("macro_f1", "micro_f1", "auc"))
+    say(f"Macro F1 {macro}, micro F1 {micro}, macro AUC {auc}\n")
+    keys = ("threshold", "precision", "recall", "f1", "auc", "average_precision")
+    table(
+        ["label", "images", "threshold", "precision", "recall", "F1", "AUC", "average precision"],
+        ([c["class"], c["total"], *(_figure(c[key]) for key in keys)] for c in report["per_class"]),
+    )
+
+
+def _show_classes(report: dict[str, Any]) -> None:
+    auc = _figure(report["auc"])
     say(
         f"Balanced accuracy {report['balanced_accuracy']:.2%}, "
         f"macro F1 {report['macro_f1']:.4f}, macro AUC {auc}\n"
@@ -60,6 +79,11 @@ def show_evaluation(report: dict[str, Any]) -> None:
             ["true \\ predicted", *(name[: 50 // len(classes)] for name in classes)],
             ([name, *(count or "." for count in row)] for name, row in rows),
         )
+
+
+def show_evaluation(report: dict[str, Any]) -> None:
+    show_headline(report)
+    (_show_classes if "confusion" in report else _show_labels)(report)
     if "attack" in report:
         say()
         table(
@@ -83,6 +107,8 @@ def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
             "95% interval": " to ".join(map(percent, report["interval_95"])),
             "images": f"{report['total']:,}",
         }
+        if "mean_average_precision" in report:
+            row["mAP"] = _figure(report["mean_average_precision"])
         if "aids" in report:
             row["with"] = ", ".join(report["aids"])
         if "familiar" in report:
@@ -127,3 +153,23 @@ def show_model(summary: dict[str, Any]) -> None:
         f"Memory to train: about {summary['memory_bytes'] / 1e9:,.1f} GB "
         f"at batch size {summary['batch_size']}, on {summary['device']}"
     )
+
+
+def show_data(report: dict[str, Any]) -> None:
+    sizes = {name: "x".join(map(str, size)) for name, size in report["sizes"].items()}
+    found = " to ".join(dict.fromkeys([sizes["smallest"], sizes["largest"]]))
+    colour = "grey" if report["channels"] == 1 else "colour"
+    for note in report["layout"]:
+        say(f"Layout   {note}")
+    say(f"Images   {found}, used as {sizes['used']} {colour}")
+    say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
+    say(f"Skipped  {len(report['skipped']):,} files. Duplicates: {len(report['duplicates']):,}\n")
+    rows = [[name, *counts.values()] for name, counts in report["class_counts"].items()]
+    if len(rows) > _MOST_CLASSES_LISTED:
+        rows[_MOST_CLASSES_LISTED - 1 :] = [[f"and {len(rows) - _MOST_CLASSES_LISTED + 1:,} more"]]
+    rows.append(["all images", *report["counts"].values()])
+    if any(report["groups"].values()):
+        rows.append(["groups", *report["groups"].values()])
+    kind = "labels" if report["multi_label"] else "classes"
+    header = [f"{len(report['classes']):,} {kind}", *report["counts"]]
+    table(header, ([name, *(f"{count:,}" for count in counts)] for name, *counts in rows))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from capsctl.figures.console import printable
-from capsctl.figures.predictions import inert
+from capsctl.files import inert
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -35,6 +35,7 @@ class Row:
     seconds: float | None  # of training, for one run
     published: float | None
     source: str | None
+    mean_average_precision: float | None = None  # of multi-label runs
 
 
 def _duration(seconds: float) -> str:
@@ -47,6 +48,7 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """The header and the body, for people."""
     header = [*rows[0].settings, "accuracy %", "std", "runs", "parameters", "time"]
     any_published = any(row.published for row in rows)
+    any_labels = any(row.mean_average_precision is not None for row in rows)
     body = []
     for row in rows:
         line = [
@@ -57,11 +59,14 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
             "-" if row.parameters is None else f"{row.parameters:,}",
             "-" if row.seconds is None else _duration(row.seconds),
         ]
+        if any_labels:
+            precision = row.mean_average_precision
+            line.append("-" if precision is None else f"{100 * precision:.2f}")
         if any_published:
             source = f" ({row.source})" if row.source else ""
             line.append(f"{100 * row.published:.2f}{source}" if row.published else "-")
         body.append([printable(cell).replace("\n", " ") for cell in line])
-    return header + ["published %"] * any_published, body
+    return header + ["mAP %"] * any_labels + ["published %"] * any_published, body
 
 
 def markdown(rows: Sequence[Row]) -> str:
@@ -103,5 +108,7 @@ def csv_text(rows: Sequence[Row]) -> str:
     for row in rows:
         settings = ["" if value == "-" else value for value in row.settings.values()]
         values = [*settings, *list(asdict(row).values())[1:]]
-        writer.writerow([inert(value) if isinstance(value, str) else value for value in values])
+        writer.writerow(
+            [inert(printable(value)) if isinstance(value, str) else value for value in values]
+        )
     return output.getvalue()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.errors import UserError, first_line
+from capsctl.files import require
 from capsctl.nn.decoders import resize_to
 
 
@@ -28,12 +29,7 @@ class Backbone(nn.Module):
         self.width, self.grid = shape[1], (shape[2], shape[3])
 
     def _create(self, pretrained: bool) -> nn.Module:
-        try:
-            import timm
-        except ImportError as error:
-            raise UserError(
-                "model.backbone needs timm. In capsctl's folder, run: pip install '.[backbones]'"
-            ) from error
+        timm = require("timm", "backbones", "model.backbone")
         name = self.name.removeprefix("timm/")
         # Only timm's own architectures, which it can build without reading anything.
         if ":" in name or "/" in name or not timm.is_model(name):

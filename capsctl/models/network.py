@@ -45,7 +45,7 @@ class Network(nn.Module):
     def classify(self, images: Tensor) -> Output:
         """With the scores averaged over the views of `tta`. Capsules are the plain image's."""
         output = self(images)
-        views = other_views(images, self.config.tta)
+        views = other_views(images, self.config.tta, self.spec.fill)
         if not views:
             return output
         scores = torch.stack([output.scores, *(self(view).scores for view in views)])
@@ -58,6 +58,14 @@ class Network(nn.Module):
         masked = torch.stack([mask_capsules(capsules, one) for one in classes.unbind(1)], dim=1)
         drawn = decoder(masked.flatten(0, 1))
         return resize_to(drawn, self.spec.size).unflatten(0, classes.shape)
+
+    def decode_together(self, capsules: Tensor | None, present: Tensor) -> Tensor:
+        """One picture [B,1,C,H,W] from the capsules of all the classes that are `present` [B,J]."""
+        decoder = self.require_decoder()
+        assert capsules is not None
+        return resize_to(decoder((capsules * present[..., None]).flatten(1)), self.spec.size)[
+            :, None
+        ]
 
     def reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted classes [B,K] and their pictures [B,K,C,H,W]. No label is ever seen."""

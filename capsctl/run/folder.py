@@ -48,7 +48,6 @@ class Run:
     metrics_file = _File("metrics.jsonl")
     results_file = _File("results.json")  # its presence marks a finished run
     splits_file = _File("splits.json")
-    contents_file = _File("contents.json")
     duplicates_file = _File("duplicates.csv")
     arrays_file = _File("data.npz")
     log_file = _File("train.log")
@@ -162,11 +161,9 @@ class Run:
         save_checkpoint(checkpoint, self.checkpoint_file(name), previous)
 
     def inherit(self, start: "Checkpoint") -> None:
-        """Begin as a branch of another run: with its checkpoint, and its record of the data."""
-        if parent := Run.around(start.path):
-            for file in (parent.splits_file, parent.contents_file):
-                if file.exists():
-                    write_text(self.path / file.name, file.read_text(encoding="utf-8"))
+        """Begin as a branch of another run: with its checkpoint, and its splits."""
+        if (parent := Run.around(start.path)) and parent.splits:
+            write_json(self.splits_file, parent.splits)
         self.save("last", start)
 
     def _read_checkpoints(

@@ -8,7 +8,7 @@ Content = dict[str, Any]
 
 
 def _from_1(content: Content) -> Content:
-    return content | {"plugins": {}}
+    return content | {"plugins": {}, "data": content["data"] | {"first_loader": True}}
 
 
 _STEPS = {1: _from_1}

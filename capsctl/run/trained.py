@@ -8,7 +8,8 @@ from pathlib import Path
 
 from capsctl.config import Config, with_overrides
 from capsctl.config.keys import config_keys, facts_of
-from capsctl.data.loading import fingerprint, load_dataset
+from capsctl.data.loading import fingerprint, reload_dataset
+from capsctl.data.own.catalog import is_place_in_array
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError
 from capsctl.models import Network
@@ -52,6 +53,13 @@ def adjusted(checkpoint: Checkpoint, settings: Sequence[str], *more: str) -> Con
     return portable(checkpoint.config, [*settings, *more], Run.around(checkpoint.path))
 
 
+def data_of(checkpoint: Checkpoint, config: Config) -> Dataset:
+    """Split and scaled as when the run began."""
+    saved = run.splits if (run := Run.around(checkpoint.path)) else None
+    seen = checkpoint.training.get("contents", {})
+    return reload_dataset(config.data, config.seed, checkpoint.spec, saved, seen)
+
+
 @dataclass
 class TrainedRun:
     name: str
@@ -77,12 +85,11 @@ class TrainedRun:
 
     @cached_property
     def dataset(self) -> Dataset:
-        saved = self.folder.splits if self.folder else None
-        dataset = load_dataset(self.config.data, self.config.seed, self.network.spec, saved)
+        dataset = data_of(self.checkpoint, self.config)
         train = dataset.splits.get("train")
         if train and fingerprint(train) != self.network.spec.fingerprint:
             problem = f"The data is not what {self.name} trained on"
-            if str(self.config.data.path).lower().endswith(".npz"):  # its images have no names
+            if any(map(is_place_in_array, list(dataset.assignments or ())[:1])):
                 raise UserError(
                     f"{problem}, so its test images cannot be told from its training images. "
                     "Restore the file, or give other images with --data."

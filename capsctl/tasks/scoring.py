@@ -21,6 +21,9 @@ class Ensemble(nn.Module):
         super().__init__()
         self.members = nn.ModuleList(members)
         self.spec = members[0].spec
+        if all(chosen := [member.spec.thresholds for member in members]):
+            mean = torch.tensor(chosen, dtype=torch.float64).mean(0)
+            self.spec = self.spec.model_copy(update={"thresholds": tuple(mean.tolist())})
 
     def forward(self, images: Tensor) -> Output:
         members = cast(Sequence[Network], self.members)

@@ -42,6 +42,7 @@ _FEWEST_STEPS_BETWEEN_LOOKS = 50
 class Trainer:
     def __init__(self, network: Network, dataset: Dataset, runtime: Runtime, team: Team) -> None:
         self.network, self.runtime, self.team = network, runtime, team
+        self.contents = dataset.contents
         self.config, settings = network.config, network.config.train
         room = runtime.memory() / 4 if runtime.device.type != "cpu" else math.inf
         self.train = dataset.splits["train"].to(runtime.device, room)
@@ -201,6 +202,7 @@ class Trainer:
             "window": [measures.cpu() for measures in self.window],
             "seconds": self.seconds,
             "total_steps": self.total,
+            "contents": self.contents,
         }
 
     def load_state_dict(self, step: int, state: dict[str, Any]) -> None:

@@ -26,7 +26,9 @@ class Objective(nn.Module):
 
     def __init__(self, network: Network, weights: Tensor | None = None) -> None:
         super().__init__()
-        self.network, self.task = network, task_for(network.spec)
+        self.network = network
+        # Without tuned thresholds, so that a resumed run logs the same accuracy.
+        self.task = task_for(network.spec.model_copy(update={"thresholds": None}))
         self.register_buffer("weights", weights)
 
     def forward(self, batch: Batch, progress: Tensor) -> Tensor:
@@ -80,11 +82,12 @@ class TrainingStep:
         # Divided by the global size; DistributedDataParallel then averages over the processes.
         scale = counts * self.team.size / len(indices)
 
+        spec = self.network.spec
         self.network.zero_grad()
         sums = torch.zeros(len(MEASURES), device=self.runtime.device)
         for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
             batch = training_batch(
-                self.split, piece[0], piece[1], self.config.data.augment, self.network.spec.size
+                self.split, piece[0], piece[1], self.config.data.augment, spec.size, spec.fill
             )
             quiet = number < pieces - 1 and self.team.size > 1
             with self.objective.no_sync() if quiet else nullcontext():  # type: ignore[operator]

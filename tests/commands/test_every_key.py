@@ -61,6 +61,21 @@ CHANGES = {
         model.backbone_side=64 model.backbone_lr_scale=1""",
 }
 TESTED_ELSEWHERE = {
+    **dict.fromkeys(
+        [
+            "data.columns.path",
+            "data.columns.label",
+            "data.columns.split",
+            "data.columns.group",
+            "data.image_dir",
+            "data.subfolders",
+            "data.value_range",
+            "data.duplicates",
+        ],
+        "test_check_data.py",
+    ),
+    "data.multi_label": "test_multi_label.py",
+    "data.label_separator": "test_multi_label.py",
     "data.root": "test_sources.py",
     "data.source": "test_plugins.py",
     "model.router": "test_plugins.py",

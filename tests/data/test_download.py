@@ -1,13 +1,16 @@
 import gzip
 import hashlib
 import http.server
+import os
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from capsctl import limits
 from capsctl.config.data import DataConfig
+from capsctl.data import download
 from capsctl.data.loading import load_dataset
 from capsctl.data.sources import mnist, smallnorb
 from capsctl.errors import UserError
@@ -44,15 +47,17 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr(
         smallnorb, "REMOTES", [type(r)(r.name, r.bases, md5(r.name)) for r in smallnorb.REMOTES]
     )
-    state = SimpleNamespace(fault=None, victim="", requests=[])
+    state = SimpleNamespace(fault=None, victim="", requests=[], once=[])
+    monkeypatch.setattr(download, "_PAUSES", (0, 0, 0))
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests.append(self.path)
             fault = state.fault if state.victim in self.path else None
+            fault = state.once.pop() if state.once else fault
             body = (served / self.path[1:]).read_bytes()
             body = body[:80] + b"wrong" + body[85:] if fault == "altered" else body
-            self.send_response(404 if fault == "absent" else 200)
+            self.send_response({"absent": 404, "busy": 503}.get(fault, 200))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[:100] if fault == "cut off" else body)
@@ -108,3 +113,21 @@ def test_an_oversized_download_is_refused(server, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 1000)
     with pytest.raises(UserError, match="over the limit"):
         load("svhn", tmp_path / "data")
+
+
+def test_a_passing_fault_is_tried_again_and_a_missing_file_is_not(server, tmp_path):
+    server.once = ["cut off", "busy"]
+    assert len(load("svhn", tmp_path / "a").splits["train"]) == formats.COUNT
+    server.fault, server.requests = "absent", []
+    with pytest.raises(UserError, match="Not Found"):
+        load("svhn", tmp_path / "b")
+    assert len(server.requests) == 1
+
+
+def test_smallnorbs_second_address_is_used_if_the_first_is_gone(server, tmp_path, monkeypatch):
+    assert any("~yann" in base for base in smallnorb.REMOTES[0].bases)
+    local = (os.environ["CAPSCTL_MIRROR"],) * 2
+    monkeypatch.delenv("CAPSCTL_MIRROR")
+    monkeypatch.setattr(smallnorb, "REMOTES", [replace(r, bases=local) for r in smallnorb.REMOTES])
+    server.once = ["absent"]
+    assert load("smallnorb", tmp_path / "data").splits and len(server.requests) == 7

@@ -18,6 +18,7 @@ from capsctl.data.loading import load_dataset
 from capsctl.data.own.catalog import Item
 from capsctl.data.own.table import read_table
 from capsctl.errors import UserError
+from capsctl.files import read_text
 
 from helpers import digits, write_images
 
@@ -124,9 +125,9 @@ def test_groups_stay_on_one_side_and_folds_cover_the_rest(digit_folder):
 
 CLEAN = "path,label,split\nscans/é 1.png,01,train\nb.png,NA,val\nc.png,no,test\n"
 ITEMS = [
-    Item("scans/é 1.png", "01", "train"),
-    Item("b.png", "NA", "val"),
-    Item("c.png", "no", "test"),
+    Item("scans/é 1.png", ("01",), "train"),
+    Item("b.png", ("NA",), "val"),
+    Item("c.png", ("no",), "test"),
 ]
 
 
@@ -155,7 +156,7 @@ ITEMS = [
 )
 def test_a_table_as_people_save_it(content):
     Path("t.csv").write_bytes(content)
-    assert read_table(Path("t.csv")).items == ITEMS
+    assert read_table(Path("t.csv"), DataConfig()).items == ITEMS
 
 
 @pytest.mark.parametrize(
@@ -173,14 +174,29 @@ def test_a_table_as_people_save_it(content):
 def test_a_bad_table_is_named(text, message):
     Path("t.csv").write_text(text)
     with pytest.raises(UserError, match=message):
-        read_table(Path("t.csv"))
+        read_table(Path("t.csv"), DataConfig())
 
 
 @pytest.mark.parametrize("labels", ["猫犬", "αβ", "€✓"])
 def test_short_utf_8_labels_are_never_taken_for_another_encoding(labels):
     rows = [f"{number}.png,{labels[number % 2]}" for number in range(40)]
     Path("t.csv").write_bytes("\n".join(["path,label", *rows]).encode())
-    assert {item.label for item in read_table(Path("t.csv")).items} == set(labels)
+    assert {item.labels[0] for item in read_table(Path("t.csv"), DataConfig()).items} == set(labels)
+
+
+@given(
+    st.text(max_size=6),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.integers(1, 200),
+)
+def test_text_is_utf_8_whenever_it_can_be(word, encoding, lines):
+    data = (f"{word},a.png\n".replace("\0", "") * lines).encode(encoding, "replace")
+    Path("t.csv").write_bytes(data)
+    try:
+        expected = data.decode("utf-16" if encoding == "utf-16" else "utf-8-sig")
+    except UnicodeError:
+        expected = data.decode("cp1252")
+    assert read_text(Path("t.csv"), 10**6) == expected
 
 
 CELLS = st.sampled_from(
@@ -197,7 +213,7 @@ CELLS = st.sampled_from(
 def test_any_table_gives_items_or_our_error(content):
     Path("t.csv").write_bytes(content)
     with contextlib.suppress(UserError):
-        assert all(item.label for item in read_table(Path("t.csv")).items)
+        assert all(item.labels for item in read_table(Path("t.csv"), DataConfig()).items)
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,8 @@ def test_cached_filters_follow_the_weights():
     check()
     layer.load_state_dict(Conv2d(8, 4, 5).state_dict())
     check()
+    layer.weight.data.copy_(torch.randn_like(layer.weight))  # as weight-averaging code does
+    check()
     layer(x).sum().backward()
     torch.optim.Adam(layer.parameters(), lr=0.1, fused=True).step()
     check()

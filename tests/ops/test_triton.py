@@ -22,7 +22,8 @@ def test_every_variant_matches_the_reference(device):
 
 @pytest.mark.parametrize("name", ["forward_kernel", "backward_kernel"])
 @pytest.mark.parametrize("options", [False, True])
-def test_it_compiles_for_an_h100(name, options, tmp_path, monkeypatch):
+def test_it_compiles_for_an_h100_and_spills_no_registers(name, options, tmp_path, monkeypatch):
+    """For CapsNet's shape, with the hints that a launch gives of what is a multiple of 16."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
@@ -30,15 +31,24 @@ def test_it_compiles_for_an_h100(name, options, tmp_path, monkeypatch):
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     kernel = getattr(routing_triton, name)
-    constants = {"J": 10, "HAS_PRIORS": options, "SPARE": options} | routing_triton.block_sizes(
-        8, 16
-    )
+    constants = {"J": 10, "HAS_PRIORS": options, "SPARE": options}
+    constants |= routing_triton.block_sizes(8, 16)
     signature = dict.fromkeys(kernel.arg_names, "*fp32")
-    signature |= dict.fromkeys(["CHILDREN", "D", "E", "B"], "i32") | dict.fromkeys(
-        constants, "constexpr"
-    )
+    signature |= dict.fromkeys(["CHILDREN", "D", "E", "B"], "i32")
+    signature |= dict.fromkeys(constants, "constexpr")
+    hints = {
+        (at,): [["tt.divisibility", 16]]
+        for at, argument in enumerate(kernel.arg_names)
+        if argument != "D" and argument not in constants
+    }
     compiled = triton.compile(
-        ASTSource(kernel, signature, constants), target=GPUTarget("cuda", 90, 32)
+        ASTSource(kernel, signature, constants, hints),
+        target=GPUTarget("cuda", 90, 32),
+        options=routing_triton.BACKWARD_OPTIONS if name == "backward_kernel" else {},
     )
-    assert compiled.asm["cubin"].startswith(b"\x7fELF")
     assert compiled.metadata.shared < 227 * 1024
+    Path("kernel.cubin").write_bytes(compiled.asm["cubin"])
+    usage = subprocess.check_output(
+        [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "kernel.cubin"]
+    )
+    assert b" STACK:0 " in usage

@@ -1,10 +1,16 @@
 """The checks and fallbacks run anywhere, with stand-ins. Tests marked `gpu` need a real device."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
 import capsctl
 from capsctl.config import load_config
+from capsctl.config.registry import MODELS
 from capsctl.data.loading import describe_data, load_dataset
 from capsctl.models import Network
 from capsctl.ops.backends import routing_blocked, triton_check
@@ -162,6 +168,18 @@ def test_a_step_never_reads_a_value_back(model):
     )
     Objective(network)(batch, torch.zeros((), device=meta)).sum().backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+def test_every_model_and_command_keeps_the_rules_of_a_second_device(format_root):
+    """A model that reads a value in its step goes along, to show that such a fault is seen."""
+    script = Path(__file__).parents[1] / "second_device.py"
+    names = [*(set(MODELS) - {"cnn"}), "own", "multi-label", "multimnist", "faulty"]
+    done = subprocess.run(
+        [sys.executable, script, format_root, *names], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    (fault,) = json.loads(done.stdout)["faults"]
+    assert fault.startswith("a read at cnn.py") and json.loads(done.stdout)["operations"] > 10_000
 
 
 def test_deterministic_switches_on_pytorchs_deterministic_algorithms():

@@ -10,11 +10,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from capsctl.training.step import TrainingStep
-
 from helpers import (
     SMALL_MODELS,
     TINY,
+    at_call,
     checkpoint,
     cli,
     metrics,
@@ -40,18 +39,6 @@ def logged_steps(run):
     return [
         event.step for event in events for value in event.summary.value if value.tag == "train/loss"
     ]
-
-
-def at_call(monkeypatch, number, action):
-    """Do something in the middle of a training step."""
-    original, calls = TrainingStep.__call__, iter(range(1, 10**6))
-
-    def step(self, *batch):
-        if next(calls) == number:
-            action(self)
-        return original(self, *batch)
-
-    monkeypatch.setattr(TrainingStep, "__call__", step)
 
 
 @pytest.mark.parametrize(
@@ -123,8 +110,8 @@ def test_a_second_ctrl_c_stops_at_once_and_harms_nothing(monkeypatch):
 
 def test_kills_at_random_moments():
     script = Path(__file__).parents[2] / "scripts/kill_and_resume.py"
-    done = subprocess.run([sys.executable, script, "--kills", "3"], capture_output=True, text=True)
-    assert done.returncode == 0 and "3 of 3" in done.stdout, done.stdout + done.stderr
+    done = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)
+    assert done.returncode == 0 and "4 of 4" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.fixture

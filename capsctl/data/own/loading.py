@@ -1,78 +1,155 @@
 """From `data.path` to a data set."""
 
 import logging
-import statistics
-from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from capsctl.config.data import DataConfig
+from capsctl.config.data import ColumnsConfig, DataConfig
 from capsctl.data.holdout import limited
-from capsctl.data.images import ImageFormat, peek
+from capsctl.data.images import ImageFormat
+from capsctl.data.own import contents
 from capsctl.data.own.cache import Decoded, decode
-from capsctl.data.own.catalog import Catalog
+from capsctl.data.own.catalog import Catalog, Item, composed
+from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.folders import read_folders
+from capsctl.data.own.labels import check_labels, split_joined
 from capsctl.data.own.npz import read_npz
-from capsctl.data.own.splitting import assign_splits, warn_of_leaks
+from capsctl.data.own.splitting import assign_splits, check_splits
+from capsctl.data.own.survey import own_spec, with_value_range
 from capsctl.data.own.table import read_table
-from capsctl.data.spec import DataSpec, make_spec
-from capsctl.data.split import Dataset, Split
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import Dataset, LabelSets, Split
 from capsctl.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
-_LONGEST_INFERRED_SIDE = 224
-_IMAGES_SURVEYED = 1000
+_BLANK_LEVELS = 20  # of 255, from an image's darkest pixel to its brightest
 
 
-def read_catalog(path: Path) -> Catalog:
-    if path.is_dir():
-        return read_folders(path)
+def read_catalog(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
     if not path.exists():
-        raise UserError(f"{path} does not exist. Point data.path at a folder, a CSV or an NPZ.")
-    if path.suffix.lower() == ".npz":
-        return read_npz(path)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return read_table(path)
-    raise UserError(f"{path} is not a folder, a CSV or an NPZ. If it is an archive, unpack it.")
-
-
-def own_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
-    """The classes, and the channels and median size of images from all over the set."""
-    classes = catalog.class_order(item.label for item in catalog.items)
-    if len(classes) < 2:
+        raise UserError(f"{path} does not exist. Point data.path at a folder, a table or an NPZ.")
+    if path.is_dir():
+        catalog = read_folders(path, config)
+    elif path.suffix.lower() == ".npz":
+        catalog = read_npz(path, labelled)
+    elif path.suffix.lower() in TABLE_SUFFIXES:
+        catalog = read_table(path, config, labelled)
+    else:
         raise UserError(
-            f"{catalog.source} has only the class '{classes[0]}'. It needs two or more."
+            f"{path} is not a folder, a table ({', '.join(TABLE_SUFFIXES)}) or an NPZ. "
+            "If it is an archive, unpack it."
         )
-    folded = Counter(name.casefold() for name in classes)
-    if alike := [name for name in classes if folded[name.casefold()] > 1]:
-        log.warning(f"These classes differ only in letter case: {some_of(alike)}.")
-    channels, size = config.channels, config.image_size
-    if channels is None or size is None:
-        found_channels, found_size = _survey(catalog)
-        channels, size = channels or found_channels, size or found_size
-    return make_spec(config, classes, channels, size)
+    if config.multi_label:
+        split_joined(catalog, config.label_separator)
+    return catalog
 
 
-def _survey(catalog: Catalog) -> tuple[int, tuple[int, int]]:
-    heights, widths, grey, failure = [], [], True, None
-    for index in range(0, len(catalog.items), -(-len(catalog.items) // _IMAGES_SURVEYED)):
-        source = catalog.image(index)
-        try:
-            height, width, this_is_grey = peek(source)
-        except UserError as error:  # listed with the others when all are decoded
-            failure = failure or error
-            continue
-        heights.append(height)
-        widths.append(width)
-        grey = grey and this_is_grey
-    if not heights:
-        raise UserError(f"No image of {catalog.source} can be read. {failure}")
-    height, width = statistics.median_low(heights), statistics.median_low(widths)
-    zoom = min(1, _LONGEST_INFERRED_SIDE / max(height, width))
-    return 1 if grey else 3, (max(1, round(height * zoom)), max(1, round(width * zoom)))
+def new_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
+    check_labels(catalog, config)
+    return own_spec(config, catalog)
+
+
+def load_own(
+    catalog: Catalog, config: DataConfig, seed: int, spec: DataSpec | None = None
+) -> Dataset:
+    """For a new run. `spec` is `new_spec`'s, if the caller has it already."""
+    spec, items = spec or new_spec(config, catalog), catalog.items
+    assignments = assign_splits(items, config, seed)
+    training = [row for row, item in enumerate(items) if assignments[item.name] == "train"]
+    spec = with_value_range(spec, catalog, training)
+    decoded = _decode(catalog, config, spec)
+    if decoded.problems:
+        items = [item for row, item in enumerate(items) if row not in decoded.problems]
+        assignments = assign_splits(items, config, seed)
+    _warn_if_blank(catalog, decoded, spec)
+    sets = contents.find_duplicates(catalog, decoded.digests, assignments)
+    duplicates = contents.handle_duplicates(catalog, sets, assignments, config.duplicates == "drop")
+    check_splits(catalog.items, assignments, config)
+    splits = _splits(catalog, decoded, spec, assignments, config, seed)
+    seen = contents.record_contents(
+        catalog, decoded.digests, splits, _held_out(catalog, assignments)
+    )
+    return Dataset(spec, splits, assignments, seen, duplicates)
+
+
+def reload_own(
+    config: DataConfig,
+    seed: int,
+    spec: DataSpec,
+    saved: dict[str, str] | None,
+    seen: dict[str, Tensor],
+) -> Dataset:
+    """For a run that has begun: its `spec` and `saved` splits hold, whatever files are new."""
+    path = Path(str(config.path))
+    if spec.first_loader and saved and path.is_file():  # a doubt about these must not refuse it
+        config = config.model_copy(update={"columns": ColumnsConfig(split="none", group="none")})
+    with _already_said():
+        catalog = read_catalog(path, config)
+    decoded = _decode(catalog, config, spec)
+    readable = {
+        item.name: item for row, item in enumerate(catalog.items) if row not in decoded.problems
+    }
+    if saved is None:  # a checkpoint on its own
+        saved = assign_splits(list(readable.values()), config, seed)
+        with _already_said():
+            sets = contents.find_duplicates(catalog, decoded.digests, saved)
+            contents.handle_duplicates(catalog, sets, saved, config.duplicates == "drop")
+    by_spelling = {composed(name): split for name, split in saved.items()}
+    assignments = {
+        n: split for n in readable if (split := saved.get(n) or by_spelling.get(composed(n)))
+    }
+    if gone := sorted(set(by_spelling) - set(map(composed, assignments))):
+        log.warning(f"These images of the run are gone: {some_of(gone)}.")
+    if new := [name for name in readable if name not in assignments]:
+        log.warning(f"These images are newer than the run, and left out: {some_of(new)}.")
+    if "held_out" in seen:
+        contents.warn_of_changes(
+            catalog, decoded.digests, _held_out(catalog, assignments), seen["held_out"]
+        )
+    return Dataset(spec, _splits(catalog, decoded, spec, assignments, config, seed), saved, seen)
+
+
+def read_foreign(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
+    """Other data for a trained model. The run's own columns are tried, but need not be there."""
+    config = config.model_copy(update={"image_dir": None})
+    if config.columns != ColumnsConfig():
+        with suppress(UserError):
+            return read_catalog(path, config, labelled)
+    return read_catalog(path, config.model_copy(update={"columns": ColumnsConfig()}), labelled)
+
+
+def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: str) -> Split:
+    """The named split of other images, or all if they have none."""
+    if not spec.has_one_label:
+        split_joined(catalog, config.label_separator)
+    decoded = _decode(catalog, config, spec)
+    given = {item.split for item in catalog.items if item.split}
+    rows = [
+        row
+        for row, item in enumerate(catalog.items)
+        if row not in decoded.problems and (not given or (item.split or "train") == split)
+    ]
+    if not rows:
+        raise UserError(f"{catalog.source} has no {split} images. Choose another --split.")
+    _warn_if_blank(catalog, decoded, spec)
+    return _split(catalog, decoded, spec, rows)
+
+
+@contextmanager
+def _already_said() -> Iterator[None]:
+    """The warnings about how the data was understood came when the run began."""
+    package = logging.getLogger(__package__)
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(logging.NOTSET)
 
 
 def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
@@ -86,66 +163,91 @@ def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
                 f"data.skip_unreadable=true:\n  {listing}"
             )
         log.warning(f"Skipping {count:,} unreadable images:\n  {listing}")
+        catalog.skipped |= {catalog.items[row].name: why for row, why in decoded.problems.items()}
     return decoded
 
 
+def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
+    spans = torch.cat(
+        [part.amax((1, 2, 3)) - part.amin((1, 2, 3)) for part in decoded.images.split(1024)]
+    )
+    rows = [
+        row
+        for row in (spans < _BLANK_LEVELS).nonzero()[:, 0].tolist()
+        if row not in decoded.problems
+    ]
+    # An image of nothing is a fair example of no label.
+    if blank := [catalog.items[row].name for row in rows if catalog.items[row].labels]:
+        low, high = spec.value_range or (0, 255)
+        log.warning(
+            f"{len(blank):,} of {len(spans):,} images come out nearly blank: {some_of(blank, 3)}. "
+            f"Black to white is {low:g} to {high:g}; if that is wrong, set data.value_range. "
+            "Transparency is laid on data.background."
+        )
+
+
+def _held_out(catalog: Catalog, assignments: dict[str, str]) -> list[int]:
+    return [
+        row
+        for row, item in enumerate(catalog.items)
+        if assignments.get(item.name) in ("val", "test")
+    ]
+
+
+def _splits(
+    catalog: Catalog,
+    decoded: Decoded,
+    spec: DataSpec,
+    assignments: dict[str, str],
+    config: DataConfig,
+    seed: int,
+) -> dict[str, Split]:
+    splits = {}
+    for name, limit in (("train", config.train_limit), ("val", None), ("test", config.test_limit)):
+        if rows := [
+            r for r, item in enumerate(catalog.items) if assignments.get(item.name) == name
+        ]:
+            splits[name] = limited(_split(catalog, decoded, spec, rows), limit, seed)
+    return splits
+
+
 def _split(catalog: Catalog, decoded: Decoded, spec: DataSpec, rows: list[int]) -> Split:
-    numbers = {name: number for number, name in enumerate(spec.classes)}
-    if unknown := {catalog.items[row].label for row in rows} - set(numbers):
+    numbers = {composed(name): number for number, name in enumerate(spec.classes)}
+    labels = [_known_as(catalog.items[row], spec, numbers) for row in rows]
+    if spec.first_loader:
+        numbers |= {name: number for number, name in enumerate(spec.classes)}
+    if unknown := {label for row in labels for label in row} - set(numbers):
         raise UserError(
             f"{catalog.source} has classes unknown to the model: {some_of(sorted(unknown))}. "
             f"It knows {some_of(spec.classes, 12)}."
         )
-    labels = torch.tensor([numbers[catalog.items[row].label] for row in rows])
-    return replace(Split.of(decoded.images, labels), rows=torch.tensor(rows))
-
-
-def load_own(
-    catalog: Catalog,
-    config: DataConfig,
-    seed: int,
-    spec: DataSpec | None = None,
-    saved: dict[str, str] | None = None,
-) -> Dataset:
-    """A trained run passes its `spec` and `saved` splits, so that new files change neither."""
-    spec = spec or own_spec(config, catalog)
-    decoded = _decode(catalog, config, spec)
-    readable = {
-        item.name: row for row, item in enumerate(catalog.items) if row not in decoded.problems
+    if not spec.multi_label and (
+        odd := [r for r, s in zip(rows, labels, strict=True) if len(s) != spec.objects]
+    ):
+        item = catalog.items[odd[0]]
+        raise UserError(
+            f"{catalog.source} gives {item.name} {len(item.labels)} labels, "
+            f"and this model takes {spec.objects}."
+        )
+    numbered = [tuple(numbers[label] for label in row) for row in labels]
+    if spec.has_one_label:
+        return replace(
+            Split.of(decoded.images, torch.tensor(numbered)[:, 0]), rows=torch.tensor(rows)
+        )
+    sets = {
+        row: number for number, row in enumerate(sorted({tuple(sorted(row)) for row in numbered}))
     }
-    if saved is None:
-        assignments = assign_splits([catalog.items[row] for row in readable.values()], config, seed)
-        warn_of_leaks(catalog.items, decoded.digests, assignments)
-    else:
-        assignments = saved
-        if gone := [name for name in saved if name not in readable]:
-            log.warning(f"These images of the run are gone: {some_of(gone)}.")
-        if new := [name for name in readable if name not in saved]:
-            log.warning(f"These images are newer than the run, and left out: {some_of(new)}.")
-
-    splits = {}
-    for name, limit in (("train", config.train_limit), ("val", None), ("test", config.test_limit)):
-        if rows := [row for item, row in readable.items() if assignments.get(item) == name]:
-            splits[name] = limited(_split(catalog, decoded, spec, rows), limit, seed)
-    if saved is None:
-        trained = {item.label for item in catalog.items if assignments.get(item.name) == "train"}
-        if unseen := [name for name in spec.classes if name not in trained]:
-            raise UserError(
-                f"{catalog.source} has no training image of the classes {some_of(unseen)}. Check "
-                "their spelling in each split, and that each has more than one group."
-            )
-    return Dataset(spec, splits, assignments)
+    table = (
+        [[int(j in row) for j in range(len(spec.classes))] for row in sets]
+        if spec.multi_label
+        else list(sets)
+    )
+    split = Split.of(decoded.images, torch.tensor([sets[tuple(sorted(row))] for row in numbered]))
+    return replace(split, rows=torch.tensor(rows), scene=LabelSets(torch.tensor(table)))
 
 
-def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: str) -> Split:
-    """Other images for a trained model: the named split of them, or all if they have none."""
-    decoded = _decode(catalog, config, spec)
-    given = {item.split for item in catalog.items if item.split}
-    rows = [
-        row
-        for row, item in enumerate(catalog.items)
-        if row not in decoded.problems and (not given or (item.split or "train") == split)
-    ]
-    if not rows:
-        raise UserError(f"{catalog.source} has no {split} images. Choose another --split.")
-    return _split(catalog, decoded, spec, rows)
+def _known_as(item: Item, spec: DataSpec, numbers: dict[str, int]) -> tuple[str, ...]:
+    """Format 1 took the first folder for the class, as it was spelt, even if it was a split."""
+    first = item.name.partition("/")[0]
+    is_other = item.labels != (composed(first),) and set(item.labels) <= set(numbers)
+    return (first,) if spec.first_loader and first in spec.classes and not is_other else item.labels

@@ -1,18 +1,17 @@
 """NPZ files: MedMNIST's `train_images`, Keras's `x_train`, or just `images` and `labels`."""
 
+import logging
 import math
 import zipfile
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from capsctl.data.images import to_8_bits
-from capsctl.data.own.catalog import SPLIT_NAMES, Catalog, Item, stamp_files
+from capsctl.data.own.catalog import SPLIT_NAMES, ArrayCatalog, Catalog, Item, composed
 from capsctl.errors import UserError, some_of
 from capsctl.files import check_unpacked_size, reading
+
+log = logging.getLogger(__name__)
 
 _LAYOUTS: list[tuple[str | None, str, str, str]] = [  # split, then images, labels and groups
     (None, "images", "labels", "groups"),
@@ -20,27 +19,6 @@ _LAYOUTS: list[tuple[str | None, str, str, str]] = [  # split, then images, labe
     *((split, f"{w}_images", f"{w}_labels", f"{w}_groups") for w, split in SPLIT_NAMES.items()),
     *((split, f"x_{w}", f"y_{w}", f"groups_{w}") for w, split in SPLIT_NAMES.items()),
 ]
-
-
-@dataclass
-class ArrayCatalog(Catalog):
-    """Images in arrays."""
-
-    arrays: list[np.ndarray]  # [H,W,C] for each item
-    value_range: tuple[float, float]
-    class_names: list[str]
-
-    def image(self, index: int) -> Image.Image:
-        pixels = to_8_bits(self.arrays[index], self.value_range)
-        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-    def stamp(self) -> str:
-        return stamp_files(str(self.folder), [self.source.name]) if self.source.is_file() else ""
-
-    def class_order(self, labels: Iterable[str]) -> tuple[str, ...]:
-        present = set(labels)
-        named = tuple(name for name in dict.fromkeys(self.class_names) if name in present)
-        return named or super().class_order(present)
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -77,18 +55,12 @@ def _as_images(array: np.ndarray, place: str) -> np.ndarray:
         raise UserError(
             f"{place} should be [N,H,W], [N,H,W,C] or [N,C,H,W] with 1, 3 or 4 channels."
         )
-    if array.dtype.kind not in "buif" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
-        raise UserError(f"{place} should hold finite numbers.")
+    if array.dtype.kind not in "buif":
+        raise UserError(f"{place} should hold numbers.")
     return array
 
 
 def _as_text(array: np.ndarray, count: int, place: str) -> list[str]:
-    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "buif":
-        if not ((array != 0).sum(1) == 1).all():
-            raise UserError(
-                f"{place} gives an image several labels or none. Each needs exactly one."
-            )
-        array = array.argmax(1)
     if array.size != count:
         raise UserError(f"{place} has {array.size:,} entries for {count:,} images.")
     if array.dtype.kind == "f":
@@ -96,41 +68,65 @@ def _as_text(array: np.ndarray, count: int, place: str) -> list[str]:
             raise UserError(f"{place} should hold whole numbers or text.")
         array = array.astype(np.int64)
     values = array.ravel().tolist()
-    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+    return [
+        composed(v.decode(errors="replace") if isinstance(v, bytes) else str(v)) for v in values
+    ]
 
 
-def read_npz(path: Path) -> Catalog:
-    return array_catalog(_read_arrays(path), path)
+def _as_labels(array: np.ndarray, count: int, place: str) -> list[tuple[str, ...]]:
+    """One for each image; or rows of 0 and 1; or rows of numbers or names, padded with -1 or ''."""
+    if array.ndim != 2 or array.shape[1] == 1 or len(array) != count:
+        return [(label,) for label in _as_text(array, count, place)]
+    if array.dtype.kind in "buif" and (
+        np.isin(array, (0, 1)).all() or ((array != 0).sum(1) == 1).all()
+    ):
+        return [tuple(map(str, row.nonzero()[0])) for row in array]
+    rows = (_as_text(row, len(row), place) for row in array)
+    return [tuple(dict.fromkeys(label for label in row if label not in ("-1", ""))) for row in rows]
 
 
-def array_catalog(content: dict[str, np.ndarray], path: Path) -> Catalog:
+def read_npz(path: Path, labelled: bool = True) -> Catalog:
+    return array_catalog(_read_arrays(path), path, labelled)
+
+
+def array_catalog(content: dict[str, np.ndarray], path: Path, labelled: bool = True) -> Catalog:
     """`path` is the file that the arrays came from, or only a name for messages."""
-    listed = content.get("classes", content.get("class_names", np.empty(0)))
+    names_key = "classes" if "classes" in content else "class_names"
+    listed = content.get(names_key, np.empty(0))
     class_names = _as_text(listed.ravel(), listed.size, f"{path}: the list of classes")
     by_number = {str(number): name for number, name in enumerate(class_names)}
-    items: list[Item] = []
-    stacks = []
+    catalog, used = ArrayCatalog(path, path.parent, [], class_names=class_names), {names_key}
     for split, images_key, labels_key, groups_key in _LAYOUTS:
         if images_key not in content:
             continue
-        if labels_key not in content:
+        if labelled and labels_key not in content:
             raise UserError(f"{path} has '{images_key}' but no '{labels_key}'.")
-        stacks.append(_as_images(content[images_key], f"{path}: '{images_key}'"))
-        count = len(stacks[-1])
-        labels = _as_text(content[labels_key], count, f"{path}: '{labels_key}'")
-        if class_names and content[labels_key].dtype.kind not in "SU":
-            if unknown := set(labels) - set(by_number):
+        used |= {images_key, labels_key, groups_key}
+        images = _as_images(content[images_key], f"{path}: '{images_key}'")
+        count = len(images)
+        labels: list[tuple[str, ...]] = [()] * count
+        if labelled:
+            labels = _as_labels(content[labels_key], count, f"{path}: '{labels_key}'")
+        if labelled and class_names and content[labels_key].dtype.kind not in "SU":
+            if unknown := {label for row in labels for label in row} - set(by_number):
                 raise UserError(f"{path}: the list of classes has no number {some_of(unknown)}.")
-            labels = [by_number[label] for label in labels]
+            labels = [tuple(by_number[label] for label in row) for row in labels]
         groups: list[str] | list[None] = [None] * count
         if groups_key in content:
             groups = _as_text(content[groups_key], count, f"{path}: '{groups_key}'")
-        items += [Item(f"{images_key}[{i}]", labels[i], split, groups[i]) for i in range(count)]
-    if not items:
+        catalog.items += [
+            Item(f"{images_key}[{i}]", labels[i], split, groups[i]) for i in range(count)
+        ]
+        catalog.arrays += list(images)
+    if not catalog.items:
         raise UserError(
             f"{path} has the arrays {some_of(content) or '(none)'}. It needs 'images' and "
             "'labels', 'train_images' and 'train_labels', or 'x_train' and 'y_train'."
         )
-    value_range = (min(float(s.min()) for s in stacks), max(float(s.max()) for s in stacks))
-    arrays = [image for stack in stacks for image in stack]
-    return ArrayCatalog(path, path.parent, items, arrays, value_range, class_names)
+    catalog.notes = [f"the arrays {some_of((name for name in content if name in used), 12)}"]
+    if labelled and (ignored := [name for name in content if name not in used]):
+        log.warning(
+            f"{path}: the arrays {some_of(ignored)} are ignored. To keep patients or the like on "
+            "one side of a split, call their array 'groups'; for splits, 'test_images' and so on."
+        )
+    return catalog

@@ -1,110 +1,173 @@
-"""A CSV of path and label, with optional split and group columns, as people really save it."""
+"""A table of images and their labels, perhaps with splits and groups, as people really save it."""
 
-import csv
-import io
-import itertools
 import logging
-import re
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 
-from capsctl import limits
-from capsctl.data.images import SUFFIXES
-from capsctl.data.own.catalog import SPLIT_NAMES, Catalog, Item
+from capsctl.config.data import DataConfig
+from capsctl.data.own.catalog import ArrayCatalog, Catalog, Item, composed, split_named_by
+from capsctl.data.own.cells import Table, read_cells
+from capsctl.data.own.columns import FLAGS, NAMES, Columns, bare, choose_columns, split_of_cell
+from capsctl.data.own.finder import Finder, plain_number
+from capsctl.data.own.pixel_rows import holds_pixels, pixel_columns, read_pixels
 from capsctl.errors import UserError, some_of
-from capsctl.files import read_text
 
 log = logging.getLogger(__name__)
 
-# Header names, compared without case, spaces or punctuation. The earlier name wins.
-_COLUMNS = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image", "imagename"),
-    "label": ("label", "class", "classname", "category", "target"),
-    "split": ("split", "subset", "set"),
-    "group": ("group", "groupid", "patient", "patientid", "subject", "subjectid"),
-}
-_DELIMITERS = ",;\t|"
-_ROWS_BEFORE_HEADER = 50
 
-Row = tuple[int, list[str]]  # a line number and its cells
-
-
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
-def _columns(header: list[str]) -> dict[str, int]:
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    return {
-        column: names.index(found)
-        for column, aliases in _COLUMNS.items()
-        if (found := next((alias for alias in aliases if alias in names), None))
-    }
-
-
-def _find_table(text: str, path: Path) -> tuple[list[str], list[Row]]:
-    """The header and the rows under it. The delimiter is the one that reveals a header."""
-    for delimiter in _DELIMITERS:
-        rows = _rows(text, delimiter)
-        for _, cells in itertools.islice(rows, _ROWS_BEFORE_HEADER):
-            if {"path", "label"} <= set(_columns(cells)):
-                return cells, list(rows)
-    for delimiter in _DELIMITERS:
-        _, cells = next(_rows(text, delimiter), (0, []))
-        if len(cells) == 2 and cells[0].lower().endswith(SUFFIXES):
-            return ["path", "label"], list(_rows(text, delimiter))
-    raise UserError(f"{path} needs a header row that names the columns 'path' and 'label'.")
-
-
-def _item(cells: list[str], header: list[str], columns: dict[str, int], place: str) -> Item:
-    if len(cells) > len(header):
-        raise UserError(
-            f"{place} has {len(cells)} cells under a header of {len(header)}. "
-            "Put quotes round any cell that contains the separator."
-        )
-    found = {name: cells[at] for name, at in columns.items() if at < len(cells) and cells[at]}
-    for name in ("path", "label"):
-        if name not in found:
-            raise UserError(f"{place} has no {name}. Fill it in, or remove the row.")
-    if any("\n" in cell or "\r" in cell for cell in found.values()):
-        raise UserError(f"{place} has a cell that runs over several lines. Look for a stray quote.")
-    split = found.get("split")
-    if split is not None and split.lower() not in SPLIT_NAMES:
-        raise UserError(f"{place} has the split '{split}'. Use train, val or test.")
-    name = found["path"].replace("\\", "/").removeprefix("./")
-    return Item(name, found["label"], split and SPLIT_NAMES[split.lower()], found.get("group"))
-
-
-def read_table(path: Path) -> Catalog:
+def read_table(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
     """Paths are relative to the file. Labels stay text, so `01`, `NA` and `no` are kept."""
-    try:
-        header, rows = _find_table(read_text(path, limits.TABLE_BYTES), path)
-    except csv.Error as error:
-        raise UserError(
-            f"{path} cannot be read as CSV: {error}. Look for a stray quote."
-        ) from error
-    columns = _columns(header)
-    items: dict[str, Item] = {}
-    repeated = []
-    for line, cells in rows:
-        if cells == header:  # files joined end to end
+    folder = path.parent / (config.image_dir or "")
+    if not folder.is_dir():
+        raise UserError(f"data.image_dir is {folder}, which is no folder.")
+    finder, given = Finder(folder, path), config.columns
+
+    def is_header(cells: list[str]) -> bool:
+        names = set(map(bare, cells))
+        labels = [given.label] if isinstance(given.label, str) else given.label or NAMES["label"]
+        has_label = bool(names & set(map(bare, labels))) and not all(map(str.isdigit, labels))
+        has_path = bool(names & set(map(bare, [given.path] if given.path else NAMES["path"])))
+        return has_path and (has_label or not labelled)
+
+    def is_data(cells: list[str]) -> bool:
+        if holds_pixels(cells):  # a header may number its pixels
+            return not any(cells[at : at + 9] == list("123456789") for at in range(4))
+        return bare(cells[0]) not in NAMES["path"] and any(map(finder.names_an_image, cells))
+
+    table = read_cells(path, is_header, is_data)
+    pixels = pixel_columns(table) if given.path is None else []
+    columns = choose_columns(table, given, finder, pixels, labelled)
+    labels = (
+        _labels(table, columns, bool(config.multi_label)) if labelled else [()] * len(table.rows)
+    )
+    facts = zip(
+        _names(table, columns, finder),
+        labels,
+        _splits(table, columns),
+        _groups(table, columns),
+        strict=True,
+    )
+    items = [Item(*fact) for fact in facts]
+    classes = [composed(table.header[at]) for at in columns.label] if len(columns.label) > 1 else []
+    notes = [f"the table {path.name}. {columns.describe(table.header)}"]
+    if not pixels:
+        return Catalog(path, folder, _merged(table, items, config), notes, class_names=classes)
+    images = read_pixels(table, pixels)
+    notes.append(f"each row holds an image of {'x'.join(map(str, images.shape[1:]))}")
+    return ArrayCatalog(path, folder, items, notes, class_names=classes, arrays=list(images))
+
+
+def _cells(table: Table, at: int) -> list[tuple[str, str]]:
+    """Each cell of a column, after its place for messages."""
+    cells = [
+        (f"{table.path}, line {row[0]}", c)
+        for row, c in zip(table.rows, table.column(at), strict=True)
+    ]
+    for place, cell in cells:
+        if "\n" in cell or "\r" in cell:
+            raise UserError(
+                f"{place} has a cell that runs over several lines. Look for a stray quote."
+            )
+    return cells
+
+
+def _filled(table: Table, at: int, role: str, remedy: str = "") -> list[tuple[str, str]]:
+    for place, cell in (cells := _cells(table, at)):
+        if not cell:
+            raise UserError(f"{place} has no {role}. Fill it in, or remove the row.{remedy}")
+    return cells
+
+
+def _flags(table: Table, at: int) -> list[bool]:
+    for place, cell in (cells := _cells(table, at)):
+        if cell and cell.lower() not in FLAGS:
+            raise UserError(f"{place} has '{cell}' under '{table.header[at]}'. Use 0 or 1.")
+    return [FLAGS.get(cell.lower(), False) for _, cell in cells]
+
+
+def _names(table: Table, columns: Columns, finder: Finder) -> list[str]:
+    if columns.path is None:
+        return [f"row {number + 1}" for number in range(len(table.rows))]
+    return [finder.find(cell, place) for place, cell in _filled(table, columns.path, "path")]
+
+
+def _labels(table: Table, columns: Columns, multi_label: bool) -> list[tuple[str, ...]]:
+    if len(columns.label) > 1:
+        names = [composed(table.header[at]) for at in columns.label]
+        rows = zip(*(_flags(table, at) for at in columns.label), strict=True)
+        return [tuple(name for name, on in zip(names, row, strict=True) if on) for row in rows]
+    remedy = " If images may have none, set data.multi_label=true."
+    (at,) = columns.label
+    cells = _cells(table, at) if multi_label else _filled(table, at, "label", remedy)
+    return [(composed(cell),) if cell else () for _, cell in cells]
+
+
+def _splits(table: Table, columns: Columns) -> list[str | None]:
+    splits: list[str | None] = [None] * len(table.rows)
+    for at in columns.split:
+        named, cells = split_named_by(table.header[at]), _cells(table, at)
+        if named and all(cell.lower() in (*FLAGS, "") for _, cell in cells):
+            rest = ("test" if named == "train" else "train") if len(columns.split) == 1 else None
+            splits = [
+                named if on else old or rest
+                for on, old in zip(_flags(table, at), splits, strict=True)
+            ]
             continue
-        item = _item(cells, header, columns, f"{path}, line {line}")
-        if item.name in items:
-            if items[item.name] != item:
-                raise UserError(f"{path}, line {line} contradicts an earlier row for {item.name}.")
+        known = {cell: split_of_cell(cell) for cell in set(table.column(at))}
+        for place, cell in cells:
+            if cell and not known[cell]:
+                raise UserError(
+                    f"{place} has the split '{cell}'. Use train, val or test, or set "
+                    "data.columns.split to another column, or to none."
+                )
+        _warn_of_blanks(table, at, "are training images, unless their group has a split")
+        splits = [known[cell] for _, cell in cells]
+    return splits
+
+
+def _groups(table: Table, columns: Columns) -> list[str | None]:
+    """`P1` and `p1` are one group, and so are `7` and `007`. The first spelling names it."""
+    if columns.group is None:
+        return [None] * len(table.rows)
+    _warn_of_blanks(table, columns.group, "belong to no group, so related ones may be split apart")
+    spellings: dict[str, dict[str, None]] = defaultdict(dict)
+    cells = [cell for _, cell in _cells(table, columns.group)]
+    keys = [plain_number(composed(cell).casefold()) for cell in cells]
+    for key, cell in zip(keys, cells, strict=True):
+        spellings[key][cell] = None
+    if alike := [" = ".join(found) for found in spellings.values() if len(found) > 1]:
+        log.warning(f"{table.path}: these are taken to be the same group: {some_of(alike, 3)}.")
+    return [next(iter(spellings[key])) or None for key in keys]
+
+
+def _warn_of_blanks(table: Table, at: int, effect: str) -> None:
+    if lines := [
+        row[0] for row, cell in zip(table.rows, table.column(at), strict=True) if not cell
+    ]:
+        log.warning(
+            f"{table.path}: {len(lines):,} cells of the column '{table.header[at]}' are blank "
+            f"(lines {some_of(lines, 3)}). Those images {effect}. If the cells were merged, fill "
+            "them in, or give the workbook itself."
+        )
+
+
+def _merged(table: Table, items: list[Item], config: DataConfig) -> list[Item]:
+    """An image may have several rows. With `data.multi_label`, each may add a label."""
+    merged: dict[str, Item] = {}
+    repeated = []
+    for (line, _), item in zip(table.rows, items, strict=True):
+        if (earlier := merged.get(item.name)) == item:
             repeated.append(item.name)
-        items[item.name] = item
-    if not items:
-        raise UserError(f"{path} has a header but no rows.")
+        elif earlier and config.multi_label and earlier[2:] == item[2:]:
+            item = item._replace(labels=tuple(dict.fromkeys(earlier.labels + item.labels)))
+        elif earlier:
+            raise UserError(
+                f"{table.path}, line {line} contradicts an earlier row for {item.name}. If an "
+                "image may have several labels, set data.multi_label=true."
+            )
+        merged[item.name] = item
     if repeated:
         log.warning(
-            f"{path} lists these more than once, and each counts once: {some_of(repeated)}."
+            f"{table.path} lists these more than once, and each counts once: {some_of(repeated)}."
         )
-    return Catalog(path, path.parent, list(items.values()))
+    return list(merged.values())

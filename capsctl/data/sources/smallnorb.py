@@ -14,16 +14,19 @@ from capsctl.files import reading
 
 CLASSES = ("animal", "human", "airplane", "truck", "car")
 
-_BASE = "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/"
+_BASES = (
+    "https://cs.nyu.edu/~ylclab/data/norb-v1.0-small/",
+    "https://cs.nyu.edu/~yann/data/norb-v1.0-small/",
+)
 _TRAIN = "smallnorb-5x46789x9x18x6x2x96x96-training"
 _TEST = "smallnorb-5x01235x9x18x6x2x96x96-testing"
 REMOTES = [
-    Remote(f"{_TRAIN}-dat.mat.gz", (_BASE,), "66054832f9accfe74a0f4c36a75bc0a2"),
-    Remote(f"{_TRAIN}-cat.mat.gz", (_BASE,), "23c8b86101fbf0904a000b43d3ed2fd9"),
-    Remote(f"{_TRAIN}-info.mat.gz", (_BASE,), "51dee1210a742582ff607dfd94e332e3"),
-    Remote(f"{_TEST}-dat.mat.gz", (_BASE,), "e4ad715691ed5a3a5f138751a4ceb071"),
-    Remote(f"{_TEST}-cat.mat.gz", (_BASE,), "5aa791cd7e6016cf957ce9bdb93b8603"),
-    Remote(f"{_TEST}-info.mat.gz", (_BASE,), "a9454f3864d7fd4bb3ea7fc3eb84924e"),
+    Remote(f"{_TRAIN}-dat.mat.gz", _BASES, "66054832f9accfe74a0f4c36a75bc0a2"),
+    Remote(f"{_TRAIN}-cat.mat.gz", _BASES, "23c8b86101fbf0904a000b43d3ed2fd9"),
+    Remote(f"{_TRAIN}-info.mat.gz", _BASES, "51dee1210a742582ff607dfd94e332e3"),
+    Remote(f"{_TEST}-dat.mat.gz", _BASES, "e4ad715691ed5a3a5f138751a4ceb071"),
+    Remote(f"{_TEST}-cat.mat.gz", _BASES, "5aa791cd7e6016cf957ce9bdb93b8603"),
+    Remote(f"{_TEST}-info.mat.gz", _BASES, "a9454f3864d7fd4bb3ea7fc3eb84924e"),
 ]
 _TYPES = {0x1E3D4C55: "u1", 0x1E3D4C54: "<i4"}
 
