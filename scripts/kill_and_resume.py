@@ -45,7 +45,9 @@ def command(arguments: list[str], pipe: Connection) -> None:
     """The real program, with a line of progress at every step."""
     for stream in (1, 2):
         os.dup2(pipe.fileno(), stream)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # the old one may believe that it is a file
     console._SECONDS_BETWEEN_LINES = 0
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # even if this script runs under nohup
     # A cache for each run, so that kills also land inside the decoding.
     os.environ["XDG_CACHE_HOME"] = os.path.abspath(f"{arguments[-1]}.cache")  # noqa: PTH100
     sys.argv = ["capsctl", *arguments]
@@ -120,6 +122,9 @@ def main() -> None:
         for number, settings in enumerate(RUNS):
             (process, pipe), since = begin(settings, Path(f"whole-{number}")), time.monotonic()
             process.join()
+            if process.exitcode:
+                output = os.read(pipe.fileno(), 1 << 16).decode()
+                sys.exit(f"{output}An undisturbed run ended with status {process.exitcode}")
             seconds[settings] = time.monotonic() - since
             expected[settings] = outcome(Path(f"whole-{number}"))
 
