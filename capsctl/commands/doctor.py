@@ -19,6 +19,7 @@ from capsctl.config.registry import REGISTRIES
 from capsctl.data.loading import describe_data
 from capsctl.errors import first_line
 from capsctl.files import cache_folder
+from capsctl.ops.backends.compiled import operators as compiled
 from capsctl.ops.backends.table import planning
 from capsctl.ops.backends.triton_check import difference
 from capsctl.ops.em_routing import Windows, em_routing, make_windows
@@ -110,20 +111,23 @@ def _em(*tensors: Tensor, kernels: Policy) -> Tensor:
 
 def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
     """The largest relative difference of each tuned kernel's output and gradients."""
-    routing = [(9, 67, 8), (67, 7, 8, 16)]
-    cases: list[tuple[Callable[..., Tensor], list[tuple[int, ...]], bool]] = [
-        (ops.conv2d, [(3, 1, 15, 12), (6, 1, 5, 5)], False),
-        (partial(ops.conv2d, stride=2), [(3, 9, 20, 23), (5, 9, 9, 9)], False),
-        (ops.dynamic_routing, routing, False),
-        *[(ops.dynamic_routing, routing, True)] * (runtime.device.type == "cuda"),
-        (_em, [(2, 40, 4, 4), (2, 40), (18, 3, 4, 4), (3,)], False),
+    operations: list[tuple[Callable[..., Tensor], list[tuple[int, ...]]]] = [
+        (ops.conv2d, [(3, 1, 15, 12), (6, 1, 5, 5)]),
+        (partial(ops.conv2d, stride=2), [(3, 9, 20, 23), (5, 9, 9, 9)]),
+        (ops.dynamic_routing, [(9, 67, 8), (67, 7, 8, 16)]),
+        (_em, [(2, 40, 4, 4), (2, 40), (18, 3, 4, 4), (3,)]),
     ]
+    cases = [(*case, Policy("tuned", compiled=False)) for case in operations]
+    if runtime.device.type == "cuda":
+        cases.append((*operations[2], Policy("tuned", triton=True)))
+    elif runtime.device.type == "cpu" and compiled.works():
+        operations.append((partial(ops.max_pool2d, size=3, stride=2), [(3, 9, 20, 23)]))
+        cases += [(*case, Policy("tuned")) for case in operations]
     rows, generator = [], torch.Generator().manual_seed(0)
-    for operation, shapes, triton in cases:
-        tuned = Policy("tuned", triton)
+    for operation, shapes, tuned in cases:
         with planning(runtime.device, autocast=False) as chosen:
             operation(*(torch.empty(shape, device="meta") for shape in shapes), kernels=tuned)
-        name = "Triton routing" if triton else chosen[0]
+        name = "Triton routing" if tuned.triton else chosen[0]
         leaves = [
             (0.3 * torch.randn(s, generator=generator)).to(runtime.device).requires_grad_()
             for s in shapes

@@ -11,6 +11,7 @@ from capsctl.config.section import Iterations, Need, Section, Share, Width, key
 Widths = Annotated[tuple[Width, ...], Field(max_length=64)]
 Stride = Annotated[int, Field(ge=1, le=4)]
 Decoder = Literal["dense", "deconv"]
+Norm = Literal["none", "batch"]
 
 CAPSULES = Need("a model with capsules", "model.head model.name", lambda c: c.has_capsules)
 DECODER = Need(
@@ -27,6 +28,7 @@ _NO_BACKBONE = (Need("model.backbone=null", "model.backbone", lambda c: not c.mo
 _FILTERS = "The first convolution's width"
 _TYPES = "Capsule types at a position"
 _ITERATIONS = "1 means uniform couplings"
+_NORM = "After each convolution"
 _WIDTHS = "Each convolution's width"
 
 
@@ -131,6 +133,7 @@ def _model(name: str, encoder: str) -> Callable[[C], C]:
 class CapsNetConfig(VectorCapsuleConfig):
     filters: Width = key(256, _FILTERS)
     padding: Literal["valid", "same"] = key("valid", "Of both convolutions")
+    norm: Norm = key("none", _NORM, later=True)
 
 
 @_model("mcnet", "MCNet")
@@ -138,6 +141,7 @@ class MCNetConfig(VectorCapsuleConfig):
     filters: int = key(256, "The widest convolution; the others are shares of it", ge=4, le=65_536)
     extractor: bool = key(True, "The four paths; `false` gives CapsNet's two convolutions")
     pooling: Literal["longest", "mean", "none"] = key("longest", "Over the types at a position")
+    norm: Norm = key("none", _NORM, later=True)
     decoder: Decoder = "deconv"
 
 

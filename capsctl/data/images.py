@@ -83,6 +83,10 @@ class ImageFormat:
     def pixels(self, source: Source) -> np.ndarray:
         """uint8 [C,H,W]. A model of stereo pairs gets the grey image in both channels."""
         with opened(source, by_pillow=self.first_loader) as found:
+            if found is not source and isinstance(found, Image.Image) and not self.first_loader:
+                # A JPEG decodes many times faster at a fraction of its size. Twice the target
+                # keeps the resizing smooth, and a square suits any rotation.
+                found.draft(None, (2 * max(self.size),) * 2)
             image = upright(found)
             is_scaled = isinstance(image, Values)
             if isinstance(image, Values):

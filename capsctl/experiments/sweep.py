@@ -10,8 +10,6 @@ import logging
 import math
 import os
 import signal
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -21,6 +19,7 @@ from time import monotonic, sleep
 from capsctl.config import Config, config_to_yaml, flat_config, plugins
 from capsctl.config.keys import config_keys, facts_of
 from capsctl.errors import Stopped, UserError
+from capsctl.experiments.processes import Process, start
 from capsctl.files import write_text
 from capsctl.progress import track
 from capsctl.run.folder import Run
@@ -29,7 +28,7 @@ from capsctl.runtime.signals import stop_signals
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -112,18 +111,11 @@ def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str
     ]
 
 
-def _start(run: Path, config: Config, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(run: Path, config: Config, environment: dict[str, str]) -> Process:
     # Said again, or a resume would take them for another machine's and fall back to the defaults.
     explicit = [f"runtime.device={config.runtime.device}", f"data.root={config.data.root or ''}"]
-    with Run(run).log_file.open("ab") as output:
-        return subprocess.Popen(
-            [sys.executable, "-m", "capsctl", "train", f"--resume={run}", *explicit],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            env=os.environ | environment | {plugins.VARIABLE: os.pathsep.join(plugins.named)},
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+    named = {plugins.VARIABLE: os.pathsep.join(plugins.named)}
+    return start(["train", f"--resume={run}", *explicit], Run(run).log_file, environment | named)
 
 
 def _work_through(
@@ -133,7 +125,7 @@ def _work_through(
     outcome: Outcome,
     deadline: float,
 ) -> None:
-    active: dict[int, tuple[str, subprocess.Popen[bytes]]] = {}
+    active: dict[int, tuple[str, Process]] = {}
     waiting, done = deque(runs), len(outcome.finished)
     try:
         with track("Runs", done + len(waiting), done) as advance:
@@ -147,7 +139,7 @@ def _work_through(
                 for worker, (name, process) in list(active.items()):
                     if process.poll() is not None:
                         del active[worker]
-                        _note(folder / name, process.returncode, outcome)
+                        _note(folder / name, process.wait(), outcome)
                         advance(1)
     except Stopped as stop:
         stop.args = (f"Stopped. {_stop_all(active.values())}",)
@@ -158,7 +150,7 @@ def _work_through(
         log.info(f"Time is up. {ending}")
 
 
-def _stop_all(active: Collection[tuple[str, subprocess.Popen[bytes]]]) -> str:
+def _stop_all(active: Collection[tuple[str, Process]]) -> str:
     """Each finishes its step and saves. Gives the sentences that say how it went."""
     for _, process in active:  # on Windows, SIGTERM would kill it at once
         process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))

@@ -3,7 +3,7 @@
 For MNIST: [B,1,28,28] -> conv1 [B,256,20,20] -> primary [B,1152,8] -> classes [B,10,16].
 """
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsctl.config.models import CapsNetConfig
 from capsctl.data.spec import DataSpec
@@ -17,12 +17,16 @@ class CapsNet(VectorEncoder):
     def __init__(self, config: CapsNetConfig, spec: DataSpec) -> None:
         super().__init__()
         padding = 4 if config.padding == "same" else 0
-        self.conv1 = Conv2d(spec.channels, config.filters, 9, padding=padding)
+        norm = config.norm == "batch"
+        self.conv1 = Conv2d(spec.channels, config.filters, 9, padding=padding, bias=not norm)
+        self.norm1 = nn.BatchNorm2d(config.filters) if norm else None
         self.primary = PrimaryCapsules(
-            config.filters, config.primary_types, config.primary_dim, 9, 2, padding
+            config.filters, config.primary_types, config.primary_dim, 9, 2, padding, norm=norm
         )
         grid = size_after(spec.size, (9, 1, padding), (9, 2, padding))
         self.add_routing(config, spec, grid, config.primary_types)
 
     def forward(self, images: Tensor) -> Output:
-        return self.route(self.primary(self.conv1(images).relu()))
+        if self.norm1 is None:
+            return self.route(self.primary(self.conv1(images, relu=True)))
+        return self.route(self.primary(self.norm1(self.conv1(images)).relu_()))

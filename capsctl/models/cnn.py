@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from capsctl.config.models import CNNConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Encoder, Output, plain_output, size_after
-from capsctl.nn import Conv2d
+from capsctl.nn import Conv2d, MaxPool2d
 
 
 class CNN(Encoder):
@@ -16,7 +16,7 @@ class CNN(Encoder):
         width = spec.channels
         for out, kernel in zip(config.widths, config.kernel_sizes, strict=True):
             layers.append(Conv2d(width, out, kernel, padding=kernel // 2))
-            layers += [nn.MaxPool2d(2), nn.ReLU()] if config.max_pool else [nn.ReLU()]
+            layers += [*[MaxPool2d(2)] * config.max_pool, nn.ReLU(inplace=True)]
             width = out
         rows, columns = size_after(spec.size, *[(2, 2, 0)] * len(config.widths) * config.max_pool)
         self.features = nn.Sequential(*layers)

@@ -40,7 +40,7 @@ class EMNet(Encoder):
         )
 
     def forward(self, images: Tensor) -> Output:
-        poses, activations = self.routing(self.primary(self.conv1(images).relu()))
+        poses, activations = self.routing(self.primary(self.conv1(images, relu=True)))
         return Output(activations, poses.flatten(2))
 
     def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:

@@ -5,34 +5,44 @@ Each has the geometry of a 9x9 stride-2 convolution, so all end on one grid. For
 [B,3,32,32] -> stem [B,128,28,28] -> 4 x [B,10,10,32,8] -> pooled [B,400,8] -> classes [B,10,16].
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from capsctl.config.models import MCNetConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import Conv2d, capsule_grid, pool_capsules
+from capsctl.nn import Conv2d, MaxPool2d, capsule_grid, pool_capsules
+
+Layers = tuple[nn.Module, nn.ModuleList]  # a stem and its paths
 
 
-def _multipath(channels: int, full: int, out: int, padding: int) -> tuple[nn.Module, nn.ModuleList]:
+def _convolution(norm: str, channels: int, out: int, kernel: int, **geometry: int) -> nn.Module:
+    conv = Conv2d(channels, out, kernel, bias=norm == "none", **geometry)
+    return conv if norm == "none" else nn.Sequential(conv, nn.BatchNorm2d(out))
+
+
+def _multipath(norm: str, channels: int, full: int, out: int, padding: int) -> Layers:
     quarter, half, most = full // 4, full // 2, full * 3 // 4
-    relu, pool = nn.ReLU(), nn.MaxPool2d(3, stride=2)
+    conv, relu, pool = partial(_convolution, norm), nn.ReLU(inplace=True), MaxPool2d(3, stride=2)
     stem = nn.Sequential(
-        Conv2d(channels, quarter, 5, padding=padding), relu, Conv2d(quarter, half, 5), relu
+        conv(channels, quarter, 5, padding=padding), relu, conv(quarter, half, 5), relu
     )
     paths = [
-        nn.Sequential(Conv2d(half, out, 9, stride=2)),
-        nn.Sequential(Conv2d(half, full, 5, stride=2), relu, Conv2d(full, out, 3)),
-        nn.Sequential(Conv2d(half, most, 3), pool, relu, Conv2d(most, out, 3)),
-        nn.Sequential(pool, Conv2d(half, full, 3), relu, Conv2d(full, out, 2)),
+        nn.Sequential(conv(half, out, 9, stride=2)),
+        nn.Sequential(conv(half, full, 5, stride=2), relu, conv(full, out, 3)),
+        nn.Sequential(conv(half, most, 3), pool, relu, conv(most, out, 3)),
+        nn.Sequential(pool, conv(half, full, 3), relu, conv(full, out, 2)),
     ]
     return stem, nn.ModuleList(paths)
 
 
-def _plain(channels: int, full: int, out: int, padding: int) -> tuple[nn.Module, nn.ModuleList]:
+def _plain(norm: str, channels: int, full: int, out: int, padding: int) -> Layers:
     """CapsNet's two convolutions: the ablation's rows without the extractor."""
-    stem = nn.Sequential(Conv2d(channels, full, 9, padding=padding), nn.ReLU())
-    return stem, nn.ModuleList([Conv2d(full, out, 9, stride=2)])
+    conv = partial(_convolution, norm)
+    stem = nn.Sequential(conv(channels, full, 9, padding=padding), nn.ReLU(inplace=True))
+    return stem, nn.ModuleList([conv(full, out, 9, stride=2)])
 
 
 class MCNet(VectorEncoder):
@@ -43,7 +53,7 @@ class MCNet(VectorEncoder):
         self.dim, self.pooling = config.primary_dim, config.pooling
         padding = 2 if spec.size == (32, 32) else 0  # gives the paper's 10x10 grid
         self.stem, self.paths = (_multipath if config.extractor else _plain)(
-            spec.channels, config.filters, config.primary_types * self.dim, padding
+            config.norm, spec.channels, config.filters, config.primary_types * self.dim, padding
         )
         grid = size_after(spec.size, (9, 1, padding), (9, 2, 0))
         kept = config.primary_types if config.pooling == "none" else 1

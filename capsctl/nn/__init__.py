@@ -16,7 +16,7 @@ from capsctl.nn.matrix_capsules import (
     PrimaryMatrixCapsules,
 )
 from capsctl.nn.routers.base import Router
-from capsctl.nn.tunable import Conv2d, set_kernels
+from capsctl.nn.tunable import Conv2d, MaxPool2d, set_kernels
 
 __all__ = [
     "ClassMatrixCapsules",
@@ -26,6 +26,7 @@ __all__ = [
     "DeconvDecoder",
     "DenseDecoder",
     "MatrixCapsules",
+    "MaxPool2d",
     "PrimaryCapsules",
     "PrimaryMatrixCapsules",
     "RoutedCapsules",

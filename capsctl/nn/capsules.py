@@ -48,13 +48,16 @@ class PrimaryCapsules(nn.Module):
         kernel_size: int = 9,
         stride: int = 2,
         padding: int = 0,
+        *,
+        norm: bool = False,
     ) -> None:
         super().__init__()
         self.dim = dim
-        self.conv = Conv2d(in_channels, types * dim, kernel_size, stride, padding)
+        self.conv = Conv2d(in_channels, types * dim, kernel_size, stride, padding, bias=not norm)
+        self.norm = nn.BatchNorm2d(types * dim) if norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        return capsule_grid(self.conv(features), self.dim).flatten(1, 3)
+        return capsule_grid(self.norm(self.conv(features)), self.dim).flatten(1, 3)
 
 
 class Trace(NamedTuple):

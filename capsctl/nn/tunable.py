@@ -41,7 +41,8 @@ class Conv2d(nn.Conv2d, Tunable):
         self._cache.clear()
         return super().train(mode)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, relu: bool = False) -> Tensor:
+        """A kernel may apply the `relu` as it writes, which saves two passes over the output."""
         inference = not (self.training or torch.is_grad_enabled())
         if not inference:
             self._cache.clear()
@@ -53,4 +54,19 @@ class Conv2d(nn.Conv2d, Tunable):
             int(self.padding[0]),
             kernels=self.kernels,
             cache=self._cache if inference else None,
+            relu=relu,
         )
+
+
+class MaxPool2d(nn.MaxPool2d, Tunable):
+    """A square, unpadded `torch.nn.MaxPool2d` that takes a tuned kernel where that pays."""
+
+    kernel_size: int
+    stride: int
+
+    def __init__(self, size: int, stride: int | None = None, ceil_mode: bool = False) -> None:
+        super().__init__(size, stride, ceil_mode=ceil_mode)
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.kernel_size, self.stride, self.ceil_mode
+        return ops.max_pool2d(input, *settings, kernels=self.kernels)

@@ -1,6 +1,6 @@
 """Capsule operations on plain tensors: each a reference form, with its tuned forms beside it."""
 
-from capsctl.ops.convolution import conv2d
+from capsctl.ops.convolution import conv2d, max_pool2d
 from capsctl.ops.kernels import Kernels
 from capsctl.ops.routing import attention_routing, dynamic_routing
 from capsctl.ops.vectors import exponential_squash, length, squash
@@ -12,5 +12,6 @@ __all__ = [
     "dynamic_routing",
     "exponential_squash",
     "length",
+    "max_pool2d",
     "squash",
 ]

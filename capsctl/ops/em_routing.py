@@ -67,7 +67,7 @@ def em_routing(
     (_, positions), parents = windows.children.shape, weight.shape[1]
     # A parent is assigned this much data on average. Dividing by it puts all layers on one scale.
     usual_amount = len(windows.slots) / (positions * parents)
-    fitter = choose("em", kernels, poses) or reference_fitter
+    fitter = choose("em", kernels, poses, weight, positions) or reference_fitter
 
     with without_autocast(poses):
         poses = at_least_float32(poses).permute(1, 3, 2, 0)[windows.children]  # [N,P,4,4,B]

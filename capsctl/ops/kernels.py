@@ -16,6 +16,7 @@ class Policy(NamedTuple):
     mode: Kernels = "auto"
     triton: bool = False
     lean: bool = False  # memory is short, so take a slower kernel that needs less
+    compiled: bool = True  # Numba's loops, on a CPU
 
 
 def policy_of(kernels: Kernels | Policy) -> Policy:

@@ -36,7 +36,11 @@ def dynamic_routing(
     """
     if iterations < 1:
         raise ValueError(f"routing needs at least 1 iteration, not {iterations}")
-    tuned = _tuned_pass(kernels, u, weight, iterations - 1, priors is not None, none_of_the_above)
+    _check_shapes(u, weight)
+    if routing_pass is None and (whole := choose("dynamic routing", kernels, u, weight)):
+        return whole(u.float(), weight, priors, bias, iterations, none_of_the_above)[0]
+    variant = priors is not None, none_of_the_above
+    tuned = choose("routing", kernels, u, weight, iterations - 1, *variant)
     if tuned is None:
         return routing_reference.dynamic_routing(
             u, weight, iterations, priors, bias, none_of_the_above
@@ -72,7 +76,8 @@ def attention_routing(
 
     `priors` [I,J] are added to the couplings, after the softmax.
     """
-    if (tuned := _tuned_pass(kernels, u, weight, 1, False, False)) is None:
+    _check_shapes(u, weight)
+    if (tuned := choose("routing", kernels, u, weight, 1, False, False)) is None:
         return routing_reference.attention_routing(u, weight, priors)[0]
     with without_autocast(u):
         u, weight, priors = _batch_last(u, weight, priors)
@@ -83,14 +88,11 @@ def attention_routing(
     return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
 
 
-def _tuned_pass(
-    kernels: Kernels | Policy, u: Tensor, weight: Tensor, passes: int, priors: bool, spare: bool
-) -> RoutingPass | None:
+def _check_shapes(u: Tensor, weight: Tensor) -> None:
     if u.dim() != 3 or weight.dim() != 4 or u.shape[1:] != (weight.shape[0], weight.shape[2]):
         raise ValueError(
             f"expected u [B,I,D] and weight [I,J,D,E], not {list(u.shape)} and {list(weight.shape)}"
         )
-    return choose("routing", kernels, u, weight, passes, priors, spare)
 
 
 def _batch_last(

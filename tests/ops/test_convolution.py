@@ -5,10 +5,12 @@ from torch.nn import functional as F
 from capsctl import ops
 from capsctl.nn import Conv2d
 from capsctl.ops.backends import winograd
-from capsctl.ops.backends.winograd import tiling_pays
+from capsctl.ops.backends.tiling import make_plan, tiling_pays
+from capsctl.ops.kernels import Policy
 
 from helpers import relative_error
 
+TUNED = Policy("tuned", compiled=False)  # test_compiled.py has the others
 SHAPES = [  # images, channels, outputs, height, width, kernel, stride, padding
     (3, 16, 8, 20, 20, 9, 2, 0),
     (2, 9, 5, 28, 33, 9, 2, 0),
@@ -44,7 +46,7 @@ def inputs(shape, dtype):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_tuned_outputs_and_gradients_match_conv2d(shape):
     tensors = inputs(shape, torch.float32)
-    found = ops.conv2d(*tensors, *shape[6:], kernels="tuned")
+    found = ops.conv2d(*tensors, *shape[6:], kernels=TUNED)
     expected = F.conv2d(*tensors, *shape[6:])
     assert type(found.grad_fn) is not type(expected.grad_fn)
     upstream = torch.randn_like(expected)
@@ -59,7 +61,7 @@ def test_tuned_outputs_and_gradients_match_conv2d(shape):
 )
 def test_gradcheck(shape):
     def tuned(*tensors):
-        return ops.conv2d(*tensors, *shape[6:], kernels="tuned")
+        return ops.conv2d(*tensors, *shape[6:], kernels=TUNED)
 
     assert torch.autograd.gradcheck(tuned, inputs(shape, torch.float64), fast_mode=True)
 
@@ -70,31 +72,31 @@ def test_a_gradient_for_the_input_or_the_weight_alone(wanted):
         t.detach().requires_grad_(i == wanted)
         for i, t in enumerate(inputs(SHAPES[0], torch.float64))
     ]
-    outputs = [ops.conv2d(*tensors, 2, kernels=kernels) for kernels in ("tuned", "reference")]
+    outputs = [ops.conv2d(*tensors, 2, kernels=kernels) for kernels in (TUNED, "reference")]
     torch.testing.assert_close(
         *(torch.autograd.grad(y.square().sum(), tensors[wanted]) for y in outputs)
     )
 
 
 def test_the_rule_takes_the_papers_layer_but_not_one_image_or_few_channels():
-    plan = winograd.make_plan(20, 20, 9, 2, 0)
+    plan = make_plan(20, 20, 9, 2, 0)
     assert 4 * plan.tiles * plan.y.points * plan.x.points == 400
     assert tiling_pays(128, (256, 256, 9, 9), plan)
     assert not tiling_pays(1, (256, 256, 9, 9), plan)
-    assert not tiling_pays(128, (8, 8, 3, 3), winograd.make_plan(20, 20, 3, 1, 1))
+    assert not tiling_pays(128, (8, 8, 3, 3), make_plan(20, 20, 3, 1, 1))
 
 
 def test_half_precision_never_takes_the_transforms():
     x, weight, bias = inputs(SHAPES[0], torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(
-            ops.conv2d(x, weight, bias, 2, kernels="tuned"), F.conv2d(x, weight, bias, 2)
+            ops.conv2d(x, weight, bias, 2, kernels=TUNED), F.conv2d(x, weight, bias, 2)
         )
 
 
 def test_cached_filters_follow_the_weights():
     layer, x = Conv2d(8, 4, 5).eval(), torch.randn(2, 8, 10, 10)
-    layer.kernels = "tuned"
+    layer.kernels = TUNED
 
     def check():
         with torch.no_grad():

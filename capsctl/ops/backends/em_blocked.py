@@ -106,23 +106,31 @@ def reference_fitter(poses: Tensor, weight: Tensor, shift: Tensor | None, floor:
     return fit
 
 
-OPERATOR = define_operator(
-    "blocked_em_fit",
-    "Tensor poses, Tensor weight, Tensor shares, Tensor? shift, float floor, bool with_distance",
-    forward=_forward,
-    shapes=_shapes,
-    backward=_backward,
-    reference=lambda p, w, shares, shift, floor, more: reference_fitter(p, w, shift, floor)(
-        shares, more
-    ),
-    results=3,
-    saved_from=0,
-)
+def define_fit(name: str, forward: Any, backward: Any) -> Callable[..., Tensors]:
+    return define_operator(
+        name,
+        "Tensor poses, Tensor weight, Tensor shares, Tensor? shift, float floor, bool distance",
+        forward=forward,
+        shapes=_shapes,
+        backward=backward,
+        reference=lambda poses, weight, shares, shift, floor, distance: reference_fitter(
+            poses, weight, shift, floor
+        )(shares, distance),
+        results=3,
+        saved_from=0,
+    )
 
 
-def fitter(poses: Tensor, weight: Tensor, shift: Tensor | None, floor: float) -> Fit:
+OPERATOR = define_fit("blocked_em_fit", _forward, _backward)
+
+
+def fitter(
+    poses: Tensor,
+    weight: Tensor,
+    shift: Tensor | None,
+    floor: float,
+    operator: Callable[..., Tensors] = OPERATOR,
+) -> Fit:
     """`shift` is a constant, and gets no gradient."""
     shift = None if shift is None else shift.detach()
-    return lambda shares, with_distance: OPERATOR(
-        poses, weight, shares, shift, floor, with_distance
-    )
+    return lambda shares, distance: operator(poses, weight, shares, shift, floor, distance)

@@ -6,7 +6,13 @@ from torch.nn import functional as F
 
 
 def conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, cache: object = None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    cache: object,
+    relu: bool,
 ) -> Tensor:
     kernel = weight.shape[2]
     patches = F.pad(x, (padding,) * 4).unfold(2, kernel, stride).unfold(3, kernel, stride)
@@ -15,4 +21,5 @@ def conv2d(
     if bias is not None:  # as one more tap, which saves a pass over the large output each way
         patches = F.pad(patches, (0, 1), value=1.0)
         filters = torch.cat([filters, bias[:, None]], dim=1)
-    return (patches @ filters.T).permute(0, 3, 1, 2)
+    out = (patches @ filters.T).permute(0, 3, 1, 2)
+    return out.relu() if relu else out

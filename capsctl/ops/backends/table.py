@@ -7,18 +7,28 @@ the second test. With no row, an operation takes its reference form.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from capsctl.ops.backends import em_blocked, patches, routing_blocked, triton_check, winograd
+from capsctl.ops.backends import (
+    em_blocked,
+    patches,
+    routing_blocked,
+    tiling,
+    triton_check,
+    winograd,
+)
+from capsctl.ops.backends.compiled import operators as compiled
 from capsctl.ops.kernels import Kernels, Policy, policy_of
 
 _FEWEST_TILED_CHANNELS = 8
 # For fewer images or votes than this, rearranging the weights costs more than the votes do.
 _FEWEST_IMAGES = 8
 _FEWEST_VOTES = 1 << 19
+_FEWEST_NUMBERS = 1 << 18  # in a map that is worth loading Numba for
 
 
 class Place(NamedTuple):
@@ -33,6 +43,7 @@ class Backend(NamedTuple):
     run: Callable[..., Any]
     can: Callable[..., object]  # both take a `Place` and what the operation gives to `choose`
     pays: Callable[..., bool]
+    loads: Callable[[], bool] = lambda: True  # asked last, as it takes time
 
 
 def _is_full_precision(at: Place, x: Tensor) -> bool:
@@ -51,12 +62,12 @@ def _patches_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int
 
 def _can_tile(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> object:
     is_wide = _is_full_precision(at, x) and weight.shape[1] >= _FEWEST_TILED_CHANNELS
-    return is_wide and winograd.make_plan(x.shape[2], x.shape[3], weight.shape[2], stride, padding)
+    return is_wide and tiling.make_plan(x.shape[2], x.shape[3], weight.shape[2], stride, padding)
 
 
 def _tiles_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
-    plan = winograd.plan_for(x, weight, stride, padding)
-    return at.device.type == "cpu" and winograd.tiling_pays(len(x), weight.shape, plan)
+    plan = tiling.plan_for(x, weight, stride, padding)
+    return at.device.type == "cpu" and tiling.tiling_pays(len(x), weight.shape, plan)
 
 
 def _can_fuse(at: Place, u: Tensor, weight: Tensor, passes: int, *variant: bool) -> bool:
@@ -72,7 +83,7 @@ def _votes_are_many(at: Place, u: Tensor, weight: Tensor, *rest: object) -> bool
     return len(u) >= _FEWEST_IMAGES and len(u) * weight.numel() // weight.shape[2] >= _FEWEST_VOTES
 
 
-def _em_blocks_pay(at: Place, poses: Tensor) -> bool:
+def _em_blocks_pay(at: Place, *rest: object) -> bool:
     return at.device.type != "cuda" or at.policy.lean
 
 
@@ -80,7 +91,71 @@ def _always(*arguments: object) -> bool:
     return True
 
 
+def _compiled(
+    operation: str,
+    name: str,
+    run: Callable[..., Any],
+    can: Callable[..., object],
+    pays: Callable[..., bool],
+) -> Backend:
+    def can_compile(at: Place, *given: Any) -> object:
+        tensors = [x for x in given if isinstance(x, Tensor)]
+        is_single = all(x.dtype == torch.float32 and x.numel() for x in tensors)
+        is_eager = at.device.type == "cpu" and not torch.compiler.is_compiling()
+        return at.policy.compiled and is_eager and is_single and can(at, *given)
+
+    return Backend(operation, f"compiled {name}", run, can_compile, pays, compiled.works)
+
+
+def _can_compile_patches(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    return _can_patch(at, x, weight, stride, padding) and _is_convolution(x, weight, padding)
+
+
+def _can_compile_tiles(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> object:
+    has_all_phases = weight.shape[2] >= stride and _is_convolution(x, weight, padding)
+    return has_all_phases and _can_tile(at, x, weight, stride, padding)
+
+
+def _is_convolution(x: Tensor, weight: Tensor, padding: int) -> bool:
+    """A loop checks no index, so wrong shapes are left to the reference to refuse."""
+    if x.dim() != 4 or weight.shape[1:] != (x.shape[1], weight.shape[2], weight.shape[2]):
+        return False
+    return padding >= 0 and min(x.shape[2:]) + 2 * padding >= weight.shape[2]
+
+
+def _output_is_large(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    return len(x) >= _FEWEST_IMAGES and x[:, 0].numel() * len(weight) >= _FEWEST_NUMBERS * stride**2
+
+
+def _compiled_tiles_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    plan = tiling.plan_for(x, weight, stride, padding)
+    return len(x) >= _FEWEST_IMAGES and tiling.compiling_pays(len(x), weight.shape, plan)
+
+
+def _can_pool(at: Place, x: Tensor, size: int, stride: int) -> bool:
+    return x.dim() == 4 and 0 < stride <= size <= min(x.shape[2:])
+
+
+def _map_is_large(at: Place, x: Tensor, *rest: object) -> bool:
+    return len(x) >= _FEWEST_IMAGES and x.numel() >= _FEWEST_NUMBERS
+
+
+def _windows_are_many(at: Place, poses: Tensor, weight: Tensor, windows: int) -> bool:
+    return len(poses) >= _FEWEST_IMAGES and len(poses) * windows * weight.numel() >= _FEWEST_VOTES
+
+
+_compiled_fitter = partial(em_blocked.fitter, operator=compiled.EM_FIT)
+
 BACKENDS = (
+    _compiled(
+        "convolution", "patches", compiled.patch_conv2d, _can_compile_patches, _output_is_large
+    ),
+    _compiled(
+        "convolution", "tiles", compiled.tiled_conv2d, _can_compile_tiles, _compiled_tiles_pay
+    ),
+    _compiled("pooling", "pooling", compiled.max_pool2d, _can_pool, _map_is_large),
+    _compiled("dynamic routing", "routing", compiled.ROUTING, _always, _votes_are_many),
+    _compiled("em", "EM routing", _compiled_fitter, _always, _windows_are_many),
     Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),
     Backend("convolution", "tiled convolution", winograd.conv2d, _can_tile, _tiles_pay),
     Backend("routing", "Triton routing", triton_check.routing_pass, _can_fuse, _votes_are_many),
@@ -114,7 +189,8 @@ def choose(
         device, autocast, chosen = first.device, torch.is_autocast_enabled(first.device.type), []
     case, insists = (Place(device, autocast, policy), first, *rest), policy.mode == "tuned"
     for row in BACKENDS:
-        if row.operation == operation and row.can(*case) and (insists or row.pays(*case)):
+        suits = row.operation == operation and row.can(*case) and (insists or row.pays(*case))
+        if suits and row.loads():
             chosen.append(row.name)
             return row.run
     return None

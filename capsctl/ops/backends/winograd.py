@@ -10,7 +10,6 @@ Points are the leading axes of every array, so each transform is two small matri
 """
 
 import itertools
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,82 +17,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.ops.backends.operator import Tensors, define_operator
-from capsctl.ops.backends.toom_cook import MOST_POINTS, Transforms, transforms
+from capsctl.ops.backends.tiling import Plan, plan_for
 
 # Work is cut into groups of images with about `_ROWS` rows, and bands of channels with a K of at
 # most `_INNER`: enough for efficient matrix products, while the temporaries stay in the cache.
 _ROWS = 256
 _INNER = 512
-# What moving one number through a transform costs, in multiply-adds of a large matrix product.
-_TRANSFORM_COST = 50
-
-
-@dataclass(frozen=True)
-class Axis:
-    """How one spatial axis is cut into tiles."""
-
-    outputs: int
-    taps: int  # of each phase's filter
-    tile: int  # outputs in a tile
-
-    @property
-    def points(self) -> int:
-        return self.tile + self.taps - 1
-
-    @property
-    def tiles(self) -> int:
-        return -(-self.outputs // self.tile)
-
-    @property
-    def samples(self) -> int:
-        """Samples of each phase that the tiles cover."""
-        return self.tiles * self.tile + self.taps - 1
-
-
-@dataclass(frozen=True)
-class Plan:
-    y: Axis
-    x: Axis
-    stride: int
-    padding: int
-
-    @property
-    def tiles(self) -> int:
-        return self.y.tiles * self.x.tiles
-
-    def transforms(self, like: Tensor) -> tuple[Transforms, Transforms]:
-        y, x = (transforms(a.tile, a.taps, like.dtype, like.device) for a in (self.y, self.x))
-        return y, x
-
-
-def make_plan(height: int, width: int, kernel: int, stride: int, padding: int) -> Plan | None:
-    """The tiling with the fewest multiplications, or None if the kernel has too many taps."""
-    taps = -(-kernel // stride)
-    if taps >= MOST_POINTS or min(height, width) + 2 * padding < kernel:
-        return None
-
-    def best(size: int) -> Axis:
-        outputs = (size + 2 * padding - kernel) // stride + 1
-        options = [Axis(outputs, taps, tile) for tile in range(1, MOST_POINTS - taps + 2)]
-        return min(options, key=lambda axis: axis.tiles * axis.points)
-
-    return Plan(best(height), best(width), stride, padding)
-
-
-def plan_for(x: Tensor, weight: Tensor, stride: int, padding: int) -> Plan:
-    plan = make_plan(int(x.shape[2]), int(x.shape[3]), int(weight.shape[2]), stride, padding)
-    assert plan is not None  # the table chooses tiles only where there is one
-    return plan
-
-
-def tiling_pays(images: int, weight_shape: torch.Size, plan: Plan) -> bool:
-    """Compare the work of the tiled and the direct convolution."""
-    outputs, channels, kernel, _ = weight_shape
-    direct = images * plan.y.outputs * plan.x.outputs * kernel**2 * channels * outputs
-    rows, inner = images * plan.tiles, plan.stride**2 * channels
-    moved = rows * (inner + outputs) + inner * outputs
-    tiled = plan.y.points * plan.x.points * (rows * inner * outputs + _TRANSFORM_COST * moved)
-    return tiled < 0.8 * direct
 
 
 def _transform(array: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
@@ -308,10 +237,12 @@ def conv2d(
     stride: int,
     padding: int,
     cache: FilterCache | None = None,
+    relu: bool = False,
 ) -> Tensor:
     """x [B,C,H,W], weight [O,C,k,k] -> [B,O,H',W'], channels last in memory."""
     filters = []
     if cache is not None and not x.is_meta and not torch.compiler.is_compiling():
         filters = cache.get(weight, plan_for(x, weight, stride, padding))
     keep = torch.is_grad_enabled() and weight.requires_grad
-    return OPERATOR(x, weight, bias, stride, padding, filters, keep)[0]
+    out = OPERATOR(x, weight, bias, stride, padding, filters, keep)[0]
+    return out.relu() if relu else out
