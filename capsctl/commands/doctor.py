@@ -122,6 +122,7 @@ def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
         cases.append((*operations[2], Policy("tuned", triton=True)))
     elif runtime.device.type == "cpu" and compiled.works():
         operations.append((partial(ops.max_pool2d, size=3, stride=2), [(3, 9, 20, 23)]))
+        operations.append((partial(ops.batch_norm, relu=True), [(3, 9, 7, 5), (9,), (9,)]))
         cases += [(*case, Policy("tuned")) for case in operations]
     rows, generator = [], torch.Generator().manual_seed(0)
     for operation, shapes, tuned in cases:

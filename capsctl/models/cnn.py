@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from capsctl.config.models import CNNConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Encoder, Output, plain_output, size_after
-from capsctl.nn import Conv2d, MaxPool2d
+from capsctl.nn import Conv2d, MaxPool2d, Stack
 
 
 class CNN(Encoder):
@@ -19,7 +19,7 @@ class CNN(Encoder):
             layers += [*[MaxPool2d(2)] * config.max_pool, nn.ReLU(inplace=True)]
             width = out
         rows, columns = size_after(spec.size, *[(2, 2, 0)] * len(config.widths) * config.max_pool)
-        self.features = nn.Sequential(*layers)
+        self.features = Stack(*layers)
 
         layers, width = [], rows * columns * width
         for out in config.dense_widths:

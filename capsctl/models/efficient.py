@@ -10,7 +10,7 @@ from capsctl import ops
 from capsctl.config.models import EfficientConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import Conv2d
+from capsctl.nn import BatchNorm2d, Conv2d, Stack
 
 
 class EfficientCapsNet(VectorEncoder):
@@ -18,11 +18,9 @@ class EfficientCapsNet(VectorEncoder):
         super().__init__()
         self.dim, channels = config.primary_dim, config.primary_types * config.primary_dim
         plan = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (channels, 3, 2))  # width, kernel, stride
-        self.features, width = nn.Sequential(), spec.channels
+        self.features, width = Stack(), spec.channels
         for out, kernel, stride in plan:
-            self.features.extend(
-                [Conv2d(width, out, kernel, stride), nn.ReLU(), nn.BatchNorm2d(out)]
-            )
+            self.features.extend([Conv2d(width, out, kernel, stride), nn.ReLU(), BatchNorm2d(out)])
             width = out
         geometry = [(kernel, stride, 0) for _, kernel, stride in plan]
         size_after(spec.size, *geometry, (2, 1, 0))  # batch norm needs more than one position

@@ -13,7 +13,7 @@ from capsctl.config.models import FastConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.backbones import Backbone
 from capsctl.models.base import Output, VectorEncoder, plain_output, size_after
-from capsctl.nn import Conv2d, MaxPool2d, capsule_grid
+from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, capsule_grid
 
 
 def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, tuple[int, int]]:
@@ -35,9 +35,9 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
         layers.append(Conv2d(width, out, 3, 1 if pooled else stride, 1, bias=False))
         if pooled:  # first, which gives the norm and the ReLU a quarter of the work
             layers.append(MaxPool2d(stride, ceil_mode=True))
-        layers += [nn.BatchNorm2d(out), nn.ReLU(inplace=True)]
+        layers += [BatchNorm2d(out), nn.ReLU(inplace=True)]
         width, size = out, size_after(size, (3, stride, 1))
-    return nn.Sequential(*layers), width, size
+    return Stack(*layers), width, size
 
 
 class FastNet(VectorEncoder):

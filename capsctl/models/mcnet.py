@@ -13,36 +13,37 @@ from torch import Tensor, nn
 from capsctl.config.models import MCNetConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import Conv2d, MaxPool2d, capsule_grid, pool_capsules
+from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, pool_capsules
+from capsctl.ops import squash
 
 Layers = tuple[nn.Module, nn.ModuleList]  # a stem and its paths
 
 
-def _convolution(norm: str, channels: int, out: int, kernel: int, **geometry: int) -> nn.Module:
+def _convolution(
+    norm: str, channels: int, out: int, kernel: int, **geometry: int
+) -> list[nn.Module]:
     conv = Conv2d(channels, out, kernel, bias=norm == "none", **geometry)
-    return conv if norm == "none" else nn.Sequential(conv, nn.BatchNorm2d(out))
+    return [conv] if norm == "none" else [conv, BatchNorm2d(out)]
 
 
 def _multipath(norm: str, channels: int, full: int, out: int, padding: int) -> Layers:
     quarter, half, most = full // 4, full // 2, full * 3 // 4
     conv, relu, pool = partial(_convolution, norm), nn.ReLU(inplace=True), MaxPool2d(3, stride=2)
-    stem = nn.Sequential(
-        conv(channels, quarter, 5, padding=padding), relu, conv(quarter, half, 5), relu
-    )
+    stem = Stack(*conv(channels, quarter, 5, padding=padding), relu, *conv(quarter, half, 5), relu)
     paths = [
-        nn.Sequential(conv(half, out, 9, stride=2)),
-        nn.Sequential(conv(half, full, 5, stride=2), relu, conv(full, out, 3)),
-        nn.Sequential(conv(half, most, 3), pool, relu, conv(most, out, 3)),
-        nn.Sequential(pool, conv(half, full, 3), relu, conv(full, out, 2)),
+        Stack(*conv(half, out, 9, stride=2)),
+        Stack(*conv(half, full, 5, stride=2), relu, *conv(full, out, 3)),
+        Stack(*conv(half, most, 3), pool, relu, *conv(most, out, 3)),
+        Stack(pool, *conv(half, full, 3), relu, *conv(full, out, 2)),
     ]
     return stem, nn.ModuleList(paths)
 
 
 def _plain(norm: str, channels: int, full: int, out: int, padding: int) -> Layers:
     """CapsNet's two convolutions: the ablation's rows without the extractor."""
-    conv = partial(_convolution, norm)
-    stem = nn.Sequential(conv(channels, full, 9, padding=padding), nn.ReLU(inplace=True))
-    return stem, nn.ModuleList([conv(full, out, 9, stride=2)])
+    stem = Stack(*_convolution(norm, channels, full, 9, padding=padding), nn.ReLU(inplace=True))
+    path = _convolution(norm, full, out, 9, stride=2)
+    return stem, nn.ModuleList([Stack(*path)] if len(path) > 1 else path)
 
 
 class MCNet(VectorEncoder):
@@ -60,8 +61,17 @@ class MCNet(VectorEncoder):
         self.add_routing(config, spec, grid, len(self.paths) * kept)
         self.primary_capsules = grid[0] * grid[1] * len(self.paths) * config.primary_types
 
-    def forward(self, images: Tensor) -> Output:
+    def grids(self, images: Tensor) -> list[Tensor]:
+        """Each path's capsules [B,H,W,T,D], before the squash."""
         features = self.stem(images)
-        grids = [capsule_grid(path(features), self.dim) for path in self.paths]
-        pooled = torch.cat([pool_capsules(grid, self.pooling) for grid in grids], dim=3)
+        maps = [path(features).permute(0, 2, 3, 1) for path in self.paths]
+        return [channels.unflatten(-1, (-1, self.dim)) for channels in maps]
+
+    def _pool(self, grid: Tensor) -> Tensor:
+        if self.pooling == "longest":  # the squash keeps their order, so only the winners need it
+            return squash(pool_capsules(grid, "longest"))
+        return pool_capsules(squash(grid), self.pooling)
+
+    def forward(self, images: Tensor) -> Output:
+        pooled = torch.cat([self._pool(grid) for grid in self.grids(images)], dim=3)
         return self.route(pooled.flatten(1, 3))

@@ -16,9 +16,10 @@ from capsctl.nn.matrix_capsules import (
     PrimaryMatrixCapsules,
 )
 from capsctl.nn.routers.base import Router
-from capsctl.nn.tunable import Conv2d, MaxPool2d, set_kernels
+from capsctl.nn.tunable import BatchNorm2d, Conv2d, MaxPool2d, Stack, set_kernels
 
 __all__ = [
+    "BatchNorm2d",
     "ClassMatrixCapsules",
     "Conv2d",
     "ConvCapsules",
@@ -31,6 +32,7 @@ __all__ = [
     "PrimaryMatrixCapsules",
     "RoutedCapsules",
     "Router",
+    "Stack",
     "capsule_grid",
     "margin_loss",
     "mask_capsules",

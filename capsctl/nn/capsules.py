@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from capsctl import ops
 from capsctl.nn.routers.base import Inputs, Shape
 from capsctl.nn.routers.building import build_router
-from capsctl.nn.tunable import Conv2d, Tunable
+from capsctl.nn.tunable import BatchNorm2d, Conv2d, Tunable
 from capsctl.ops import routing_reference
 from capsctl.ops.kernels import check_choice
 from capsctl.ops.routing import RoutingPass
@@ -54,7 +54,7 @@ class PrimaryCapsules(nn.Module):
         super().__init__()
         self.dim = dim
         self.conv = Conv2d(in_channels, types * dim, kernel_size, stride, padding, bias=not norm)
-        self.norm = nn.BatchNorm2d(types * dim) if norm else nn.Identity()
+        self.norm = BatchNorm2d(types * dim) if norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
         return capsule_grid(self.norm(self.conv(features)), self.dim).flatten(1, 3)

@@ -70,3 +70,35 @@ class MaxPool2d(nn.MaxPool2d, Tunable):
     def forward(self, input: Tensor) -> Tensor:
         settings = self.kernel_size, self.stride, self.ceil_mode
         return ops.max_pool2d(input, *settings, kernels=self.kernels)
+
+
+class BatchNorm2d(nn.BatchNorm2d, Tunable):
+    """A `torch.nn.BatchNorm2d` that takes a tuned kernel in training, where that pays."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+
+    def forward(self, input: Tensor, relu: bool = False) -> Tensor:
+        if not self.training or self.momentum is None or self.num_batches_tracked is None:
+            out = super().forward(input)
+            return out.relu_() if relu else out
+        self.num_batches_tracked.add_(1)
+        running = self.running_mean, self.running_var, self.momentum, self.eps
+        return ops.batch_norm(
+            input, self.weight, self.bias, *running, kernels=self.kernels, relu=relu
+        )
+
+
+class Stack(nn.Sequential):
+    """A `torch.nn.Sequential` that leaves each ReLU to the layer before, if that can apply it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        applied = False
+        for layer, following in zip(self, [*self, None][1:], strict=True):
+            if applied:
+                applied = False
+            elif applied := isinstance(layer, Conv2d | BatchNorm2d) and type(following) is nn.ReLU:
+                input = layer(input, relu=True)
+            else:
+                input = layer(input)
+        return input

@@ -1,4 +1,4 @@
-"""Convolution and pooling. `torch.nn.functional` has the references for the tuned forms."""
+"""Convolution, pooling and batch norm. `torch.nn.functional` has their references."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -37,3 +37,27 @@ def max_pool2d(
     if tuned := choose("pooling", kernels, x, size, stride):
         return tuned(x, size, stride, ceil_mode)
     return F.max_pool2d(x, size, stride, ceil_mode=ceil_mode)
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    kernels: Kernels | Policy = "auto",
+    relu: bool = False,
+) -> Tensor:
+    """Of x [B,C,H,W] by its own statistics, as in training. The running ones move towards them."""
+    if tuned := choose("batch norm", kernels, x, weight, bias):
+        out, mean, variance = tuned(x, weight, bias, eps, relu)
+        if running_mean is not None and running_var is not None:
+            count = x[:, 0].numel()
+            running_mean.lerp_(mean, momentum)
+            running_var.lerp_(variance * (count / (count - 1)), momentum)
+        return out
+    out = F.batch_norm(x, running_mean, running_var, weight, bias, True, momentum, eps)
+    return out.relu_() if relu else out

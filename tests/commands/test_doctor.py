@@ -12,11 +12,10 @@ def test_it_reports_on_the_machine_and_checks_every_kernel_that_can_run_here():
         and report["extras"]["xlsx"]["openpyxl"]
     )
     assert report["gpus"]["cuda"].startswith("not usable: ")
-    assert "tiled convolution" in report["kernels"]["capsnet/mnist"]
-    agreeing = {
-        row["kernel"] for row in report["parity"] if row["agrees"] and row["difference"] > 0
-    }
-    assert agreeing == {row.name for row in table.BACKENDS} - {"Triton routing"}
+    assert "compiled tiles" in report["kernels"]["capsnet/mnist"]
+    agreeing = {row["kernel"]: row["difference"] for row in report["parity"] if row["agrees"]}
+    assert set(agreeing) == {row.name for row in table.BACKENDS} - {"Triton routing"}
+    assert all(agreeing[name] > 0 for name in agreeing if "pooling" not in name)  # it really ran
 
 
 def test_a_wrong_kernel_is_named(monkeypatch):

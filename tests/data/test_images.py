@@ -228,3 +228,14 @@ def test_no_data_and_hot_pixels_do_not_move_the_range(scale, offset, expected, o
     for number, image in enumerate(images):
         image.flat[:pixels] = odd * (1 + number * (pixels == 1))
     assert find_range(images) == pytest.approx(expected)
+
+
+def test_a_large_jpeg_is_decoded_at_a_reduced_size_and_looks_the_same(monkeypatch):
+    Image.fromarray(RAMP).resize((1600, 800), Image.BICUBIC).save("large.jpg", quality=95)
+    whole = GREY.pixels(Image.open("large.jpg").copy()).astype(int)
+    sizes, resize = [], Image.Image.resize
+    monkeypatch.setattr(
+        Image.Image, "resize", lambda x, *a, **k: sizes.append(x.size) or resize(x, *a, **k)
+    )
+    assert abs(GREY.pixels(Path("large.jpg")) - whole).max() <= 1
+    assert sizes[0] == (200, 100)

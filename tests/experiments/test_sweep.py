@@ -97,6 +97,23 @@ def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
     assert "train.lr=0.001, not 0.5" in refused(*command, "train.lr=0.5")
 
 
+def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path):
+    command = ["sweep", *TINY, "train.max_steps=150", "seed=0,1", "--jobs", 2, "--run-dir", "s"]
+    process = spawn(*command, start_new_session=True)
+    logs = [Path(f"s/seed={seed}/metrics.jsonl") for seed in (0, 1)]
+    wait_until(lambda: all(log.exists() and log.stat().st_size for log in logs), process)
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+    said = process.communicate()[1]
+    assert "same command" in said and "Traceback" not in said and process.returncode == 130
+    assert all(log.with_name("checkpoints").joinpath("last.pt").exists() for log in logs)
+
+    again = spawn(*command)
+    again.communicate()
+    run = logs[1].parent
+    assert again.returncode == 0 and "resuming after step" in (run / "train.log").read_text()
+    assert same_weights(run, train(tmp_path / "whole", run / "config.yaml"))
+
+
 def test_threads_are_shared_out_of_the_cores_that_the_process_may_use(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1, 2, 3}, raising=False)

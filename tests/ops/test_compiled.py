@@ -5,8 +5,10 @@ from functools import partial
 
 import pytest
 import torch
+from torch import nn
 
 from capsctl import ops
+from capsctl.nn import BatchNorm2d, Stack, set_kernels
 from capsctl.ops.backends.compiled import launch, operators
 from capsctl.ops.backends.table import planning
 from capsctl.ops.em_routing import em_routing, make_windows
@@ -26,6 +28,10 @@ def pooling(shape, *settings):
         lambda x, kernels: ops.max_pool2d(x, *settings, kernels=kernels),
         [shape],
     )
+
+
+def norm(shape, relu):
+    return "compiled batch norm", partial(ops.batch_norm, relu=relu), [shape, *[shape[1:2]] * 2]
 
 
 def dynamic(images, children, parents, dims, parent_dims, iterations, extras, spare):
@@ -75,6 +81,8 @@ CASES = [
     pooling((2, 5, 7, 8), 2, 2, True),
     pooling((2, 1, 11, 7), 3, 3),
     pooling((2, 16, 6, 5), 3, 1, True),
+    norm((5, 37, 9, 12), relu=True),
+    norm((3, 1, 1, 2), relu=False),
     *(
         dynamic(*shape, *variant)
         for shape in [(1, 1, 2, 1, 3), (3, 267, 7, 5, 3), (35, 9, 26, 18, 11)]
@@ -111,7 +119,7 @@ def test_outputs_and_gradients_match_the_reference_in_float64(case):
 @pytest.mark.parametrize("openmp", [True, False])
 def test_results_depend_on_neither_the_threads_nor_their_timing(openmp, monkeypatch):
     monkeypatch.setattr(launch, "_OPENMP", launch._OPENMP * openmp)
-    for case in (CASES[4], CASES[11], CASES[14], CASES[-4], CASES[-2]):
+    for case in (CASES[4], CASES[11], CASES[14], CASES[18], CASES[-4], CASES[-2]):
         torch.set_num_threads(1)
         expected = results(case, "tuned")
         torch.set_num_threads(3)
@@ -119,11 +127,21 @@ def test_results_depend_on_neither_the_threads_nor_their_timing(openmp, monkeypa
             assert all(map(torch.equal, results(case, "tuned"), expected))
 
 
-@pytest.mark.parametrize("case", [CASES[1], CASES[11], CASES[14], CASES[-4], CASES[-2]])
+@pytest.mark.parametrize("case", [CASES[1], CASES[11], CASES[14], CASES[18], CASES[-4], CASES[-2]])
 def test_a_nan_is_not_hidden(case):
     inputs = [torch.randn(shape) for shape in case[2]]
     inputs[0].view(-1)[1] = torch.nan
     assert case[1](*inputs, kernels="tuned").isnan().any()
+
+
+def test_batch_norm_keeps_torchs_running_statistics_even_far_from_zero():
+    ours, theirs = Stack(BatchNorm2d(5), nn.ReLU()), nn.Sequential(nn.BatchNorm2d(5), nn.ReLU())
+    set_kernels(ours, "tuned")
+    for training in (True, True, False):
+        x = 300 + torch.randn(6, 5, 9, 8)
+        found, expected = ours.train(training)(x), theirs.train(training)(x)
+        assert relative_error(found, expected) < 1e-4
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("wanted", [0, 1])
@@ -165,6 +183,7 @@ def leaf(*shape):
         (operators.TILES, lambda: (leaf(2, 9, 11, 12), leaf(3, 9, 5, 5), leaf(3), 2, 1)),
         (operators.PATCHES_RELU, lambda: (leaf(2, 2, 6, 7), leaf(3, 2, 3, 3), leaf(3), 2, 1)),
         (operators.POOLING, lambda: (leaf(2, 3, 5, 7), 3, 2, 2, 3, False)),
+        (operators.NORM, lambda: (leaf(2, 3, 5, 7), leaf(3), leaf(3), 1e-5, True)),
         (operators.ROUTING, lambda: (leaf(3, 9, 4), leaf(9, 2, 4, 5), leaf(9, 2), None, 3, True)),
         (
             operators.EM_FIT,
@@ -182,7 +201,7 @@ def test_opcheck(operator, inputs):
     assert set(torch.library.opcheck(operator, inputs(), test_utils=checks).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("case", [CASES[1], CASES[11], CASES[14], CASES[-4]])
+@pytest.mark.parametrize("case", [CASES[1], CASES[11], CASES[14], CASES[18], CASES[-4]])
 def test_second_derivatives_are_right(case):
     leaves, found = [(0.5 * torch.randn(shape)).requires_grad_() for shape in case[2]], []
     for kernels in ("tuned", "reference"):

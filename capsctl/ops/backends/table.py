@@ -136,6 +136,10 @@ def _can_pool(at: Place, x: Tensor, size: int, stride: int) -> bool:
     return x.dim() == 4 and 0 < stride <= size <= min(x.shape[2:])
 
 
+def _can_normalize(at: Place, x: Tensor, weight: Tensor, bias: Tensor) -> bool:
+    return x.dim() == 4 and weight.shape == bias.shape == x.shape[1:2] and x[:, 0].numel() > 1
+
+
 def _map_is_large(at: Place, x: Tensor, *rest: object) -> bool:
     return len(x) >= _FEWEST_IMAGES and x.numel() >= _FEWEST_NUMBERS
 
@@ -154,6 +158,7 @@ BACKENDS = (
         "convolution", "tiles", compiled.tiled_conv2d, _can_compile_tiles, _compiled_tiles_pay
     ),
     _compiled("pooling", "pooling", compiled.max_pool2d, _can_pool, _map_is_large),
+    _compiled("batch norm", "batch norm", compiled.NORM, _can_normalize, _map_is_large),
     _compiled("dynamic routing", "routing", compiled.ROUTING, _always, _votes_are_many),
     _compiled("em", "EM routing", _compiled_fitter, _always, _windows_are_many),
     Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),

@@ -189,6 +189,20 @@ def store(_: Any, array: Array, index: Any, x: Vector) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Array, index: Any) -> Any:
+    """Asks for the memory of a vector that is needed soon. The index may lie past the end."""
+
+    def lower(context: Any, builder: Any, *call: Any) -> None:
+        start = builder.bitcast(_pointer(context, builder, *call), cgutils.voidptr_t)
+        for line in range(0, 4 * LANES, 64):
+            place = builder.gep(start, [cgutils.intp_t(line)])
+            hints = map(cgutils.int32_t, (0, 2, 1))  # to read, into the second-level cache, data
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *hints)
+
+    return types.void(array, index), lower
+
+
+@intrinsic
 def swapped(_: Any, array: Array) -> Array:
     """A view with the first two axes exchanged. NumPy's own ways would allocate."""
 

@@ -99,6 +99,21 @@ POOLING = define_operator(
     reference=lambda x, size, stride, *rest: [F.max_pool2d(x, size, stride, ceil_mode=rest[2])],
 )
 
+
+def _plain_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float, relu: bool) -> Tensors:
+    out = F.batch_norm(x, None, None, weight, bias, training=True, eps=eps)
+    return [out.relu() if relu else out]
+
+
+NORM = define_operator(
+    "compiled_batch_norm",
+    "Tensor x, Tensor weight, Tensor bias, float eps, bool relu",
+    forward=lambda *inputs: _loops("norm").forward(*inputs),
+    shapes=lambda x, *_: [_maps(x, *x.shape[1:]), *(x.new_empty(x.shape[1]) for _ in range(2))],
+    backward=lambda grads, saved, _, *inputs: _loops("norm").backward(grads[0], *saved, *inputs),
+    reference=_plain_norm,
+)
+
 ROUTING = define_operator(
     "compiled_routing",
     "Tensor u, Tensor weight, Tensor? priors, Tensor? bias, int iterations, bool spare",

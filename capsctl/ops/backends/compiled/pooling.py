@@ -36,19 +36,24 @@ def _pool(
 def _unpool(
     b: int, thread: int, dout: Array, places: Array, dx: Array, size: int, stride: int, blocks: int
 ) -> None:
-    for y in range(dx.shape[1]):
-        rows = range(max(0, (y - size) // stride + 1), min(y // stride + 1, dout.shape[1]))
-        for x in range(dx.shape[2]):
-            columns = range(max(0, (x - size) // stride + 1), min(x // stride + 1, dout.shape[2]))
+    cleared = 0  # rows, each just ahead of its use so that it is still in the cache
+    for row in range(dout.shape[1]):
+        top = row * stride
+        while cleared < (dx.shape[1] if row == dout.shape[1] - 1 else min(top + size, dx.shape[1])):
+            for x in range(dx.shape[2]):
+                for block in range(blocks):
+                    store_channels(dx[b, cleared, x], block, repeat(0))
+            cleared += 1
+        for column in range(dout.shape[2]):
+            window = dx[b, top : top + size, column * stride : column * stride + size]
             for block in range(blocks):
-                gradient = repeat(0)
-                for row in rows:
-                    for column in columns:
-                        own = (y - row * stride) * size + x - column * stride
-                        miss = load_channels(places[b, row, column], block) - own
-                        upstream = load_channels(dout[b, row, column], block)
-                        gradient += if_above(miss * miss, 0, 0, upstream)
-                store_channels(dx[b, y, x], block, gradient)
+                place = load_channels(places[b, row, column], block)
+                upstream = load_channels(dout[b, row, column], block)
+                for dy in range(window.shape[0]):
+                    for x in range(window.shape[1]):
+                        miss, channels = place - (dy * size + x), window[dy, x]
+                        share = if_above(miss * miss, 0, 0, upstream)
+                        store_channels(channels, block, load_channels(channels, block) + share)
 
 
 def _channels_last(x: Tensor) -> Tensor:

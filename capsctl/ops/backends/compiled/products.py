@@ -1,5 +1,8 @@
 """The matrix product that all the loops are made of, with its sums in registers."""
 
+from torch import Tensor
+from torch.nn import functional as F
+
 from capsctl.ops.backends.compiled.lanes import Array, Vector, inline, load, repeat, store
 
 
@@ -41,12 +44,41 @@ def multiply(height: int, out: Array, left: Array, right: Array, add: bool) -> N
         top += height
 
 
+_WIDEST = 10
+
+
+def with_zeros_after(matrix: Tensor) -> Array:
+    """As a `left` for `multiply_small`, which may read past the end of a row."""
+    return F.pad(matrix, (0, _WIDEST - matrix.shape[1])).contiguous().numpy()[:, : matrix.shape[1]]
+
+
 @inline
-def multiply_few(out: Array, left: Array, right: Array, add: bool) -> None:
-    """For up to ten rows, of which none should be wasted."""
-    if len(left) == 6:
-        multiply(6, out, left, right, add)
-    elif len(left) == 5 or len(left) > 8:
-        multiply(5, out, left, right, add)
+def _row(right: Array, k: int) -> Vector:
+    return load(right, (min(k, len(right) - 1),))
+
+
+@inline
+def _multiply_held(width: int, out: Array, left: Array, right: Array, add: bool) -> None:
+    held = (
+        _row(right, 0), _row(right, 1), _row(right, 2), _row(right, 3), _row(right, 4),
+        _row(right, 5), _row(right, 6), _row(right, 7), _row(right, 8), _row(right, 9),
+    )  # fmt: skip
+    if left.strides[1] == 4:  # always, but the compiler must know it
+        for row in range(len(out)):
+            one, other = load(out, (row,)) if add else repeat(0), repeat(0)
+            for k in range(width):
+                one, other = other, one + held[k] * left[row, k]
+            store(out, (row,), one + other)
+
+
+@inline
+def multiply_small(out: Array, left: Array, right: Array, add: bool) -> None:
+    """For a `right` of up to ten rows, which stay in registers."""
+    if len(right) > 8:
+        _multiply_held(10, out, left, right, add)
+    elif len(right) > 6:
+        _multiply_held(8, out, left, right, add)
+    elif len(right) > 3:
+        _multiply_held(6, out, left, right, add)
     else:
-        multiply(4, out, left, right, add)
+        _multiply_held(3, out, left, right, add)

@@ -8,6 +8,7 @@ where a row is one tile of one image, and the channels lie in blocks of L lanes.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -21,28 +22,35 @@ from capsctl.ops.backends.compiled.lanes import (
     inline,
     load,
     load_channels,
+    prefetch,
     repeat,
     store,
     store_channels,
 )
 from capsctl.ops.backends.compiled.launch import blocks_of, empty, loop, scratch
-from capsctl.ops.backends.compiled.products import multiply, multiply_few
+from capsctl.ops.backends.compiled.products import multiply, multiply_small, with_zeros_after
 from capsctl.ops.backends.tiling import Axis, Plan
 from capsctl.ops.backends.toom_cook import MOST_POINTS, transforms
 
-_ROWS = 128  # in a group of images, at least
+_ROWS = 320  # in a group of images, at least
 _BAND = 128  # channels
 _DEPTH = 128  # of a product's inner axis, at a time: its panel stays in the first-level cache
-_TASK_ROWS = 8
+_TASK_ROWS = 12
+_CPU = torch.device("cpu")
 
 
 class Cut(NamedTuple):
     """How one axis of an image goes to its points."""
 
     matrix: Array  # [points, samples of a tile]
-    step: int = 0  # between tiles
-    tiles: int = 1
-    before: int = 0  # zeros ahead of the image
+    adjoint: Array
+    step: int  # between tiles
+    tiles: int
+    before: int  # zeros ahead of the image
+
+    @classmethod
+    def of(cls, matrix: Tensor, step: int = 0, tiles: int = 1, before: int = 0) -> "Cut":
+        return cls(with_zeros_after(matrix), with_zeros_after(matrix.T), step, tiles, before)
 
     def extent(self, size: int) -> int:
         return max((self.tiles - 1) * self.step + self.matrix.shape[1], self.before + size)
@@ -50,13 +58,20 @@ class Cut(NamedTuple):
 
 @inline
 def _transform(
-    out: Array, along_y: Array, along_x: Array, tile: Array, half: Array, add: bool
+    out: Array, along_y: Array, along_x: Array, tile: Array, half: Array, add: bool, ahead: Array
 ) -> None:
-    """out [c,d,LANES] from tile [a,b,LANES], by matrices [c,a] and [d,b]."""
+    """out [c,d,LANES] from tile [a,b,LANES], by matrices [c,a] and [d,b].
+
+    Meanwhile it asks for the points `ahead`, which lie too far apart for the processor to guess.
+    """
     for b in range(along_x.shape[1]):
-        multiply_few(half[:, b], along_y, tile[: along_y.shape[1], b], False)
+        multiply_small(half[: len(along_y), b], along_y, tile[: along_y.shape[1], b], False)
+        for k in range(ahead.shape[1] // 2):
+            prefetch(ahead, (b, k))
     for c in range(len(along_y)):
-        multiply_few(out[c], along_x, half[c, : along_x.shape[1]], add)
+        multiply_small(out[c, : len(along_x)], along_x, half[c, : along_x.shape[1]], add)
+        for k in range(ahead.shape[1] // 2, ahead.shape[1]):
+            prefetch(ahead, (c, k))
 
 
 @inline
@@ -88,7 +103,8 @@ def _to_points(
             for y in range(tiles_y):
                 for x in range(tiles_x):
                     row, tile = (b * tiles_y + y) * tiles_x + x, canvas[y * step_y :, x * step_x :]
-                    _transform(points[:, :, row, block], along_y, along_x, tile, half, False)
+                    own, ahead = points[:, :, row, block], points[:, :, row + 1, block]
+                    _transform(own, along_y, along_x, tile, half, False, ahead)
 
 
 @loop
@@ -106,7 +122,8 @@ def _from_points(
             for y in range(tiles_y):
                 for x in range(tiles_x):
                     row, tile = (b * tiles_y + y) * tiles_x + x, canvas[y * step_y :, x * step_x :]
-                    _transform(tile, along_y.T, along_x.T, points[:, :, row, block], half, True)
+                    own, ahead = points[:, :, row, block], points[:, :, row + 1, block]
+                    _transform(tile, along_y, along_x, own, half, True, ahead)
             shift = load_channels(bias, block)
             for y in range(images.shape[1]):
                 for x in range(images.shape[2]):
@@ -131,11 +148,12 @@ def _new_points(y: int, x: int, rows: int, channels: int) -> Array:
     return empty(y, x, rows | 1, blocks | 1, LANES).numpy()[:, :, :rows, :blocks]
 
 
-def _move(kernel: Array, images: Array, points: Array, y: Cut, x: Cut, *more: Array) -> None:
+def _move(kernel: Array, images: Array, points: Array, y: Cut, x: Cut, *bias: Array) -> None:
     count = -(-_TASK_ROWS // (y.tiles * x.tiles))
     canvas = scratch(y.extent(images.shape[1]), x.extent(images.shape[2]))
-    half = scratch(MOST_POINTS, MOST_POINTS)
-    kernel(-(-len(images) // count), count, images, points, *y, *x, canvas, half, *more)
+    cuts = [part for cut in (y, x) for part in (cut.adjoint if bias else cut.matrix, *cut[2:])]
+    work = canvas, scratch(MOST_POINTS, MOST_POINTS)
+    kernel(-(-len(images) // count), count, images, points, *cuts, *work, *bias)
 
 
 def to_points(images: Array, y: Cut, x: Cut) -> Array:
@@ -173,24 +191,21 @@ class Phase(NamedTuple):
 
 
 def _phases(axis: Axis, kernel: int, plan: Plan) -> Iterator[Phase]:
-    stride, found = (
-        plan.stride,
-        transforms(axis.tile, axis.taps, torch.float32, torch.device("cpu")),
-    )
+    stride, found = plan.stride, transforms(axis.tile, axis.taps, torch.float32, _CPU)
     for phase in range(stride):
         taps = len(range(phase, kernel, stride))
         points, (lead, first) = axis.tile + taps - 1, divmod(phase - plan.padding, stride)
         yield Phase(
             slice(first, None, stride),
             slice(phase, None, stride),
-            Cut(found.input.numpy()[:points, :points], axis.tile, axis.tiles, -lead),
-            Cut(found.filter.numpy()[:points, :taps]),
+            Cut.of(found.input[:points, :points], axis.tile, axis.tiles, -lead),
+            Cut.of(found.filter[:points, :taps]),
         )
 
 
-def _bands(weight: Array, plan: Plan) -> list[tuple[Phase, Phase, slice]]:
+@cache
+def _bands(kernel: int, channels: int, plan: Plan) -> list[tuple[Phase, Phase, slice]]:
     """The first has all the points."""
-    kernel, channels = weight.shape[2:]
     count = max(1, channels // _BAND)
     size = blocks_of(-(-channels // count)) * LANES
     bands = [slice(start, start + size) for start in range(0, channels, size)]
@@ -202,11 +217,11 @@ def _groups(images: int, plan: Plan) -> list[slice]:
     return [slice(start, start + size) for start in range(0, images, size)]
 
 
+@cache
 def _output_cuts(plan: Plan) -> tuple[Cut, Cut]:
     matrices = plan.transforms(empty(0))
     y, x = (
-        Cut(m.output.numpy(), a.tile, a.tiles)
-        for m, a in zip(matrices, (plan.y, plan.x), strict=True)
+        Cut.of(m.output, a.tile, a.tiles) for m, a in zip(matrices, (plan.y, plan.x), strict=True)
     )
     return y, x
 
@@ -219,7 +234,7 @@ def forward(input: Tensor, weight: Tensor, bias: Tensor | None, plan: Plan) -> T
     result = empty(len(input), plan.y.outputs, plan.x.outputs, len(weight))
     images, filters, out = _channels_last(input), _channels_last(weight), result.numpy()
     shift = None if bias is None else bias.detach().expand(len(weight)).contiguous().numpy()
-    bands, groups, kept = _bands(filters, plan), _groups(len(images), plan), {}
+    bands, groups, kept = _bands(*filters.shape[2:], plan), _groups(len(images), plan), {}
     for group in groups:
         total = None
         for number, (y, x, band) in enumerate(bands):
@@ -244,7 +259,7 @@ def backward(
         empty(*x.shape) if yes else None for x, yes in zip((images, filters), wanted, strict=False)
     ]
     dimages, dfilters = (None if x is None else x.numpy() for x in found)
-    bands, groups = _bands(filters, plan), _groups(len(images), plan)
+    bands, groups = _bands(*filters.shape[2:], plan), _groups(len(images), plan)
     kept: dict[int, Array] = {}
     totals: dict[int, Array] = {}
     for group in groups:
