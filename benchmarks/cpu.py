@@ -13,6 +13,9 @@ OTHERS = [
     "capsnet/affnist",
     "capsnet/cifar10",
     "mcnet/cifar10",
+    "mcnet/mnist",
+    "fast/mnist",
+    "fast/cifar10",
     "cnn/mnist",
     "em/mnist",
 ]
@@ -23,7 +26,7 @@ def compare(preset: str, *options: object, tuned_only: tuple[object, ...] = ()) 
     shared = [preset, "runtime.device=cpu"]
     return {
         "reference": measure("model.py", *shared, "runtime.kernels=reference", *options),
-        "tuned": measure("model.py", *shared, *options, *tuned_only),
+        "tuned": measure("model.py", *shared, "--limit", *options, *tuned_only),
     }
 
 
@@ -34,7 +37,7 @@ def compare_main() -> dict:
     ]
     medians = {"rounds": rounds}
     for side in ("reference", "tuned"):
-        keys = ("step", "memory", "evaluation", "single")
+        keys = ("step", "memory", "evaluation", "single", *["share", "rate"] * (side == "tuned"))
         medians[side] = rounds[0][side] | {
             k: statistics.median(r[side][k] for r in rounds) for k in keys
         }
@@ -48,6 +51,7 @@ def show(name: str, pair: dict[str, dict], key: str) -> None:
     )
     if key == "step":
         line += f"{reference['memory'] / 1e9:>14.2f}{tuned['memory'] / 1e9:>10.2f}"
+        line += f"{tuned['share']:>10.0%} of {tuned['rate'] / 1e9:.0f} GFLOP/s"
     print(line, flush=True)
 
 
@@ -57,14 +61,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="also write the figures as JSON")
     args = parser.parse_args()
 
-    print(f"{'':<34}reference s   tuned s   ratio  reference GB  tuned GB")
+    print(f"{'':<34}reference s   tuned s   ratio  reference GB  tuned GB  share of the limit")
     figures = {MAIN: compare_main()}
     show(f"{MAIN} step", figures[MAIN], "step")
     show("  evaluation, batch of 128", figures[MAIN], "evaluation")
     show("  evaluation, one image", figures[MAIN], "single")
     if not args.quick:
         for preset in OTHERS:
-            figures[preset] = compare(preset, "--repeats", 2, tuned_only=("--repeats", 3))
+            figures[preset] = compare(preset, "--repeats", 15 if "fast" in preset else 3)
             show(f"{preset} step", figures[preset], "step")
         figures["epoch"] = measure("model.py", MAIN, "runtime.device=cpu", "--epoch", 6400)
         overhead = figures["epoch"]["overhead"]

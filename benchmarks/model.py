@@ -24,6 +24,7 @@ from capsctl.runtime.signals import handlers_allowed
 from capsctl.training.loop import Trainer
 from capsctl.training.recorder import RunRecorder
 
+from limit import best_rate, operations
 from timing import median_seconds, peak_memory
 
 
@@ -76,6 +77,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--evaluate", action="store_true", help="also time evaluation")
     parser.add_argument("--epoch", type=int, help="also run an epoch of this many images")
+    parser.add_argument("--limit", action="store_true", help="also find the share of the limit")
     args = parser.parse_args()
 
     allow_tuning()  # as the command line does; the reference path leaves the allocator alone
@@ -88,6 +90,9 @@ def main() -> None:
         "memory": peak_memory(device),
         "hardware": trainer.runtime.hardware(),
     }
+    if args.limit:
+        figures |= {"rate": best_rate(), "operations": operations(lambda: trainer.run_step(*batch))}
+        figures["share"] = figures["operations"] / figures["step"] / figures["rate"]
     if args.epoch:
         figures |= time_epoch(trainer)
     if args.evaluate:

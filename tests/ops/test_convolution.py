@@ -4,7 +4,8 @@ from torch.nn import functional as F
 
 from capsctl import ops
 from capsctl.nn import Conv2d
-from capsctl.ops.backends import winograd
+from capsctl.ops.backends import patches, winograd
+from capsctl.ops.backends.table import choose
 from capsctl.ops.backends.tiling import make_plan, tiling_pays
 from capsctl.ops.kernels import Policy
 
@@ -84,6 +85,15 @@ def test_the_rule_takes_the_papers_layer_but_not_one_image_or_few_channels():
     assert tiling_pays(128, (256, 256, 9, 9), plan)
     assert not tiling_pays(1, (256, 256, 9, 9), plan)
     assert not tiling_pays(128, (8, 8, 3, 3), make_plan(20, 20, 3, 1, 1))
+
+
+def test_one_image_takes_large_filters_as_they_lie():
+    tensors = inputs((1, 130, 200, 12, 15, 9), torch.float32)
+    assert choose("convolution", "auto", *tensors[:2], 2, 1) is patches.conv2d
+    outputs = ops.conv2d(*tensors, 2, 1), F.conv2d(*tensors, 2, 1)
+    gradients = [torch.autograd.grad(y.square().sum(), tensors) for y in outputs]
+    for ours, theirs in [outputs, *zip(*gradients, strict=True)]:
+        assert relative_error(ours, theirs) < 1e-4
 
 
 def test_half_precision_never_takes_the_transforms():

@@ -44,6 +44,7 @@ class Backend(NamedTuple):
     can: Callable[..., object]  # both take a `Place` and what the operation gives to `choose`
     pays: Callable[..., bool]
     loads: Callable[[], bool] = lambda: True  # asked last, as it takes time
+    fewest_images: int = 0  # asked first, as one image would notice the other tests
 
 
 def _is_full_precision(at: Place, x: Tensor) -> bool:
@@ -58,6 +59,12 @@ def _can_patch(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) 
 
 def _patches_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
     return at.device.type == "cpu" and len(weight) >= 128 and len(x) >= _FEWEST_IMAGES
+
+
+def _pixels_are_few(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
+    """As for one image, where rearranging large filters would cost more than using them."""
+    is_large = at.device.type == "cpu" and weight.numel() >= 1 << 21 and _is_full_precision(at, x)
+    return is_large and x.numel() <= 256 * stride**2 * x.shape[1]
 
 
 def _can_tile(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> object:
@@ -83,8 +90,9 @@ def _votes_are_many(at: Place, u: Tensor, weight: Tensor, *rest: object) -> bool
     return len(u) >= _FEWEST_IMAGES and len(u) * weight.numel() // weight.shape[2] >= _FEWEST_VOTES
 
 
-def _em_blocks_pay(at: Place, *rest: object) -> bool:
-    return at.device.type != "cuda" or at.policy.lean
+def _em_blocks_pay(at: Place, poses: Tensor, weight: Tensor, windows: int) -> bool:
+    votes = len(poses) * windows * weight.numel()
+    return at.policy.lean if at.device.type == "cuda" else votes >= 2 * _FEWEST_VOTES
 
 
 def _always(*arguments: object) -> bool:
@@ -104,7 +112,9 @@ def _compiled(
         is_eager = at.device.type == "cpu" and not torch.compiler.is_compiling()
         return at.policy.compiled and is_eager and is_single and can(at, *given)
 
-    return Backend(operation, f"compiled {name}", run, can_compile, pays, compiled.works)
+    return Backend(
+        operation, f"compiled {name}", run, can_compile, pays, compiled.works, _FEWEST_IMAGES
+    )
 
 
 def _can_compile_patches(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
@@ -124,12 +134,12 @@ def _is_convolution(x: Tensor, weight: Tensor, padding: int) -> bool:
 
 
 def _output_is_large(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
-    return len(x) >= _FEWEST_IMAGES and x[:, 0].numel() * len(weight) >= _FEWEST_NUMBERS * stride**2
+    return x[:, 0].numel() * len(weight) >= _FEWEST_NUMBERS * stride**2
 
 
 def _compiled_tiles_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
     plan = tiling.plan_for(x, weight, stride, padding)
-    return len(x) >= _FEWEST_IMAGES and tiling.compiling_pays(len(x), weight.shape, plan)
+    return tiling.compiling_pays(len(x), weight.shape, plan)
 
 
 def _can_pool(at: Place, x: Tensor, size: int, stride: int) -> bool:
@@ -141,11 +151,11 @@ def _can_normalize(at: Place, x: Tensor, weight: Tensor, bias: Tensor) -> bool:
 
 
 def _map_is_large(at: Place, x: Tensor, *rest: object) -> bool:
-    return len(x) >= _FEWEST_IMAGES and x.numel() >= _FEWEST_NUMBERS
+    return x.numel() >= _FEWEST_NUMBERS
 
 
 def _windows_are_many(at: Place, poses: Tensor, weight: Tensor, windows: int) -> bool:
-    return len(poses) >= _FEWEST_IMAGES and len(poses) * windows * weight.numel() >= _FEWEST_VOTES
+    return len(poses) * windows * weight.numel() >= _FEWEST_VOTES
 
 
 _compiled_fitter = partial(em_blocked.fitter, operator=compiled.EM_FIT)
@@ -163,6 +173,7 @@ BACKENDS = (
     _compiled("em", "EM routing", _compiled_fitter, _always, _windows_are_many),
     Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),
     Backend("convolution", "tiled convolution", winograd.conv2d, _can_tile, _tiles_pay),
+    Backend("convolution", "patch convolution", patches.conv2d, _pixels_are_few, _always),
     Backend("routing", "Triton routing", triton_check.routing_pass, _can_fuse, _votes_are_many),
     Backend("routing", "blocked routing", routing_blocked.routing_pass, _always, _votes_are_many),
     Backend("em", "blocked EM routing", em_blocked.fitter, _always, _em_blocks_pay),
@@ -194,8 +205,9 @@ def choose(
         device, autocast, chosen = first.device, torch.is_autocast_enabled(first.device.type), []
     case, insists = (Place(device, autocast, policy), first, *rest), policy.mode == "tuned"
     for row in BACKENDS:
-        suits = row.operation == operation and row.can(*case) and (insists or row.pays(*case))
-        if suits and row.loads():
+        if row.operation != operation or not (insists or len(first) >= row.fewest_images):
+            continue
+        if row.can(*case) and (insists or row.pays(*case)) and row.loads():
             chosen.append(row.name)
             return row.run
     return None

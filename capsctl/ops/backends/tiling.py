@@ -1,6 +1,7 @@
 """How a convolution is cut into Toom-Cook tiles, and whether that saves work."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -50,6 +51,7 @@ class Plan:
         return y, x
 
 
+@lru_cache(maxsize=1024)
 def make_plan(height: int, width: int, kernel: int, stride: int, padding: int) -> Plan | None:
     """The tiling with the fewest multiplications, or None if the kernel has too many taps."""
     taps = -(-kernel // stride)
