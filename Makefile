@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint wheel-check lowest-check bench gpu-check reproduce
+.PHONY: demo test lint wheel-check lowest-check bench gpu-check reproduce pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/capsctl train demo --run-dir $(RUN)
 	@echo "Pictures:"
 	@$(BIN)/capsctl reconstruct $(RUN)
-	@$(BIN)/capsctl perturb-dims $(RUN) --class 5
+	@$(BIN)/capsctl perturb-dims $(RUN) --class 5 --axes principal
 	@echo "For TensorBoard, run: $(BIN)/tensorboard --logdir runs"
 
 test: lint
@@ -34,6 +34,9 @@ bench: $(VENV)/.installed
 
 gpu-check: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/gpu.py --out runs/gpu-check.json
+
+pretrained: $(VENV)/.installed
+	$(BIN)/python scripts/make_pretrained.py
 
 # MINUTES is a time limit, and ARGS are those of `capsctl reproduce`.
 reproduce: $(VENV)/.installed

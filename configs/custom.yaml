@@ -19,3 +19,4 @@ train:
   lr: 6e-3
   schedule: one-cycle
   weight_decay: 0.05
+  refit_steps: 1000

@@ -70,6 +70,7 @@ def store(target):
     files, expected = write_data(), {}
     for name, path in DATA.items():
         arguments = ["custom", f"data.path={path}", *SHARED.split(), "--run-dir", f"runs/{name}"]
+        arguments += ["data.multi_label=false"] * (name == "table")
         with _stop_in_step(STOPPED_AT):
             cli("train", *arguments, status=130)
         cli("train", "--resume", shutil.copytree(f"runs/{name}", f"whole/{name}"))

@@ -16,6 +16,7 @@ ENTRIES = [entry for table in INDEX.values() for entry in table if "files" in en
 
 def recipe(config):
     incidental = ("seed", "data.root", "data.path", "data.label", "published.", "runtime.threads")
+    incidental += ("train.refit_steps",)  # which comes after training, and changes no prediction
     return {k: v for k, v in flat_config(config).items() if not k.startswith(incidental)}
 
 

@@ -1,7 +1,7 @@
 """Does routing do anything? n images, I children, J parents."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -118,6 +118,18 @@ class CouplingStatistics:
         }
 
 
+@torch.no_grad()
+def type_shares(network: Network, batches: Iterable[Tensor]) -> list[list[float]]:
+    """For each path that pools capsules, the share of positions that each type wins."""
+    counts = []
+    for images in batches:
+        if (winners := network.encoder.pooling_winners(network.standardize(images))) is None:
+            return []
+        counts.append(winners)
+    total = torch.stack(counts).sum(0)
+    return (total / total.sum(1, keepdim=True)).tolist()
+
+
 def changed_share(task: Task, scores: Tensor, other: Tensor) -> float:
     """The share of images [n,J] whose predicted classes differ."""
     return float((task.decide(scores) != task.decide(other)).any(1).float().mean())
@@ -132,4 +144,6 @@ def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
     with uniform_couplings(network):
         changed = changed_share(task_for(network.spec), routed, network(images).scores)
     figures = statistics.couplings()[-1] | statistics.capsules() | {"changed_predictions": changed}
+    for path, shares in enumerate(type_shares(network, [images]), start=1):
+        figures[f"commonest_type_share/path_{path}"] = max(shares)
     return {name: value for name, value in figures.items() if name not in ("iteration", "count")}

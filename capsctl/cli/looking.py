@@ -1,11 +1,12 @@
 """The commands that look inside a trained run."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import Invert, Json, Run, Settings, at_most_one, print_json
+from capsctl.cli.options import Drawing, Invert, Json, Run, Settings, at_most_one, print_json
 from capsctl.errors import UserError
 
 Index = Annotated[int | None, Option(min=0, help="Which test image. Default: the first.")]
@@ -13,6 +14,11 @@ ClassName = Annotated[
     str | None, Option("--class", metavar="NAME", help="The first test image of this class.")
 ]
 ImageFile = Annotated[Path | None, Option(metavar="FILE", help="An image of your own.")]
+
+
+class Axes(StrEnum):
+    raw = "raw"
+    principal = "principal"
 
 
 def reconstruct(
@@ -28,17 +34,20 @@ def reconstruct(
         int | None, Option(min=1, max=100, help="How many test images. Default: 20.")
     ] = None,
     invert: Invert = False,
+    drawing: Drawing = False,
     settings: Settings = None,
 ) -> None:
     """Draw inputs over their reconstructions."""
-    if (invert and not images) or (count and images):
-        raise UserError("--invert is for your own images, and --count is for test images.")
+    at_most_one(invert=invert, drawing=drawing)
+    if ((invert or drawing) and not images) or (count and images):
+        flag = "--drawing" if drawing else "--invert"
+        raise UserError(f"{flag} is for your own images, and --count is for test images.")
     from capsctl.commands import pictures
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
-    say(str(pictures.reconstruct(opened, images or [], out, count or 20, invert)))
+    say(str(pictures.reconstruct(opened, images or [], out, count or 20, invert, drawing)))
 
 
 def perturb_dims(
@@ -46,31 +55,62 @@ def perturb_dims(
     index: Index = None,
     class_name: ClassName = None,
     image: ImageFile = None,
-    extent: Annotated[float, Option("--range", help="The largest change either way.")] = 0.25,
-    step: Annotated[float, Option(help="The change from one column to the next.")] = 0.05,
+    axes: Annotated[
+        Axes, Option(help="The coordinates, or the directions in which the class really varies.")
+    ] = Axes.raw,
+    extent: Annotated[
+        float | None,
+        Option("--range", help="The largest change. Default: 0.25, or 2.5 standard deviations."),
+    ] = None,
+    step: Annotated[
+        float | None, Option(help="From one column to the next. Default: 0.05, or 0.5.")
+    ] = None,
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="PNG, PDF, SVG or animated GIF. Default: in figures/."),
     ] = None,
     invert: Invert = False,
+    drawing: Drawing = False,
     settings: Settings = None,
 ) -> None:
     """Show what each dimension of a class capsule encodes."""
     at_most_one(index=index, class_=class_name, image=image)
-    if invert and image is None:
-        raise UserError("--invert needs --image.")
-    from capsctl.commands import pictures
+    at_most_one(invert=invert, drawing=drawing)
+    if (invert or drawing) and image is None:
+        raise UserError(f"{'--drawing' if drawing else '--invert'} needs --image.")
+    from capsctl.commands import perturb, pictures
     from capsctl.commands.inputs import refuse_overwrite
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
 
     if out is not None and image is not None:
         refuse_overwrite(out, [image])
-    offsets = pictures.offsets_for(extent, step)
+    principal = axes == Axes.principal
+    usual = (2.5, 0.5) if principal else (0.25, 0.05)
+    offsets = perturb.offsets_for(
+        usual[0] if extent is None else extent, usual[1] if step is None else step
+    )
     opened = open_run(run, settings or [])
     opened.network.require_decoder()
-    pixels, chosen = pictures.pick_image(opened, index, class_name, image, invert)
-    say(str(pictures.perturb_dims(opened, pixels, chosen, offsets, out)))
+    pixels, chosen = pictures.pick_image(opened, index, class_name, image, invert, drawing)
+    say(str(perturb.perturb_dims(opened, pixels, chosen, offsets, out, principal)))
+    if not principal:
+        perturb.warn_if_far_from_spread(opened, chosen, offsets[-1])
+
+
+def refit_decoder(
+    run: Run,
+    steps: Annotated[int, Option(min=1, max=10**6, help="Each is of 128 images.")] = 2000,
+    settings: Settings = None,
+) -> None:
+    """Give a trained run a decoder that draws better. Its predictions stay the same."""
+    from capsctl.commands.refit import refit
+    from capsctl.figures.console import say
+
+    before, after = (
+        "-" if share is None else f"{share:.0%}" for share in refit(run, steps, settings or [])
+    )
+    say(f"Variance within a class that is explained: {before} before, {after} now")
 
 
 def inspect(

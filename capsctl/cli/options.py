@@ -8,7 +8,10 @@ from typer import Argument, Option
 
 from capsctl.errors import UserError
 
-Run = Annotated[Path, Argument(metavar="RUN", help="A run folder or a checkpoint file.")]
+Run = Annotated[
+    Path,
+    Argument(metavar="RUN", help="A run folder, a checkpoint, or pretrained/mnist or /multimnist."),
+]
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A YAML file or a preset's name.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.epochs=5.")
@@ -16,6 +19,9 @@ Overrides = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Limit = Annotated[int | None, Option(min=1, help="Use a class-balanced subset of this size.")]
 Invert = Annotated[bool, Option("--invert", help="Swap dark and light in your images.")]
+Drawing = Annotated[
+    bool, Option("--drawing", help="Find a drawn digit's ink, and scale and centre it as in MNIST.")
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a runtime key, or where the data lies."),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import Invert, Json, Limit, Run, Settings, at_most_one, print_json
+from capsctl.cli.options import Drawing, Invert, Json, Limit, Run, Settings, at_most_one, print_json
 from capsctl.errors import UserError
 
 _DEFAULT_EPSILONS = "0.05,0.1,0.2,0.3"
@@ -96,6 +96,7 @@ def predict(
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     invert: Invert = False,
+    drawing: Drawing = False,
     preview: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the first images as the network saw them.")
     ] = None,
@@ -106,6 +107,7 @@ def predict(
 ) -> None:
     """Label your own images."""
     at_most_one(json=json, csv=csv)
+    at_most_one(invert=invert, drawing=drawing)
     from capsctl.commands.classifier import Classifier
     from capsctl.commands.inputs import expand_paths, refuse_overwrite
     from capsctl.commands.predict import Predictor
@@ -115,7 +117,7 @@ def predict(
     refuse_overwrite(preview, paths)
     refuse_overwrite(capsules, paths)
     model = Classifier(open_run(run, settings or []))
-    predictor = Predictor(model, top_k, invert, preview, capsules)
+    predictor = Predictor(model, top_k, invert, preview, capsules, drawing)
     rows = predictor.predict(expand_paths(paths, model.network))
     if csv:
         predictions.write_csv(rows, predictor.top_k, model.network.spec.multi_label)

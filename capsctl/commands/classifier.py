@@ -39,7 +39,10 @@ class Prediction:
 
 
 class Classifier:
-    """Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1]."""
+    """Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1].
+
+    `invert` swaps dark and light. `drawing` prepares a drawn character as MNIST's were.
+    """
 
     def __init__(self, run: TrainedRun) -> None:
         self.network: Network = run.network
@@ -50,9 +53,11 @@ class Classifier:
         self.batch_size = default_batch_size(run.config)
         self._warned = False
 
-    def predict(self, images: Images, *, invert: bool = False) -> list[Prediction]:
+    def predict(
+        self, images: Images, *, invert: bool = False, drawing: bool = False
+    ) -> list[Prediction]:
         """The best class of each image."""
-        scores = self.scores(images, invert=invert)
+        scores = self.scores(images, invert=invert, drawing=drawing)
         values, indices = (column.tolist() for column in scores.max(1))
         rows = zip(values, indices, self.labels_of(scores), strict=True)
         return [
@@ -65,36 +70,57 @@ class Classifier:
             return [[] for _ in scores]
         return [[self.classes[j] for j in row] for row in self.task.answers(scores)]
 
-    def scores(self, images: Images, *, invert: bool = False) -> Tensor:
+    def scores(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """Every class's score, [N,J]."""
-        scores = [output.scores.cpu() for output in self._outputs(images, invert)]
+        scores = [output.scores.cpu() for output in self._outputs(images, invert, drawing)]
         return torch.cat(scores) if scores else torch.empty(0, len(self.classes))
 
-    def capsules(self, images: Images, *, invert: bool = False) -> Tensor:
+    def capsules(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """Every class's capsule, [N,J,E]."""
         self.require_capsules()
-        found = [o.capsules.cpu() for o in self._outputs(images, invert) if o.capsules is not None]
+        found = [
+            o.capsules.cpu()
+            for o in self._outputs(images, invert, drawing)
+            if o.capsules is not None
+        ]
         empty = torch.empty(0, len(self.classes), self.network.encoder.class_dim)
         return torch.cat(found) if found else empty
 
-    def reconstruct(self, images: Images, *, invert: bool = False) -> Tensor:
+    def reconstruct(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """What the decoder draws of each image's predicted class, [N,C,H,W] in [0, 1]."""
         self.network.require_decoder()
         with torch.no_grad():
-            drawn = [self.task.draw(self.network, o).cpu() for o in self._outputs(images, invert)]
+            drawn = [
+                self.task.draw(self.network, o).cpu()
+                for o in self._outputs(images, invert, drawing)
+            ]
         return torch.cat(drawn).sum(1).clamp(max=1) if drawn else self.prepare([]).cpu()
 
     def require_capsules(self) -> None:
         if not self.network.config.has_capsules:
             raise UserError("This model has a plain head, so it has no capsules.")
 
-    def prepare(self, images: Images, *, invert: bool = False) -> Tensor:
+    def prepare(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """What the network sees: [N,C,H,W] in [0, 1], resized and cropped as in evaluation."""
+        if invert and drawing:
+            raise UserError("A drawing's ink is found on any paper, so leave out `invert`.")
         if isinstance(images, Tensor):
-            pixels = self._fit_tensor(images)
+            pixels = self._fit_tensor(images, drawing)
         else:
-            pixels = self._stored(self._sources(images))
+            pixels = self._stored(self._sources(images), drawing)
         return self.finish(pixels, invert)
+
+    def pixels(self, source: Source, drawing: bool) -> np.ndarray:
+        """One image at the stored size, uint8 [C,H,W]."""
+        if not drawing:
+            return self.image_format.pixels(source)
+        from capsctl.data.drawing import drawn_pixels
+
+        spec, data = self.network.spec, self.network.config.data
+        # MultiMNIST and affNIST put MNIST's digits on a larger canvas, unscaled.
+        side = 28 if data.has_canvas else min(spec.stored_size)
+        pixels = drawn_pixels(source, self.image_format, max(1, round(side * 20 / 28)))
+        return 255 - pixels if sum(spec.mean) / spec.channels > 0.5 else pixels
 
     def finish(self, pixels: Tensor, invert: bool) -> Tensor:
         """The last of `prepare`, for images [N,C,H,W] that already have the stored size."""
@@ -102,7 +128,7 @@ class Classifier:
         self._warn_if_unfamiliar(pixels, invert)
         return pixels.to(self.device)
 
-    def _outputs(self, images: Images, invert: bool) -> Iterator[Output]:
+    def _outputs(self, images: Images, invert: bool, drawing: bool) -> Iterator[Output]:
         batches: Iterable[Any]
         if isinstance(images, Tensor):
             _check_tensor(images)
@@ -111,21 +137,25 @@ class Classifier:
             batches = in_batches(self._sources(images), self.batch_size)
         for batch in batches:
             with torch.no_grad():
-                output = self.network.classify(self.prepare(batch, invert=invert))
+                output = self.network.classify(self.prepare(batch, invert=invert, drawing=drawing))
             yield output
 
-    def _fit_tensor(self, images: Tensor) -> Tensor:
+    def _fit_tensor(self, images: Tensor, drawing: bool) -> Tensor:
         spec = self.network.spec
         _check_tensor(images)
-        if images.shape[1] == spec.channels and images.shape[2:] in (spec.size, spec.stored_size):
+        fits = images.shape[1] == spec.channels and images.shape[2:] in (
+            spec.size,
+            spec.stored_size,
+        )
+        if fits and not drawing:
             return images.float()
         if images.shape[1] not in (1, 3):
             raise UserError(f"This model takes [N,{spec.channels},H,W], not {list(images.shape)}.")
         arrays = (images * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).cpu().numpy()
-        return self._stored(map(Image.fromarray, arrays))
+        return self._stored(map(Image.fromarray, arrays), drawing)
 
-    def _stored(self, sources: Iterable[Source]) -> Tensor:
-        stored = np.array([self.image_format.pixels(source) for source in sources], np.uint8)
+    def _stored(self, sources: Iterable[Source], drawing: bool) -> Tensor:
+        stored = np.array([self.pixels(source, drawing) for source in sources], np.uint8)
         shape = (len(stored), self.image_format.channels, *self.image_format.size)
         return torch.from_numpy(stored).view(shape) / 255
 
@@ -151,14 +181,16 @@ class Classifier:
         spec = self.network.spec
         usual, spread = sum(spec.mean) / spec.channels, max(spec.brightness_std, 0.03)
         brightness = pixels.mean((1, 2, 3))
-        far = (brightness - usual).abs() > 5 * spread
+        # Far in log odds too, as the brightness of dark images has a long tail: bold digits.
+        odds = (brightness.logit(0.01) - torch.tensor(usual).logit(0.01)) * usual * (1 - usual)
+        far = torch.minimum((brightness - usual).abs(), odds.abs()) > 5 * spread
         if self._warned or not far.any():
             return
         self._warned = True
         seen = float(brightness[far].median())
         facts = f"mean brightness {seen:.2f}, against {usual:.2f} in training"
         if abs(1 - seen - usual) < abs(seen - usual) / 2:
-            advice = "Leave out --invert" if inverted else "Try --invert"
+            advice = "Leave out --invert" if inverted else "Try --invert, or --drawing"
             log.warning(f"Some of the input looks inverted ({facts}). {advice}.")
         else:
             log.warning(

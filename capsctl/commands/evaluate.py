@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from capsctl.analysis.attacks import attack
+from capsctl.analysis.reconstruction import ExplainedVariance
 from capsctl.analysis.scramble import scramble_report
 from capsctl.commands.captions import captions
 from capsctl.commands.overlap import count_seen
@@ -66,7 +67,10 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
         return split.to(first.runtime.device, first.runtime.memory() / 4)
 
     split = prepare(options.split)
-    scored = score_split(model, split, batch_size)
+    drawing = (
+        ExplainedVariance(first.network) if len(runs) == 1 and first.network.can_draw else None
+    )
+    scored = score_split(model, split, batch_size, watch=drawing.add if drawing else None)
     if not scored.scores.isfinite().all():
         raise UserError(f"{first.name} gives scores that are not finite. Its training diverged.")
     report: dict[str, Any] = {
@@ -77,6 +81,8 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> dict[str, Any
     if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
         report["aids"] = aids
     report |= task.report(scored)
+    if drawing is not None:
+        report["explained_variance"] = drawing.share()
     if options.data is not None and options.split != "train" and dataset.assignments:
         everything = pick_split(dataset, options.split)
         names = [name for name, side in dataset.assignments.items() if side == options.split]

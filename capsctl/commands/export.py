@@ -80,7 +80,8 @@ def _safetensors(network: Network) -> bytes:
         "config": json.dumps(config),
         "data": network.spec.model_dump_json(),
     }
-    return bytes(_require("safetensors.torch").save(plain_tensors(network.state_dict()), metadata))
+    weights = plain_tensors(network.trained_weights())
+    return bytes(_require("safetensors.torch").save(weights, metadata))
 
 
 def _onnx(network: Network) -> bytes:

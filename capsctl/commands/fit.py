@@ -11,6 +11,7 @@ import torch
 
 from capsctl import __version__
 from capsctl.commands.evaluate import Options, evaluate_runs
+from capsctl.commands.refit import add_refitted
 from capsctl.config import Config, config_to_dict
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
 from capsctl.data.spec import DataSpec
@@ -28,6 +29,8 @@ from capsctl.training.memory import make_fit
 from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
+
+_REFIT_STEPS_A_STEP = 4  # at most, so that a trial of a few steps stays quick
 
 
 def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
@@ -51,15 +54,17 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
 
     facts, step = _facts(trainer, dataset, team), trainer.step
     del trainer  # its data, optimiser and graph would crowd the device
-    results = _test(run, dataset)
+    results = _test(run, dataset, step)
     recorder.test_results(step, results["accuracy"])
     run.write_results(results | facts)
 
 
-def _test(run: Run, dataset: Dataset) -> dict[str, Any]:
+def _test(run: Run, dataset: Dataset, run_length: int) -> dict[str, Any]:
     run.follow()
     trained = open_run(run.path)
     trained.dataset = dataset
+    if (steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
+        add_refitted(trained, min(steps, _REFIT_STEPS_A_STEP * run_length))
     return evaluate_runs([trained], Options()) | {"config": _shareable(trained.config)}
 
 
@@ -70,7 +75,7 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
     if config != stored:
         run.write_config(config)
         earlier = {key: value for key, value in run.results.items() if key != "aids"}
-        run.write_results(earlier | _test(run, dataset))
+        run.write_results(earlier | _test(run, dataset, earlier["steps"]))
 
 
 def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
@@ -103,6 +108,7 @@ def _make_trainer(
         network.encoder.load_pretrained()
     else:
         network = start.network(config)
+        network.refitted = None  # it only fits the weights as they are now
     runtime.place(network)
     trainer = Trainer(network, dataset, runtime, team)
     if start is not None:

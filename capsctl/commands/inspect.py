@@ -67,6 +67,12 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         "pose_images": len(pose_split),
         "pose": pose_response(network, pose_split, batch_size),
     }
+    images = (batch.images for batch in plain_batches(split, spec.size, batch_size))
+    if paths_shares := routing_stats.type_shares(network, images):
+        report["pooling"] = [
+            {"path": path, "commonest_type_share": max(shares), "type_shares": shares}
+            for path, shares in enumerate(paths_shares, start=1)
+        ]
     figures = {
         "routing.png": diagnostics.routing_chart(report, statistics.highest.tolist()),
         "votes.png": diagnostics.votes_picture(

@@ -1,6 +1,5 @@
-"""`capsctl reconstruct` and `capsctl perturb-dims`."""
+"""`capsctl reconstruct`, and the choice of one image for the other pictures."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,13 +13,11 @@ from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
-from capsctl.figures.canvas import FORMATS, Figure, check_format, save_figure, short
+from capsctl.figures.canvas import Figure, check_format, save_figure, short
 from capsctl.figures.pictures import Caption
-from capsctl.models import Network
 from capsctl.run.trained import TrainedRun
 
 _MOST_IMAGES = 100
-_MOST_OFFSETS = 101
 
 
 def _figure(images: Tensor, drawn: Tensor, above: list[Caption], below: list[Caption]) -> Figure:
@@ -42,10 +39,13 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
 
 
 @torch.no_grad()
-def own_reconstructions(run: TrainedRun, files: Sequence[Input], invert: bool) -> Figure:
+def own_reconstructions(
+    run: TrainedRun, files: Sequence[Input], invert: bool, drawing: bool
+) -> Figure:
     if len(files) > _MOST_IMAGES:
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
-    network, images = run.network, Classifier(run).prepare([f.source for f in files], invert=invert)
+    network, sources = run.network, [file.source for file in files]
+    images = Classifier(run).prepare(sources, invert=invert, drawing=drawing)
     output = network.classify(images)
     above = [Caption(short(file.title, 12)) for file in files]
     below = predicted_captions(run.task, output.scores)
@@ -58,6 +58,7 @@ def reconstruct(
     out: Path | None = None,
     count: int = 20,
     invert: bool = False,
+    drawing: bool = False,
 ) -> Path:
     """Draw inputs over what the decoder makes of their predicted class's capsule."""
     run.network.require_decoder()
@@ -66,39 +67,12 @@ def reconstruct(
     files = list(expand_paths(paths, run.network))
     refuse_overwrite(out, paths)
     figure = (
-        own_reconstructions(run, files, invert) if files else sample_reconstructions(run, count)
+        own_reconstructions(run, files, invert, drawing)
+        if files
+        else sample_reconstructions(run, count)
     )
     save_figure(figure, out)
     return out
-
-
-def offsets_for(extent: float, step: float) -> list[float]:
-    """From -extent to extent, through zero."""
-    if not 0 < step <= extent < math.inf or extent / step > _MOST_OFFSETS // 2:
-        raise UserError(
-            f"--step must be above 0, at most --range, and give at most {_MOST_OFFSETS} columns."
-        )
-    each_side = int(extent / step + 1e-6)
-    return [round(number * step, 10) for number in range(-each_side, each_side + 1)]
-
-
-@torch.no_grad()
-def perturbations(
-    network: Network, image: Tensor, chosen: int | None, offsets: Sequence[float]
-) -> tuple[Tensor, int]:
-    """Decode one image's capsule with each dimension moved by each offset: [E,S,C,H,W].
-
-    The capsule is the `chosen` class's or else the predicted one's, and its class is given too.
-    """
-    output = network(image)
-    chosen = int(output.scores.argmax()) if chosen is None else chosen
-    classes = torch.full((len(offsets), 1), chosen, device=image.device)
-    rows = []
-    for dim in range(output.capsules.shape[2]):
-        moved = output.capsules.repeat(len(offsets), 1, 1)
-        moved[:, chosen, dim] += torch.tensor(offsets, device=image.device)
-        rows.append(network.decode(moved, classes)[:, 0])
-    return torch.stack(rows), chosen
 
 
 def pick_image(
@@ -107,11 +81,13 @@ def pick_image(
     class_name: str | None,
     file: Path | None,
     invert: bool = False,
-) -> tuple[Tensor, int | None]:
-    """One image [1,C,H,W], the first test image by default, and the class if one was named."""
+    drawing: bool = False,
+) -> tuple[Tensor, int]:
+    """One image [1,C,H,W], the first test image by default, and its named or predicted class."""
     spec = run.network.spec
     if file is not None:
-        return Classifier(run).prepare([file], invert=invert), None
+        image = Classifier(run).prepare([file], invert=invert, drawing=drawing)
+        return image, int(run.network(image).scores.argmax())
     if class_name is not None and class_name not in spec.classes:
         raise UserError(
             f"This run has no class '{class_name}'. {suggest(class_name, spec.classes)}"
@@ -124,19 +100,5 @@ def pick_image(
         index = int(matches[0])
     if not 0 <= (index or 0) < len(split):
         raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
-    return plain_batch(split, torch.tensor([index or 0]), spec.size).images, chosen
-
-
-def perturb_dims(
-    run: TrainedRun, image: Tensor, chosen: int | None, offsets: Sequence[float], out: Path | None
-) -> Path:
-    """The paper's grid for the `chosen` class or else the predicted one; animated for a .gif."""
-    network = run.network
-    out = out or run.figure_path("perturbations.png")
-    check_format(out, (*FORMATS, ".gif"))
-    images, chosen = perturbations(network, image, chosen, offsets)
-    if out.suffix.lower() == ".gif":
-        pictures.save_perturbation_gif(images, offsets, out)
-    else:
-        save_figure(pictures.perturbation_grid(images, offsets, network.spec.classes[chosen]), out)
-    return out
+    image = plain_batch(split, torch.tensor([index or 0]), spec.size).images
+    return image, int(run.network(image).scores.argmax()) if chosen is None else chosen

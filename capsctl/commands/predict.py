@@ -32,13 +32,14 @@ class Predictor:
         invert: bool = False,
         preview: Path | None = None,
         capsules: Path | None = None,
+        drawing: bool = False,
     ) -> None:
         if preview is not None:
             check_format(preview)
         if capsules is not None:
             model.require_capsules()
             check_format(capsules, (".npz",))
-        self.model, self.invert = model, invert
+        self.model, self.invert, self.drawing = model, invert, drawing
         self.top_k = min(top_k or model.network.spec.objects, len(model.classes))
         self.preview_path, self.capsules_path = preview, capsules
         self.unreadable = 0
@@ -74,7 +75,7 @@ class Predictor:
     def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
         for path in files:
             try:
-                yield path, self.model.image_format.pixels(path.source)
+                yield path, self.model.pixels(path.source, self.drawing)
             except UserError as error:
                 self.unreadable += 1
                 log.warning(str(error))

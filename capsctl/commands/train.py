@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from capsctl.config import Config, plugins
 from capsctl.errors import Stopped, UserError
 from capsctl.files import atomic_write
+from capsctl.run import pretrained
 from capsctl.run.folder import Run
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def train(
 
 def resume(source: Path, overrides: Sequence[str] = (), run_dir: Path | None = None) -> Run | None:
     """Go on in a run's own folder. Any checkpoint but a run's last goes on in a new folder."""
+    if pretrained.find(source):
+        raise UserError(f"{source} holds weights alone, so it cannot be resumed. Train fast/mnist.")
     if not source.exists():
         raise UserError(f"{source} does not exist. Give a run folder or a checkpoint file.")
     run = Run(source) if source.is_dir() else Run.around(source)

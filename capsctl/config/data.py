@@ -14,13 +14,14 @@ ResizeRule = Literal["stretch", "pad", "crop"]
 OTHER_DATA = "the run would mix two sets or orders of data"
 # The data may move: its fingerprint, not its path, shows whether it is the same.
 _MOVABLE = {"fixed": "", "adjustable": True}
-_GENERATED = ("multimnist", "affnist-generated")
+_PAIRS = ("multimnist", "multimnist-sample")
+_GENERATED = (*_PAIRS, "affnist-generated")
 _OWN = Need("data.path", "data.name", lambda c: c.data.path)
 _NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
 _NO_CANVAS = Need(
     "a data set that is not drawn on a canvas of its own",
     "data.name",
-    lambda c: c.data.name not in (*_GENERATED, "affnist"),
+    lambda c: not c.data.has_canvas,
 )
 
 
@@ -172,8 +173,14 @@ class DataConfig(Section):
         "How far each digit moves; the authors' code uses 6",
         ge=0,
         le=6,
-        needs=_named("multimnist"),
+        needs=_named(*_PAIRS),
         adjustable=True,
+    )
+    antialias: bool = key(
+        True,
+        "`false` resizes as the authors' code does: from 96 to 48, it keeps every second pixel",
+        needs=_named("smallnorb"),
+        later=True,
     )
     viewpoints: Literal["all", "novel-azimuth", "novel-elevation"] = key(
         "all",
@@ -205,6 +212,10 @@ class DataConfig(Section):
         if value == 2:
             raise ValueError("should be 1 (grey) or 3 (colour)")
         return value
+
+    @property
+    def has_canvas(self) -> bool:
+        return self.name in (*_GENERATED, "affnist")
 
     @property
     def title(self) -> str:

@@ -133,6 +133,12 @@ def _model(name: str, encoder: str) -> Callable[[C], C]:
 class CapsNetConfig(VectorCapsuleConfig):
     filters: Width = key(256, _FILTERS)
     padding: Literal["valid", "same"] = key("valid", "Of both convolutions")
+    initialization: Literal["pytorch", "authors"] = key(
+        "pytorch", "`authors` is their code's: truncated normals, and biases of 0.1", later=True
+    )
+    divide_by_types: bool = key(
+        False, "Divide the primary convolution by `primary_types`, as their code does", later=True
+    )
     norm: Norm = key("none", _NORM, later=True)
 
 

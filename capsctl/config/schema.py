@@ -94,6 +94,16 @@ class TrainConfig(Section):
         fixed="the saved weights were averaged, or not, at that rate",
         later=True,
     )
+    refit_steps: int = key(
+        0,
+        "Steps of [refitting the decoder](models.md#decoders) afterwards; at most 4 for each one "
+        "of training",
+        ge=0,
+        le=10**6,
+        needs=(DECODER,),
+        incidental=True,
+        later=True,
+    )
 
     validate_every: Count | None = key(
         None,

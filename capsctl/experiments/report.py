@@ -39,7 +39,7 @@ def report(paths: Sequence[Path], out: Path | None = None) -> None:
 
 def _details(members: list[Entry]) -> "Details":
     """Every member's curves, and the pictures of the first that is finished."""
-    from capsctl.commands import pictures
+    from capsctl.commands import perturb, pictures
     from capsctl.figures.html import Details
     from capsctl.run.trained import open_run
 
@@ -54,11 +54,11 @@ def _details(members: list[Entry]) -> "Details":
         try:
             run = open_run(shown.folder.path, ["data.download=false"])
             details.reconstructions = pictures.sample_reconstructions(run, 10)
-            details.offsets = pictures.offsets_for(0.25, 0.05)
-            image = pictures.pick_image(run, None, None, None)[0]
-            details.perturbations = pictures.perturbations(
-                run.network, image, None, details.offsets
-            )[0]
+            details.offsets = perturb.offsets_for(0.25, 0.05)
+            image, chosen = pictures.pick_image(run, None, None, None)
+            details.perturbations = perturb.perturbations(
+                run.network, image, chosen, details.offsets
+            )
         except UserError as error:
             log.warning(f"The page has no pictures of {shown.name}: {error}")
     return details

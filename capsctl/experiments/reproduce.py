@@ -78,14 +78,14 @@ def _thinned(curve: list[dict[str, float]]) -> list[dict[str, float]]:
 
 
 def _draw(folder: Run) -> None:
-    from capsctl.commands import pictures
+    from capsctl.commands import perturb, pictures
     from capsctl.run.trained import open_run
 
     try:
         run = open_run(folder.path, ["runtime.device=cpu", "runtime.precision=auto"])
         if run.config.has_decoder:
             pictures.reconstruct(run)
-            image = pictures.pick_image(run, None, None, None)[0]
-            pictures.perturb_dims(run, image, None, pictures.offsets_for(0.25, 0.05), None)
+            image, chosen = pictures.pick_image(run, None, None, None)
+            perturb.perturb_dims(run, image, chosen, perturb.offsets_for(0.25, 0.05), None)
     except UserError as error:  # the other runs' files must still be gathered
         log.warning(f"No pictures of {folder.path.name}: {error}")

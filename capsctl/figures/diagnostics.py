@@ -47,6 +47,8 @@ def show_inspection(report: dict[str, Any]) -> None:
             for c in report["couplings"]
         ),
     )
+    if "pooling" in report:
+        _show_pooling(report["pooling"])
     for kind, points in report["pose"].items():
         say()
         table(
@@ -57,6 +59,18 @@ def show_inspection(report: dict[str, Any]) -> None:
             ],
         )
     say("\nPictures: " + ", ".join(report["figures"]))
+
+
+def _show_pooling(paths: list[dict[str, Any]]) -> None:
+    types = len(paths[0]["type_shares"])
+    say()
+    table(
+        ["pooling path", f"commonest type's share (even: {1 / types:.2f})", "types that ever win"],
+        (
+            [p["path"], f"{p['commonest_type_share']:.2f}", np.count_nonzero(p["type_shares"])]
+            for p in paths
+        ),
+    )
 
 
 @styled

@@ -68,8 +68,13 @@ def _mosaic(images: Tensor, gap: int) -> np.ndarray:
 
 
 @styled
-def perturbation_grid(images: Tensor, offsets: Sequence[float], class_name: str) -> Figure:
-    """images [E,S,C,H,W]: a row for each capsule dimension, a column for each offset."""
+def perturbation_grid(
+    images: Tensor, offsets: Sequence[float], class_name: str, shares: Sequence[float] | None = None
+) -> Figure:
+    """images [E,S,C,H,W]: a row for each capsule dimension, a column for each offset.
+
+    With each row's `shares` of the variance, the rows are principal axes.
+    """
     dims, steps, _, height, width = images.shape
     gap = max(1, width // 28)
     figure = Figure(
@@ -79,15 +84,23 @@ def perturbation_grid(images: Tensor, offsets: Sequence[float], class_name: str)
     axes.imshow(_mosaic(images, gap), interpolation="nearest")
     labels = [f"{offset:+.3g}" if offset else "0" for offset in offsets]
     axes.set_xticks(np.arange(steps) * (width + gap) + (width - 1) / 2, labels, fontsize=8)
-    axes.set_yticks(np.arange(dims) * (height + gap) + (height - 1) / 2, map(str, range(dims)))
-    axes.set(xlabel="change to the dimension", ylabel="capsule dimension")
-    axes.set_title(f"The capsule of class {short(class_name, 40)}, one dimension at a time")
+    if shares is None:
+        kind, rows = "dimension", [str(dim) for dim in range(dims)]
+        axes.set(xlabel="change to the dimension", ylabel="capsule dimension")
+    else:
+        kind, rows = "axis", [f"{n} ({share:.0%})" for n, share in enumerate(shares, start=1)]
+        axes.set_xlabel("change, in standard deviations of the class")
+        axes.set_ylabel("principal axis (its share of the capsules' variance)")
+    axes.set_yticks(np.arange(dims) * (height + gap) + (height - 1) / 2, rows)
+    axes.set_title(f"The capsule of class {short(class_name, 40)}, one {kind} at a time")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
 
 
-def save_perturbation_gif(images: Tensor, offsets: Sequence[float], path: Path) -> None:
+def save_perturbation_gif(
+    images: Tensor, offsets: Sequence[float], path: Path, principal: bool = False
+) -> None:
     """images [E,S,C,H,W]: a cell for each dimension, all swinging through the offsets."""
     dims, steps, _, height, width = images.shape
     zoom, columns, strip = max(1, 112 // max(height, width)), min(dims, 8), 16
@@ -99,7 +112,9 @@ def save_perturbation_gif(images: Tensor, offsets: Sequence[float], path: Path) 
             left, top = dim % columns * cell[0] + 2, dim // columns * cell[1]
             picture = to_pillow(images[dim, step])
             frame.paste(picture.resize((width * zoom, height * zoom)), (left, top + strip))
-            ImageDraw.Draw(frame).text((left, top + 3), f"dim {dim}: {offsets[step]:+.2f}", "black")
+            at = offsets[step]
+            label = f"axis {dim + 1}: {at:+.1f} sd" if principal else f"dim {dim}: {at:+.2f}"
+            ImageDraw.Draw(frame).text((left, top + 3), label, "black")
         frames.append(frame)
     with atomic_write(path) as file:
         frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=120, loop=0)

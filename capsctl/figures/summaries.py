@@ -35,6 +35,8 @@ def show_headline(report: dict[str, Any]) -> None:
         say(f"With {' and '.join(report['aids'])}")
     if "familiar" in report:
         say(f"Accuracy in the familiar poses: {accuracy_line(report['familiar'])}")
+    if (share := report.get("explained_variance")) is not None:
+        say(f"The decoder explains {share:.0%} of the variance within a class")
 
 
 def _figure(value: float | None) -> str:

@@ -36,6 +36,10 @@ class Encoder(nn.Module):
         through training of 0 to 1."""
         return margin_loss(scores, present, reduction="none")
 
+    def pooling_winners(self, images: Tensor) -> Tensor | None:
+        """[paths,T]: how often capsule pooling keeps each type in these standardised images."""
+        return None
+
     def load_pretrained(self) -> None:
         """Fetch the weights that a new run starts from, if there are any."""
 

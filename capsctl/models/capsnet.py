@@ -3,7 +3,7 @@
 For MNIST: [B,1,28,28] -> conv1 [B,256,20,20] -> primary [B,1152,8] -> classes [B,10,16].
 """
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsctl.config.models import CapsNetConfig
 from capsctl.data.spec import DataSpec
@@ -25,8 +25,23 @@ class CapsNet(VectorEncoder):
         )
         grid = size_after(spec.size, (9, 1, padding), (9, 2, padding))
         self.add_routing(config, spec, grid, config.primary_types)
+        self.divisor = config.primary_types if config.divide_by_types else 1
+        if config.initialization == "authors":
+            self._start_as_the_authors_code()
+
+    def _start_as_the_authors_code(self) -> None:
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.constant_(parameter, 0.1)
+            elif parameter.dim() == 4:
+                std = 0.05 if parameter is self.conv1.weight else 0.1
+                nn.init.trunc_normal_(parameter, std=std, a=-2 * std, b=2 * std)
 
     def forward(self, images: Tensor) -> Output:
         if self.norm1 is None:
-            return self.route(self.primary(self.conv1(images, relu=True)))
-        return self.route(self.primary(self.norm1(self.conv1(images), relu=True)))
+            features = self.conv1(images, relu=True)
+        else:
+            features = self.norm1(self.conv1(images), relu=True)
+        if self.divisor > 1:  # before the convolution, as its bias is not divided
+            features = features / self.divisor
+        return self.route(self.primary(features))

@@ -14,7 +14,7 @@ from capsctl.config.models import MCNetConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.base import Output, VectorEncoder, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, pool_capsules
-from capsctl.ops import squash
+from capsctl.ops import length, squash
 
 Layers = tuple[nn.Module, nn.ModuleList]  # a stem and its paths
 
@@ -66,6 +66,12 @@ class MCNet(VectorEncoder):
         features = self.stem(images)
         maps = [path(features).permute(0, 2, 3, 1) for path in self.paths]
         return [channels.unflatten(-1, (-1, self.dim)) for channels in maps]
+
+    def pooling_winners(self, images: Tensor) -> Tensor | None:
+        if self.pooling != "longest":
+            return None
+        lengths = [length(grid).flatten(0, 2) for grid in self.grids(images)]  # [B*H*W,T]
+        return torch.stack([x.argmax(1).bincount(minlength=x.shape[1]) for x in lengths])
 
     def _pool(self, grid: Tensor) -> Tensor:
         if self.pooling == "longest":  # the squash keeps their order, so only the winners need it

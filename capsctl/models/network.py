@@ -13,9 +13,12 @@ from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
 from capsctl.models.base import Output
 from capsctl.models.building import build_encoder
-from capsctl.nn import DeconvDecoder, DenseDecoder, mask_capsules
+from capsctl.nn import DeconvDecoder, DenseDecoder
 from capsctl.nn.decoders import resize_to
+from capsctl.nn.refitted import RefittedDecoder
 from capsctl.nn.standardize import StandardizeChannels, StandardizeImage
+
+_REFITTED_SIDE = 64
 
 
 class Network(nn.Module):
@@ -27,6 +30,7 @@ class Network(nn.Module):
         self.config, self.spec = config, spec
         self.standardize = _standardizer(config, spec)
         self.encoder = build_encoder(config.model, spec)
+        self.refitted: RefittedDecoder | None = None  # added after training; it then draws
         self.decoder: nn.Module | None = None
         if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
             self.decoder = _decoder(config.model, spec, self.encoder.class_dim)
@@ -53,19 +57,19 @@ class Network(nn.Module):
 
     def decode(self, capsules: Tensor | None, classes: Tensor) -> Tensor:
         """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
+        numbers = torch.arange(len(self.spec.classes), device=classes.device)
+        return self.draw(capsules, classes[..., None] == numbers)
+
+    def draw(self, capsules: Tensor | None, shown: Tensor) -> Tensor:
+        """K pictures [B,K,C,H,W], each from the capsules of the classes in `shown` [B,K,J]."""
         decoder = self.require_decoder()
         assert capsules is not None  # a model with a decoder has capsules
-        masked = torch.stack([mask_capsules(capsules, one) for one in classes.unbind(1)], dim=1)
-        drawn = decoder(masked.flatten(0, 1))
-        return resize_to(drawn, self.spec.size).unflatten(0, classes.shape)
-
-    def decode_together(self, capsules: Tensor | None, present: Tensor) -> Tensor:
-        """One picture [B,1,C,H,W] from the capsules of all the classes that are `present` [B,J]."""
-        decoder = self.require_decoder()
-        assert capsules is not None
-        return resize_to(decoder((capsules * present[..., None]).flatten(1)), self.spec.size)[
-            :, None
-        ]
+        if decoder is self.refitted:
+            each = capsules[:, None].expand(-1, shown.shape[1], -1, -1)
+            drawn = decoder(each.flatten(0, 1), shown.flatten(0, 1))
+        else:
+            drawn = decoder((capsules[:, None] * shown[..., None]).flatten(2).flatten(0, 1))
+        return resize_to(drawn, self.spec.size).unflatten(0, shown.shape[:2])
 
     def reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted classes [B,K] and their pictures [B,K,C,H,W]. No label is ever seen."""
@@ -73,14 +77,35 @@ class Network(nn.Module):
         predicted = output.scores.topk(self.spec.objects).indices
         return predicted, self.decode(output.capsules, predicted)
 
+    @property
+    def can_draw(self) -> bool:
+        return self.refitted is not None or self.decoder is not None
+
     def require_decoder(self) -> nn.Module:
+        if self.refitted is not None:
+            return self.refitted
         if self.decoder is not None:
             return self.decoder
         if self.config.has_capsules:
-            reason = "it was trained with loss.reconstruction_weight=0. Train with 0.0005"
+            reason = (
+                "it was trained with loss.reconstruction_weight=0. "
+                "Train with 0.0005, or add one with `capsctl refit-decoder RUN`"
+            )
         else:
             reason = "it has no capsules to decode. Use a run of a capsule model"
         raise UserError(f"This model has no decoder: {reason}.")
+
+    def new_refitted(self) -> RefittedDecoder:
+        """Untrained, and not yet part of this network."""
+        model, spec = self.config.model, self.spec
+        if not (self.config.has_capsules and isinstance(model, CapsuleModelConfig)):
+            raise UserError("This model has no capsules to decode. Use a run of a capsule model.")
+        shape = _drawn_shape(spec, model.decoder_resolution or _REFITTED_SIDE)
+        return RefittedDecoder(len(spec.classes), self.encoder.class_dim, shape, _brightness(spec))
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        """The state dict of `Network(config, spec)`, which has no refitted decoder."""
+        return {n: w for n, w in self.state_dict().items() if not n.startswith("refitted.")}
 
 
 def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
@@ -89,13 +114,21 @@ def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
     return StandardizeImage() if config.data.standardize == "image" else nn.Identity()
 
 
-def _decoder(config: CapsuleModelConfig, spec: DataSpec, class_dim: int) -> nn.Module:
-    zoom = min(1.0, (config.decoder_resolution or max(spec.size)) / max(spec.size))
+def _drawn_shape(spec: DataSpec, longest_side: int | None) -> tuple[int, int, int]:
+    zoom = min(1.0, (longest_side or max(spec.size)) / max(spec.size))
     height, width = (max(1, round(side * zoom)) for side in spec.size)
-    features, shape = len(spec.classes) * class_dim, (spec.channels, height, width)
+    return spec.channels, height, width
+
+
+def _brightness(spec: DataSpec) -> float:
+    return sum(spec.mean) / (spec.channels * spec.objects)  # a decoder draws one object at a time
+
+
+def _decoder(config: CapsuleModelConfig, spec: DataSpec, class_dim: int) -> nn.Module:
+    features, shape = len(spec.classes) * class_dim, _drawn_shape(spec, config.decoder_resolution)
     if config.decoder == "deconv":
         return DeconvDecoder(features, shape)
     if not config.decoder_norm:
         return DenseDecoder(features, shape, config.decoder_widths)
-    brightness = sum(spec.mean) / (spec.channels * spec.objects)  # it draws one object at a time
-    return DenseDecoder(features, shape, config.decoder_widths, norm=True, brightness=brightness)
+    widths = config.decoder_widths
+    return DenseDecoder(features, shape, widths, norm=True, brightness=_brightness(spec))

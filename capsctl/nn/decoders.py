@@ -75,8 +75,8 @@ class DeconvDecoder(nn.Module):
         return self.layers(self.dense(masked))[..., : self.height, : self.width]
 
 
-def resize_to(images: Tensor, size: tuple[int, int]) -> Tensor:
+def resize_to(images: Tensor, size: tuple[int, int], antialias: bool = False) -> Tensor:
     """Bilinear, and nothing at all if the size already fits."""
     if tuple(images.shape[-2:]) == size:
         return images
-    return F.interpolate(images, size, mode="bilinear")
+    return F.interpolate(images, size, mode="bilinear", antialias=antialias)

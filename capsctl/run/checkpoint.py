@@ -5,7 +5,7 @@ import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Checkpoint:
     weights: dict[str, Tensor]
     step: int
     training: dict[str, Any]  # what the loop needs to go on
+    refitted: dict[str, Tensor] = field(default_factory=dict)  # a decoder made for these weights
 
     def network(self, config: Config | None = None) -> Network:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
@@ -47,7 +48,11 @@ class Checkpoint:
                 if not both or expected[name].shape != self.weights[name].shape:
                     raise UserError(f"{self.path} has missing or mismatched weights: {name}.")
             network = Network(config, self.spec)
-        network.load_state_dict(self.weights)
+            network.load_state_dict(self.weights)
+            if self.refitted:
+                network.refitted = network.new_refitted()
+                with reading(self.path, "a capsctl checkpoint"):
+                    network.refitted.load_state_dict(self.refitted)
         return network.eval()
 
 
@@ -60,7 +65,7 @@ def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def checkpoint_of(network: Network, step: int, training: dict[str, Any]) -> Checkpoint:
-    weights = plain_tensors(network.state_dict())
+    weights = plain_tensors(network.trained_weights())
     return Checkpoint(Path(), network.config, network.spec, weights, step, training)
 
 
@@ -77,6 +82,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = 
         "weights": checkpoint.weights,
         "step": checkpoint.step,
         "training": checkpoint.training,
+        "refitted": checkpoint.refitted,
     }
     buffer = io.BytesIO()  # torch.save would hide the cause of a failed write
     torch.save(content, buffer)
@@ -106,14 +112,15 @@ def load_checkpoint(path: Path) -> Checkpoint:
             raise ValueError("its description of the data is not valid") from error
         config = config_from_dict(content["config"], f"the config in {path}")
         step, training = int(content["step"]), dict(content["training"])
-        return Checkpoint(path, config, spec, content["weights"], step, training)
+        refitted = dict(content["refitted"])
+        return Checkpoint(path, config, spec, content["weights"], step, training, refitted)
 
 
 def _require_plugins(content: dict[str, Any], path: Path) -> None:
     """They are only named, and never imported."""
     for key, plugin in content["plugins"].items():
-        section, field = key.split(".")
-        if (name := content["config"][section][field]) not in REGISTRIES[key]:
+        section, setting = key.split(".")
+        if (name := content["config"][section][setting]) not in REGISTRIES[key]:
             raise UnusableHereError(
                 f"{path} needs the {REGISTRIES[key].kind} '{name}', a plug-in from {plugin}. "
                 "Install that, or name it with --plugin or CAPSCTL_PLUGINS."

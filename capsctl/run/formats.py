@@ -8,7 +8,8 @@ Content = dict[str, Any]
 
 
 def _from_1(content: Content) -> Content:
-    return content | {"plugins": {}, "data": content["data"] | {"first_loader": True}}
+    data = content["data"] | {"first_loader": True}
+    return content | {"plugins": {}, "refitted": {}, "data": data}
 
 
 _STEPS = {1: _from_1}

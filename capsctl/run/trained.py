@@ -13,6 +13,7 @@ from capsctl.data.own.catalog import is_place_in_array
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError
 from capsctl.models import Network
+from capsctl.run import pretrained
 from capsctl.run.checkpoint import Checkpoint, load_checkpoint
 from capsctl.run.folder import Run
 from capsctl.runtime import devices
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def open_checkpoint(run: Path) -> Checkpoint:
+    run = pretrained.find(run) or run
     if not run.exists():
         raise UserError(f"{run} does not exist. Give a run folder or a checkpoint file.")
     return Run(run).best() if run.is_dir() else load_checkpoint(run)
@@ -96,6 +98,10 @@ class TrainedRun:
                 )
             log.warning(f"{problem}, so its test images may differ too.")
         return dataset
+
+    @property
+    def has_loaded_data(self) -> bool:
+        return "dataset" in vars(self)
 
     def split(self, name: str) -> Split:
         return pick_split(self.dataset, name).to(self.runtime.device, self.runtime.memory() / 4)

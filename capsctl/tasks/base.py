@@ -37,8 +37,12 @@ class Task(ABC):
         return F.binary_cross_entropy_with_logits(output.logits, present, reduction="none").sum(1)
 
     @abstractmethod
+    def shown(self, labels: Tensor) -> Tensor:
+        """[n,K,J]: whether each class is in each of `Batch.parts`."""
+
     def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
         """What the decoder makes of the true classes, to be compared with `batch.parts`."""
+        return network.draw(output.capsules, self.shown(batch.labels))
 
     @abstractmethod
     def class_weights(self, split: Split) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.data.batches import Batch, class_weights
+from capsctl.data.batches import class_weights
 from capsctl.data.split import Split
 from capsctl.models import Network, Output
 from capsctl.nn.losses import multi_hot
@@ -19,8 +19,8 @@ class _TopK(Task):
     def present(self, labels: Tensor) -> Tensor:
         return multi_hot(labels, len(self.spec.classes))
 
-    def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
-        return network.decode(output.capsules, batch.labels)
+    def shown(self, labels: Tensor) -> Tensor:
+        return labels[..., None] == torch.arange(len(self.spec.classes), device=labels.device)
 
     def class_weights(self, split: Split) -> Tensor:
         return class_weights(split.labels, len(self.spec.classes))

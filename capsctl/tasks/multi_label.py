@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capsctl.data.batches import Batch
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import LabelSets, Split
 from capsctl.models import Network, Output
@@ -19,8 +18,8 @@ class MultiLabel(Task):
     def present(self, labels: Tensor) -> Tensor:
         return labels.float()
 
-    def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
-        return network.decode_together(output.capsules, batch.labels)
+    def shown(self, labels: Tensor) -> Tensor:
+        return labels[:, None].bool()
 
     def class_weights(self, split: Split) -> Tensor:
         assert isinstance(split.scene, LabelSets)
@@ -45,7 +44,7 @@ class MultiLabel(Task):
         return [row.nonzero()[:, 0].tolist() for row in labels]
 
     def draw(self, network: Network, output: Output, labels: Tensor | None = None) -> Tensor:
-        return network.decode_together(output.capsules, self.decide(output.scores))
+        return network.draw(output.capsules, self.shown(self.decide(output.scores)))
 
     def tuned(self, scored: Scored) -> DataSpec:
         columns = zip(scored.scores.T, scored.labels.T, strict=True)

@@ -46,14 +46,18 @@ def score_split(
     batch_size: int,
     description: str = "Evaluating",
     alter: Callable[[Batch], Tensor] = lambda batch: batch.images,
+    watch: Callable[[Batch, Output], None] | None = None,
 ) -> Scored:
-    """`alter` gives the images that the model is shown."""
+    """`alter` gives the images that the model is shown, and `watch` sees what it makes of them."""
     scores, labels = [], []
     with track(description, len(split)) as advance:
         for batch in plain_batches(split, model.spec.size, batch_size):
             images = alter(batch)
             with torch.no_grad():
-                scores.append(model.classify(images).scores.cpu())
+                output = model.classify(images)
+                if watch is not None:
+                    watch(batch, output)
+            scores.append(output.scores.cpu())
             labels.append(batch.labels.cpu())
             advance(len(images))
     return Scored(torch.cat(scores), torch.cat(labels))

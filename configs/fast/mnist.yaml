@@ -21,3 +21,4 @@ train:
   weight_decay: 0.1
   schedule: triangle
   warmup: 0.05
+  refit_steps: 1500

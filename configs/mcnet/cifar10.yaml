@@ -12,7 +12,10 @@ model:
   extractor: true
   pooling: longest
   decoder: deconv
+  norm: batch
 train:
   epochs: 100
   batch_size: 100
-  lr: 3e-4
+  lr: 2e-3
+  schedule: triangle
+  warmup: 0.05

@@ -132,14 +132,15 @@ def test_perturbation_pictures(trained, name):
 
 
 def test_perturbing_moves_one_dimension_at_a_time(trained):
-    from capsctl.commands.pictures import offsets_for, perturbations
+    from capsctl.commands.perturb import offsets_for, perturbations
 
     network, image = (
         capsctl.load(trained).network,
         torch.from_numpy(digits("test", 1)[0])[:, None] / 255,
     )
     offsets = offsets_for(0.25, 0.05)
-    grid, chosen = perturbations(network, image, None, offsets)
+    chosen = int(network(image).scores.argmax())
+    grid = perturbations(network, image, chosen, offsets)
     assert offsets == pytest.approx(np.linspace(-0.25, 0.25, 11)) and grid.shape == (
         16,
         11,

@@ -34,7 +34,8 @@ CHANGES = {
         model.primary_dim=4 model.class_dim=4 model.hidden_capsules=[4] model.routing=uniform
         model.routing_iterations=2 model.learned_priors=true model.none_of_the_above=true
         model.routing_bias=true model.share_transforms=true model.decoder_widths=[5]
-        model.decoder_resolution=8 model.decoder_norm=true
+        model.decoder_resolution=8 model.decoder_norm=true model.norm=batch
+        model.initialization=authors model.divide_by_types=true
         loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
         train.max_steps=3 train.epochs=1 train.batch_size=4 train.lr=0.1 train.schedule=constant
         train.warmup=0.9 train.weight_decay=0.5 train.log_every=1 train.checkpoint_every=2
@@ -48,7 +49,8 @@ CHANGES = {
         train.validate_every=2 train.patience=1 train.target_accuracy=0.01""",
     f"{CAPSNET} data.folds=100": "data.fold=1",
     f"{CAPSNET} data.name=multimnist": "data.generated_test_size=3 data.digit_shift=6",
-    f"{CAPSNET} data.name=smallnorb data.image_size=20": "data.viewpoints=novel-azimuth",
+    f"{CAPSNET} data.name=smallnorb data.image_size=20": """data.viewpoints=novel-azimuth
+        data.antialias=false""",
     OWN: """data.path={folder}/t.npz data.resize=crop data.channels=3 data.background=black
         data.test_fraction=0.5 data.balance=weights""",
     " ".join(SMALL_MODELS["mcnet"]): "model.extractor=false model.pooling=mean model.decoder=dense",
@@ -81,6 +83,7 @@ TESTED_ELSEWHERE = {
     "model.router": "test_plugins.py",
     "data.download": "test_download.py",
     "data.skip_unreadable": "test_own.py",
+    "train.refit_steps": "test_decoders.py",
     "model.pretrained": "test_train.py",
     "published.accuracy": "test_report.py",
     "published.source": "test_report.py",

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from PIL import Image
@@ -5,7 +7,7 @@ from PIL import Image
 import capsctl
 from capsctl.analysis.routing_stats import CouplingStatistics, vote_maps
 
-from helpers import SMALL_MODELS, TINY, cli, digits, refused, results, train
+from helpers import SMALL_MODELS, TINY, checkpoint, cli, digits, refused, results, train
 
 
 def test_inspect_agrees_with_eval(trained):
@@ -54,3 +56,17 @@ def test_every_model_can_be_inspected_or_says_why_not(model, tmp_path):
         assert "no routing" in refused("inspect", run)
     else:
         assert "predictions that routing changes" in cli("inspect", run).out
+
+
+def test_the_share_of_each_type_in_mcnets_pooling():
+    small = ["mcnet/mnist", "data.name=mnist-sample", "model.filters=8", "model.primary_types=4"]
+    run = train(Path("run"), *small, "train.max_steps=2", "data.test_limit=10")
+    (log,) = (run / "tensorboard").iterdir()
+    assert b"routing/commonest_type_share/path_4" in log.read_bytes()
+    saved = checkpoint(run)
+    saved["weights"]["encoder.paths.1.4.bias"][16:24] = 100  # the third type wins all of path 2
+    torch.save(saved, run / "checkpoints/last.pt")
+    paths = cli("inspect", run, "--json").json["pooling"]
+    assert paths[1] == {"path": 2, "commonest_type_share": 1, "type_shares": [0, 0, 1, 0]}
+    assert [sum(path["type_shares"]) for path in paths] == pytest.approx([1] * 4)
+    assert "commonest type's share" in cli("inspect", run).out

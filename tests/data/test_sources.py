@@ -195,6 +195,17 @@ def test_smallnorb(format_root):
     assert load("smallnorb", format_root, image_size=48)["test"].images.shape == (162, 2, 48, 48)
 
 
+def test_smallnorb_can_be_resized_as_by_its_authors(format_root):
+    full = load("smallnorb", format_root)["test"].images
+    half, two_thirds = (
+        load("smallnorb", format_root, image_size=side, antialias=False)["test"].images
+        for side in (48, 64)
+    )
+    assert torch.equal(half, full[..., ::2, ::2])
+    between = (full[..., ::3, 1::3].float() + full[..., ::3, 2::3]) / 2
+    assert (two_thirds[..., ::2, 1::2] - between).abs().max() <= 0.5
+
+
 @pytest.mark.parametrize(
     ("viewpoints", "pixel", "seen", "new"),
     [

@@ -1,12 +1,13 @@
 import pytest
 import torch
+from torch.nn import functional as F
 
 from capsctl.config import load_config
 from capsctl.config.registry import MODELS
 from capsctl.data.batches import Batch
 from capsctl.data.loading import describe_data
 from capsctl.models import Network
-from capsctl.nn import set_kernels
+from capsctl.nn import capsule_grid, set_kernels
 from capsctl.training.step import Objective
 
 from helpers import SMALL_MODELS, cli, digits, relative_error
@@ -135,3 +136,17 @@ def test_capsule_counts_are_the_papers(preset, primary, routed):
     found = summary(preset)
     assert (found["primary_capsules"], found["routed_capsules"]) == (primary, routed)
     assert found["parameters"]["routing"] == routed * 10 * 8 * 16
+
+
+def test_the_authors_variant_scales_and_starts_as_their_code():
+    config = load_config("capsnet/mnist-authors", ["model.filters=16"])
+    encoder = Network(config, describe_data(config.data)).encoder
+    conv, (routed,) = encoder.primary.conv, encoder.routing
+    for weight, std in ((encoder.conv1.weight, 0.05), (conv.weight, 0.1), (routed.weight, 0.1)):
+        assert weight.abs().max() <= 2 * std  # which leaves 0.88 of the spread
+        assert weight.detach().std() == pytest.approx(0.88 * std, rel=0.05)
+    assert all((layer.bias == 0.1).all() for layer in (encoder.conv1, conv, routed))
+    images = real_batch(2).images
+    features = F.conv2d(encoder.conv1(images).relu(), conv.weight, stride=2) / 32 + 0.1
+    expected = routed(capsule_grid(features, 8).flatten(1, 3))
+    assert relative_error(encoder(images).capsules, expected) < 1e-4

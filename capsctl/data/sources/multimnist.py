@@ -1,5 +1,7 @@
 """MultiMNIST: two overlapping digits of different classes, made on the fly and never stored."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -7,7 +9,7 @@ from torch.nn import functional as F
 from capsctl.config.data import DataConfig
 from capsctl.data.draws import below, uniform
 from capsctl.data.geometry import crop_at
-from capsctl.data.sources.mnist import DIGITS, MNIST
+from capsctl.data.sources.mnist import DIGITS, MNIST, load_sample
 from capsctl.data.sources.source import Source
 from capsctl.data.split import Scene, Split
 from capsctl.errors import UserError
@@ -63,3 +65,4 @@ def scene(name: str, split: Split, config: DataConfig) -> Scene:
 
 
 MULTIMNIST = Source(MNIST.load, DIGITS, (1, SIDE, SIDE), scene, generated_test=True, objects=2)
+MULTIMNIST_SAMPLE = replace(MULTIMNIST, load=load_sample)

@@ -56,10 +56,29 @@ def _read(dat: Path, cat: Path, info: Path, viewpoints: str) -> tuple[Labelled, 
     return labelled, familiar
 
 
+def _aliased(split: Labelled, size: tuple[int, int]) -> Labelled:
+    """TensorFlow 1's bilinear resizing: pixel i samples the image at i * scale, with no filter."""
+    images = split.images
+    for axis, side in zip((2, 3), size, strict=True):
+        at = np.arange(side) * images.shape[axis] / side
+        before = at.astype(int)
+        after = np.minimum(before + 1, images.shape[axis] - 1)
+        share = (at - before).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+        first = images.take(before, axis)
+        images = (
+            first + share * (images.take(after, axis) - first.astype("f4"))
+            if share.any()
+            else first
+        )
+    return Labelled(images.round().astype(np.uint8), split.labels)
+
+
 def load(config: DataConfig) -> dict[str, Labelled]:
     paths = obtain(config, "smallNORB", REMOTES)
     train, seen = _read(paths[0], paths[1], paths[2], config.viewpoints)
     test, familiar = _read(paths[3], paths[4], paths[5], config.viewpoints)
+    if config.image_size and not config.antialias:
+        train, test = _aliased(train, config.image_size), _aliased(test, config.image_size)
     if config.viewpoints == "all":
         return {"train": train, "test": test}
     parts = {"train": (train, seen), "test": (test, ~familiar), "familiar": (test, familiar)}
