@@ -62,9 +62,11 @@ def perturbations(
 ) -> Tensor:
     """Decode one image's `chosen` capsule, moved along each of `directions` [E,E] by each offset.
 
-    Gives [E,S,C,H,W]. Without `directions`, those of the coordinates.
+    Gives [E,S,C,H,W]. Without `directions`, those of the coordinates: the paper's experiment.
+    They lead far from any real capsule, where a refitted decoder draws noise.
     """
     capsules = network(image).capsules
+    is_raw = directions is None
     if directions is None:
         directions = torch.eye(capsules.shape[2], device=image.device)
     classes = torch.full((len(offsets), 1), chosen, device=image.device)
@@ -72,7 +74,7 @@ def perturbations(
     for direction in directions:
         moved = capsules.repeat(len(offsets), 1, 1)
         moved[:, chosen] += torch.tensor(offsets, device=image.device)[:, None] * direction
-        rows.append(network.decode(moved, classes)[:, 0])
+        rows.append(network.decode(moved, classes, as_trained=is_raw)[:, 0])
     return torch.stack(rows)
 
 

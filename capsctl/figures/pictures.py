@@ -88,7 +88,7 @@ def perturbation_grid(
         kind, rows = "dimension", [str(dim) for dim in range(dims)]
         axes.set(xlabel="change to the dimension", ylabel="capsule dimension")
     else:
-        kind, rows = "axis", [f"{n} ({share:.0%})" for n, share in enumerate(shares, start=1)]
+        kind, rows = "axis", [f"{n} ({share:.1%})" for n, share in enumerate(shares, start=1)]
         axes.set_xlabel("change, in standard deviations of the class")
         axes.set_ylabel("principal axis (its share of the capsules' variance)")
     axes.set_yticks(np.arange(dims) * (height + gap) + (height - 1) / 2, rows)

@@ -55,14 +55,19 @@ class Network(nn.Module):
         scores = torch.stack([output.scores, *(self(view).scores for view in views)])
         return Output(scores.mean(0), output.capsules)
 
-    def decode(self, capsules: Tensor | None, classes: Tensor) -> Tensor:
+    def decode(self, capsules: Tensor | None, classes: Tensor, as_trained: bool = False) -> Tensor:
         """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
         numbers = torch.arange(len(self.spec.classes), device=classes.device)
-        return self.draw(capsules, classes[..., None] == numbers)
+        return self.draw(capsules, classes[..., None] == numbers, as_trained)
 
-    def draw(self, capsules: Tensor | None, shown: Tensor) -> Tensor:
-        """K pictures [B,K,C,H,W], each from the capsules of the classes in `shown` [B,K,J]."""
-        decoder = self.require_decoder()
+    def draw(self, capsules: Tensor | None, shown: Tensor, as_trained: bool = False) -> Tensor:
+        """K pictures [B,K,C,H,W], each from the capsules of the classes in `shown` [B,K,J].
+
+        `as_trained` prefers the decoder of training to a refitted one.
+        """
+        decoder = (
+            self.decoder if as_trained and self.decoder is not None else self.require_decoder()
+        )
         assert capsules is not None  # a model with a decoder has capsules
         if decoder is self.refitted:
             each = capsules[:, None].expand(-1, shown.shape[1], -1, -1)

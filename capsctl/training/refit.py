@@ -52,26 +52,32 @@ def _examples(
     return tuple(torch.cat(column) for column in zip(*rows, strict=True))
 
 
+def _fit(
+    decoder: RefittedDecoder, whitened: Tensor, shown: Tensor, pixels: Tensor, steps: int
+) -> None:
+    optimizer = torch.optim.Adam(decoder.parameters(), fused=True)
+    with track("Refitting the decoder", steps) as advance:
+        for step in range(steps):
+            rising, falling = (step + 1) / (0.1 * steps), (1 - step / steps) / 0.9
+            optimizer.param_groups[0]["lr"] = _RATE * min(rising, falling, 1)
+            chosen = torch.randint(len(pixels), (_BATCH_SIZE,)).to(shown.device)
+            noise = torch.randn(_BATCH_SIZE, 1, whitened.shape[2]).to(shown.device)
+            drawn = decoder.draw(whitened[chosen] + _NOISE * noise, shown[chosen])
+            optimizer.zero_grad()
+            ((drawn - pixels[chosen]).square().sum() / _BATCH_SIZE).backward()
+            optimizer.step()
+            advance(1)
+
+
 def refit_decoder(network: Network, split: Split, steps: int) -> RefittedDecoder:
     """On the training images in `split`. The same network and seed give the same decoder."""
-    with torch.random.fork_rng(devices=[]), track("Refitting the decoder", steps) as advance:
-        random = torch.default_generator.manual_seed(network.config.seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(network.config.seed)
         decoder = network.new_refitted()
         wanted = max(_IMAGES_A_STEP * steps, _BATCH_SIZE)
         capsules, shown, pixels = _examples(network, split, wanted, decoder.shape[1:])
         for number in range(shown.shape[1]):
             decoder.axes.measure(number, capsules[shown[:, number], number])
-        whitened = decoder.to(capsules.device).axes(capsules)
-
-        optimizer = torch.optim.Adam(decoder.parameters(), fused=True)
-        for step in range(steps):
-            rising, falling = (step + 1) / (0.1 * steps), (1 - step / steps) / 0.9
-            optimizer.param_groups[0]["lr"] = _RATE * min(rising, falling)
-            chosen = torch.randint(len(pixels), (_BATCH_SIZE,), generator=random).to(shown.device)
-            noise = torch.randn(_BATCH_SIZE, 1, whitened.shape[2], generator=random)
-            drawn = decoder.draw(whitened[chosen] + _NOISE * noise.to(shown.device), shown[chosen])
-            optimizer.zero_grad()
-            ((drawn - pixels[chosen]).square().sum() / _BATCH_SIZE).backward()
-            optimizer.step()
-            advance(1)
+        decoder.to(capsules.device)
+        _fit(decoder, decoder.axes(capsules), shown, pixels, steps)
     return decoder.eval().requires_grad_(False)
