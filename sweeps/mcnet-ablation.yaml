@@ -1,4 +1,5 @@
-# The ablation of Xu et al. (2023) on CIFAR-10: the extractor on or off, by pooling on or off
+# The ablation of Xu et al. (2023) on CIFAR-10: the extractor on or off, by pooling on or off,
+# and the mean of a position's capsules in place of the longest
 rows:
   plain:
     base: mcnet/cifar10-baseline
@@ -10,5 +11,8 @@ rows:
     model.pooling: none
   extractor-pooling:
     base: mcnet/cifar10
+  extractor-mean:
+    base: mcnet/cifar10
+    model.pooling: mean
 grid:
   seed: [0, 1, 2]
