@@ -25,12 +25,14 @@ from PIL import Image
 
 from capsctl.cli.main import main as program
 from capsctl.data.sources.mnist import SAMPLE
+from capsctl.experiments.processes import IMPORTS
 from capsctl.figures import console
 from capsctl.figures.tensorboard import read_events
 from capsctl.run.folder import Run
 
 SHARED = """demo data.train_limit=90 data.test_limit=2 train.batch_size=16 train.epochs=8
-train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1"""
+train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1
+train.refit_steps=8"""
 FAST = "model.name=fast model.widths=[8,16] model.strides=[2,2] data.augment.rotate=10"
 RUNS = [  # with batch norm; with dropout; on files of the user's, in groups
     f"{FAST} data.val_fraction=0.01",
@@ -99,9 +101,7 @@ def main() -> None:
     moments = random.Random(args.seed)
     # Each training is a real process, forked from a server that has done the slow imports.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["capsctl.commands.fit", "torch._dynamo", "sklearn.model_selection"]
-    )
+    context.set_forkserver_preload(IMPORTS)
 
     def start(*arguments: object) -> tuple[multiprocessing.Process, Connection]:
         ours, theirs = context.Pipe(duplex=False)  # it holds more than a run writes

@@ -3,6 +3,9 @@ import os
 from functools import cache
 from pathlib import Path
 
+# Two workers share the cores, so no pool of threads may spin. These are read at the imports.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -12,7 +15,7 @@ from capsctl.config.registry import REGISTRIES
 from capsctl.runtime import devices
 
 import formats
-from helpers import TINY, digits, train, write_images
+from helpers import PLAIN_DECODER, TINY, digits, train, write_images
 
 settings.register_profile(
     "quick",
@@ -30,7 +33,7 @@ FULL_DATA = {name: path and Path(path).resolve() for name, path in FULL_DATA.ite
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
-    """No test reaches the network or the user's own cache. One thread each lets two run at once."""
+    """No test reaches the network or the user's own cache."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("CAPSCTL_DATA", raising=False)
@@ -39,8 +42,6 @@ def _isolated(tmp_path_factory):
         patch.setenv("CAPSCTL_MIRROR", (home / "no-mirror").as_uri())
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("no_proxy", "127.0.0.1")
-        patch.setenv("OMP_NUM_THREADS", "1")
-        torch.set_num_threads(1)
         yield
 
 
@@ -92,6 +93,7 @@ def trained(tmp_path_factory):
         "data.test_limit=100",
         "train.max_steps=250",
         "train.lr=0.01",
+        *PLAIN_DECODER,
     ]
     return train(tmp_path_factory.mktemp("trained") / "run", *TINY, *settings, "runtime.device=cpu")
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,9 +20,14 @@ from capsctl.training.step import TrainingStep
 # The paper's architecture, narrow enough to train in a moment.
 NARROW = ["model.filters=8", "model.primary_types=2", "model.decoder_widths=[16]"]
 TINY = ["demo", *NARROW, "data.train_limit=100", "data.test_limit=20", "train.batch_size=16"]
+TINY += ["train.refit_steps=0"]
+# As in the paper. The demo's has batch norm, which differs with how a batch is cut up.
+PLAIN_DECODER = ["model.decoder_norm=false", "loss.reconstruction_weight=0.0005"]
 TINY_CUSTOM = ["custom", "model.widths=[8,16]", "model.strides=[2,2]", "model.primary_types=2"]
+TINY_CUSTOM += ["train.refit_steps=0"]
 TINY_FAST = ["fast/mnist", "data.name=mnist-sample", "model.widths=[8,16]", "model.strides=[2,2]"]
 TINY_FAST += ["model.largest_grid=49", "data.test_limit=20", "train.batch_size=16"]
+TINY_FAST += ["train.refit_steps=0"]
 SMALL_MODELS = {
     "capsnet": ["model.name=capsnet", "model.filters=8", "model.primary_types=2"],
     "mcnet": ["model.name=mcnet", "model.filters=16", "model.primary_types=2"],
@@ -65,7 +71,9 @@ def refused(*arguments):
 
 
 def train(folder, *arguments):
-    cli("train", *arguments, "--run-dir", folder)
+    """Without the figures of its final test, which take longer than a tiny training."""
+    with mock.patch("capsctl.commands.evaluate._draw"):
+        cli("train", *arguments, "--run-dir", folder)
     return folder
 
 

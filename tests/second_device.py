@@ -164,6 +164,7 @@ def tour(root, name):
     }
     settings = variants[name].split() if name in variants else SMALL_MODELS[name]
     small = "data.train_limit=12 data.test_limit=3 train.batch_size=4 train.max_steps=2"
+    small += f" train.refit_steps={int(name == 'multi-label')}"
     cli("train", "demo", f"data.root={root}", *small.split(), *settings, "--run-dir", name)
     cli("train", "--resume", name, "train.max_steps=3")
     cli("eval", name, name, "--attack", "fgsm", "--eps", 0.1, "--scramble")
@@ -178,6 +179,7 @@ def tour(root, name):
 
 
 def main(root, *names):
+    from capsctl.analysis.pose import AMOUNTS
     from capsctl.training.step import TrainingStep
 
     step = TrainingStep.__call__
@@ -192,6 +194,7 @@ def main(root, *names):
     with (
         mock.patch("capsctl.runtime.devices.choose_device", lambda name: DEVICE),
         mock.patch("capsctl.figures.canvas.render"),  # drawing is slow, and sees only NumPy arrays
+        mock.patch.dict(AMOUNTS, {kind: amounts[:1] for kind, amounts in AMOUNTS.items()}),
         mock.patch.object(TrainingStep, "__call__", watched),
         mock.patch.object(torch, "tensor", from_numbers(torch.tensor)),
         mock.patch.object(

@@ -21,8 +21,11 @@ class ExplainedVariance:
 
     def add(self, batch: Batch, output: Output) -> None:
         drawn = self.task.draw(self.network, output, batch.labels)
+        shown = self.task.shown(batch.labels)
+        if drawn.shape != batch.parts.shape:  # pairs from a file, whose objects are not known apart
+            drawn, shown = drawn.sum(1, keepdim=True).clamp(max=1), shown.any(1, keepdim=True)
         pixels = batch.parts.flatten(0, 1).flatten(1).cpu().double()
-        labels = F.pad(self.task.shown(batch.labels).flatten(0, 1).cpu().double(), (0, 1), value=1)
+        labels = F.pad(shown.flatten(0, 1).cpu().double(), (0, 1), value=1)
         self.count += len(pixels)
         self.error += float((drawn - batch.parts).square().sum())
         self.squares += float(pixels.square().sum())

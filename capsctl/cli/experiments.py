@@ -29,8 +29,11 @@ def sweep(
     from capsctl.experiments import sweep as workflow
     from capsctl.experiments.report import report as show
 
-    runs = plan_sweep(config, grid or [])
-    folder = run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
+    def folder_of(runs: workflow.Plan) -> Path:
+        return run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
+
+    runs = workflow.as_begun(lambda: plan_sweep(config, grid or []), folder_of)
+    folder = folder_of(runs)
     outcome = workflow.sweep(runs, folder, jobs, minutes)
     show([folder / name for name in runs])
     _raise_failures(outcome.failed, len(runs), folder)
@@ -60,8 +63,9 @@ def reproduce(
     from capsctl.config.papers import plan_papers
     from capsctl.experiments.report import report as show
     from capsctl.experiments.reproduce import reproduce as run_all
+    from capsctl.experiments.sweep import as_begun
 
-    runs = plan_papers(overrides or [], data or [], only or [])
+    runs = as_begun(lambda: plan_papers(overrides or [], data or [], only or []), lambda _: run_dir)
     failed = run_all(runs, run_dir, out, jobs, minutes)
     show([run_dir / name for name in runs])
     _raise_failures(failed, len(runs), run_dir)

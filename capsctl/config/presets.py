@@ -1,11 +1,34 @@
 """The configs that ship with capsctl."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from capsctl.errors import UserError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
+_release: ContextVar[Path | None] = ContextVar("release", default=None)
+
+
+def earlier_releases() -> list[Path]:
+    """A folder for each, with those of its presets and sweeps that have changed since."""
+    return sorted((_PACKAGE / "config" / "earlier").iterdir(), reverse=True)
+
+
+@contextmanager
+def as_in(release: Path) -> Iterator[None]:
+    token = _release.set(release)
+    try:
+        yield
+    finally:
+        _release.reset(token)
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    paths = sorted(folder.rglob("*.yaml"), key=lambda path: (len(path.parts), path.with_suffix("")))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def _shipped(in_wheel: str, in_checkout: str) -> dict[str, Path]:
@@ -13,8 +36,8 @@ def _shipped(in_wheel: str, in_checkout: str) -> dict[str, Path]:
     folder = (
         _PACKAGE / in_wheel if (_PACKAGE / in_wheel).is_dir() else _PACKAGE.parent / in_checkout
     )
-    paths = sorted(folder.rglob("*.yaml"), key=lambda path: (len(path.parts), path.with_suffix("")))
-    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+    release = _release.get()
+    return _files_in(folder) | (_files_in(release / in_wheel) if release else {})
 
 
 def presets() -> dict[str, Path]:

@@ -17,13 +17,15 @@ from typing import Any
 
 from capsctl.runtime.allocator import owns_process
 
-_IMPORTS = [
+IMPORTS = [
     "capsctl.cli.main",
     "capsctl.commands.fit",
     "capsctl.commands.resuming",
     "capsctl.figures.charts",
     "capsctl.figures.pictures",
     "capsctl.ops.backends.compiled.launch",
+    "sklearn.metrics",
+    "sklearn.model_selection",
     "torch._dynamo",  # which PyTorch's optimisers import
 ]
 
@@ -33,7 +35,7 @@ def _fork_server() -> Any:
     from multiprocessing import forkserver
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_IMPORTS)
+    context.set_forkserver_preload(IMPORTS)
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would print its traceback
     forkserver.ensure_running()
     signal.signal(signal.SIGINT, handler)

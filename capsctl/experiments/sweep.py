@@ -11,13 +11,15 @@ import math
 import os
 import signal
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, sleep
 
 from capsctl.config import Config, config_to_yaml, flat_config, plugins
 from capsctl.config.keys import config_keys, facts_of
+from capsctl.config.presets import as_in, earlier_releases
 from capsctl.errors import Stopped, UserError
 from capsctl.experiments.processes import Process, start
 from capsctl.files import write_text
@@ -29,6 +31,7 @@ from capsctl.runtime.signals import stop_signals
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+Plan = dict[str, Config]  # each run by its folder's name
 
 
 @dataclass
@@ -48,6 +51,26 @@ def default_folder(name: str, runs: dict[str, Config]) -> Path:
     settings = {run: telling(config) for run, config in runs.items()}
     plan = json.dumps(settings, sort_keys=True)
     return Path("runs") / f"sweep-{name}-{hashlib.sha256(plan.encode()).hexdigest()[:6]}"
+
+
+def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Plan:
+    """Today's plan, unless its folder was begun when the presets were otherwise."""
+
+    def is_begun(runs: Plan) -> bool:
+        folders = {name: Run(folder_of(runs) / name) for name in runs}
+        stored = {name: run.config for name, run in folders.items() if run.is_planned}
+        return bool(stored) and all(_identity(c) == _identity(runs[n]) for n, c in stored.items())
+
+    today = plan()
+    for release in () if is_begun(today) else earlier_releases():
+        with as_in(release), suppress(UserError):
+            if is_begun(runs := plan()):
+                log.info(
+                    f"{folder_of(runs)} goes on with the presets of the release that began it. "
+                    "For today's, choose another --run-dir."
+                )
+                return runs
+    return today
 
 
 def sweep(

@@ -52,7 +52,11 @@ class Network(nn.Module):
         views = other_views(images, self.config.tta, self.spec.fill)
         if not views:
             return output
-        scores = torch.stack([output.scores, *(self(view).scores for view in views)])
+        if torch.compiler.is_exporting():  # one copy of the network in the graph for all of them
+            others = self(torch.cat(views)).scores.unflatten(0, (len(views), -1)).unbind()
+        else:
+            others = tuple(self(view).scores for view in views)
+        scores = torch.stack([output.scores, *others])
         return Output(scores.mean(0), output.capsules)
 
     def decode(self, capsules: Tensor | None, classes: Tensor, as_trained: bool = False) -> Tensor:

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 
 import capsctl
-from capsctl.commands import evaluate
 from capsctl.config.keys import config_keys
 from capsctl.config.registry import MODELS
 from capsctl.ops.kernels import Policy
@@ -20,6 +19,7 @@ from helpers import SMALL_MODELS, checkpoint, digits, metrics, results, train
 
 COMMON = (
     "demo train.max_steps=4 train.batch_size=8 data.train_limit=20 data.test_limit=4 train.lr=0.01"
+    " train.refit_steps=0"
 )
 CAPSNET = " ".join(SMALL_MODELS["capsnet"]) + " model.decoder_widths=[4]"
 OWN = f"{CAPSNET} data.path={{folder}} data.image_size=20 data.skip_unreadable=true"
@@ -34,7 +34,7 @@ CHANGES = {
         model.primary_dim=4 model.class_dim=4 model.hidden_capsules=[4] model.routing=uniform
         model.routing_iterations=2 model.learned_priors=true model.none_of_the_above=true
         model.routing_bias=true model.share_transforms=true model.decoder_widths=[5]
-        model.decoder_resolution=8 model.decoder_norm=true model.norm=batch
+        model.decoder_resolution=8 model.decoder_norm=false model.norm=batch
         model.initialization=authors model.divide_by_types=true
         loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
         train.max_steps=3 train.epochs=1 train.batch_size=4 train.lr=0.1 train.schedule=constant
@@ -124,12 +124,6 @@ def outcome(tmp_path_factory, format_root):
         )
 
     return run_with
-
-
-@pytest.fixture(autouse=True)
-def _no_figures(monkeypatch):
-    """They would take most of the time, and other tests look at them."""
-    monkeypatch.setattr(evaluate, "_draw", lambda *arguments: None)
 
 
 @pytest.mark.parametrize("start", CHANGES, ids=lambda start: start[-40:])

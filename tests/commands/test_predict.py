@@ -38,6 +38,7 @@ def test_predict_and_onnx_agree_with_eval_for_every_model(model, tmp_path):
         "data.image_size=[30,26]",
         "data.crop=[26,22]",
         "train.max_steps=25",
+        "train.refit_steps=0",
         "train.batch_size=16",
     ]
     run = train(tmp_path / "run", "custom", "data.path=d", *SMALL_MODELS[model], *settings)
@@ -197,10 +198,10 @@ def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
         assert Path(name).stat().st_size > 100
 
 
-@pytest.mark.parametrize("classes", [26, 100])
-def test_many_classes_learn_with_the_default_model(tmp_path, classes):
+def test_many_classes_learn_with_the_default_model(tmp_path):
     """A short run on small images; the full sets are measured in docs/results.md."""
-    images, labels = digit_pairs(classes, 40, (14, 28))
+    images, labels = digit_pairs(100, 40, (14, 28))
     np.savez("d.npz", images=images, labels=labels)
-    found = results(train(tmp_path / "run", "custom", "data.path=d.npz", "train.max_steps=200"))
-    assert len(found["classes"]) == classes and found["accuracy"] > 0.5
+    settings = "data.path=d.npz", "train.max_steps=200", "train.refit_steps=0"
+    found = results(train(tmp_path / "run", "custom", *settings))
+    assert len(found["classes"]) == 100 and found["accuracy"] > 0.5

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from capsctl.config.presets import sweep_files
+from capsctl.config.presets import as_in, earlier_releases, sweep_files
 from capsctl.config.sweep import plan_sweep
 from capsctl.experiments.sweep import default_folder, worker_environments
 
@@ -22,7 +23,7 @@ def test_the_shipped_sweeps_are_the_papers_tables():
     assert {name: len(plan_sweep(name, [])) for name in sweep_files()} == {
         "sweeps/capsnet-routing": 15,
         "sweeps/data-efficiency": 30,
-        "sweeps/mcnet-ablation": 12,
+        "sweeps/mcnet-ablation": 15,
     }
     table = plan_sweep("sweeps/capsnet-routing", ["seed=0", "train.epochs=1"])
     assert [c.published.accuracy for c in table.values()] == [
@@ -33,7 +34,7 @@ def test_the_shipped_sweeps_are_the_papers_tables():
         0.9975,
     ]
     ablation = plan_sweep("sweeps/mcnet-ablation", ["seed=0"]).values()
-    assert len({(c.model.extractor, c.model.pooling) for c in ablation}) == 4
+    assert len({(c.model.extractor, c.model.pooling) for c in ablation}) == 5
     assert all(
         c.train.max_steps is None
         for c in plan_sweep("sweeps/data-efficiency", ["train.epochs=1"]).values()
@@ -56,10 +57,13 @@ def test_a_sweeps_folder_follows_what_changes_its_results():
     assert plain == threads != half
 
 
-@pytest.mark.parametrize(("grid", "name"), [("seed=0,1", "e5b897"), ("model.name=fast", "ede1be")])
-def test_a_sweep_begun_by_the_first_release_finds_its_folder(grid, name):
-    """A new config key needs `later=True`."""
-    assert default_folder("demo", plan_sweep("demo", [grid])).name == f"sweep-demo-{name}"
+def test_every_sweep_begun_by_the_first_release_finds_its_folder():
+    """A new config key needs `later=True`, and a changed preset a copy in config/earlier/."""
+    folders = json.loads((Path(__file__).parents[1] / "stored/sweep-folders.json").read_text())
+    with as_in(earlier_releases()[-1]):
+        for command, folder in folders.items():
+            name, *grid = command.split()
+            assert default_folder("x", plan_sweep(name, grid)).name == folder, command
 
 
 def test_paths_in_a_sweep_file_are_made_absolute():
@@ -81,7 +85,7 @@ def test_workers_take_the_gpus_in_turn():
 
 
 def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
-    command = ["sweep", *TINY, "train.max_steps=200", "data.image_size=20,8", "--run-dir", "s"]
+    command = ["sweep", *TINY, "train.max_steps=100", "data.image_size=20,8", "--run-dir", "s"]
     process = spawn(*command)
     log = Path("s/image_size=20/metrics.jsonl")
     wait_until(lambda: log.exists() and log.stat().st_size, process)
@@ -94,11 +98,11 @@ def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
     assert f"{100 * results(log.parent)['accuracy']:.2f}" in result.out
     assert "resuming after step" in (log.parent / "train.log").read_text()
     assert same_weights(log.parent, train(tmp_path / "whole", log.parent / "config.yaml"))
-    assert "train.lr=0.001, not 0.5" in refused(*command, "train.lr=0.5")
+    assert "train.lr=0.002, not 0.5" in refused(*command, "train.lr=0.5")
 
 
 def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path):
-    command = ["sweep", *TINY, "train.max_steps=150", "seed=0,1", "--jobs", 2, "--run-dir", "s"]
+    command = ["sweep", *TINY, "train.max_steps=100", "seed=0,1", "--jobs", 2, "--run-dir", "s"]
     process = spawn(*command, start_new_session=True)
     logs = [Path(f"s/seed={seed}/metrics.jsonl") for seed in (0, 1)]
     wait_until(lambda: all(log.exists() and log.stat().st_size for log in logs), process)

@@ -22,7 +22,7 @@ VARIANTS = [
 
 
 def build(*overrides):
-    config = load_config("demo", overrides)
+    config = load_config("capsnet/mnist", ["data.name=mnist-sample", *overrides])
     return Network(config, describe_data(config.data))
 
 

@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from helpers import (
+    PLAIN_DECODER,
     TINY,
     checkpoint,
     cli,
@@ -19,6 +20,7 @@ from helpers import (
 # 97 images in batches of 16 leave a last batch of one, so the second process then has nothing.
 SETTINGS = [
     *TINY,
+    *PLAIN_DECODER,
     "data.train_limit=97",
     "data.val_fraction=0.00775",
     "train.accumulate=2",

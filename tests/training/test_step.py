@@ -3,7 +3,7 @@ import pytest
 from capsctl.config import load_config
 from capsctl.training.schedule import learning_rate, total_steps
 
-from helpers import TINY, checkpoint, metrics, relative_error, train
+from helpers import PLAIN_DECODER, TINY, checkpoint, metrics, relative_error, train
 
 
 def test_the_papers_schedule():
@@ -14,13 +14,16 @@ def test_the_papers_schedule():
 
 @pytest.mark.parametrize("total", [1, 2, 100])
 def test_one_cycle_stays_positive_and_peaks_at_the_rate(total):
-    rates = [learning_rate(load_config("demo").train, step, total) for step in range(total)]
+    rates = [
+        learning_rate(load_config("demo", ["train.lr=1e-3"]).train, step, total)
+        for step in range(total)
+    ]
     assert min(rates) > 0 and max(rates) == pytest.approx(1e-3)
 
 
 def test_the_triangle_rises_and_falls_in_straight_lines():
     config = load_config("demo", ["train.schedule=triangle", "train.warmup=0.2"]).train
-    rates = [1000 * learning_rate(config, step, 10) for step in range(10)]
+    rates = [500 * learning_rate(config, step, 10) for step in range(10)]
     assert rates == pytest.approx([0.5, 1, *(eighths / 8 for eighths in range(8, 0, -1))])
 
 
@@ -32,7 +35,13 @@ def test_the_first_limit_reached_ends_the_run():
 @pytest.mark.parametrize("change", ["train.accumulate=3", "runtime.kernels=tuned"])
 def test_the_same_training_by_other_means(tmp_path, change):
     """Over two epochs, each with a short last batch."""
-    shared = [*TINY, "train.epochs=2", "train.log_every=1", "runtime.kernels=reference"]
+    shared = [
+        *TINY,
+        *PLAIN_DECODER,
+        "train.epochs=2",
+        "train.log_every=1",
+        "runtime.kernels=reference",
+    ]
     plain, other = train(tmp_path / "a", *shared), train(tmp_path / "b", *shared, change)
     assert [m["loss"] for m in metrics(other)] == pytest.approx(
         [m["loss"] for m in metrics(plain)], rel=1e-3
