@@ -15,7 +15,7 @@ from capsctl.config.registry import REGISTRIES
 from capsctl.runtime import devices
 
 import formats
-from helpers import PLAIN_DECODER, TINY, digits, train, write_images
+from helpers import PLAIN_DECODER, TINY, cli, digits, write_images
 
 settings.register_profile(
     "quick",
@@ -95,7 +95,9 @@ def trained(tmp_path_factory):
         "train.lr=0.01",
         *PLAIN_DECODER,
     ]
-    return train(tmp_path_factory.mktemp("trained") / "run", *TINY, *settings, "runtime.device=cpu")
+    run = tmp_path_factory.mktemp("trained") / "run"
+    cli("train", *TINY, *settings, "runtime.device=cpu", "--run-dir", run)
+    return run
 
 
 @pytest.fixture

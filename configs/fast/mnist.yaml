@@ -12,7 +12,7 @@ model:
   downsample: pool
   decoder_norm: true
 loss:
-  reconstruction_weight: 0.001
+  reconstruction_weight: 0.01
 train:
   epochs: 5
   batch_size: 128

@@ -204,8 +204,10 @@ def choose(
     else:
         device, autocast, chosen = first.device, torch.is_autocast_enabled(first.device.type), []
     case, insists = (Place(device, autocast, policy), first, *rest), policy.mode == "tuned"
+    # Without gradients, the few images of a picture are not worth a wait for the compiler.
+    count = len(first) if torch.is_grad_enabled() else len(first) // _FEWEST_IMAGES
     for row in BACKENDS:
-        if row.operation != operation or not (insists or len(first) >= row.fewest_images):
+        if row.operation != operation or not (insists or count >= row.fewest_images):
             continue
         if row.can(*case) and (insists or row.pays(*case)) and row.loads():
             chosen.append(row.name)
