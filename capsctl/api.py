@@ -64,7 +64,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """What `capsctl eval --json` prints. `data` is as for `train`, or a data set's name, and
     `overrides` are those of `--set`."""
-    from capsctl.commands import evaluate as command
+    from capsctl.commands.evaluate import files
+    from capsctl.commands.evaluate.data import Options
     from capsctl.data.in_memory import as_catalog
     from capsctl.run.trained import open_run
 
@@ -74,7 +75,7 @@ def evaluate(
             data = os.fspath(data)
         elif data is not None:
             data = as_catalog(data, trained.network.spec.classes)
-        return command.evaluate([trained], command.Options(data, split))[0]
+        return files.evaluate([trained], Options(data, split))[0]
 
 
 def load(run: AnyPath, device: str | None = None) -> "Classifier":

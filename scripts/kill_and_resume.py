@@ -31,9 +31,9 @@ from capsctl.figures.tensorboard import read_events
 from capsctl.run.folder import Run
 
 SHARED = """demo data.train_limit=90 data.test_limit=2 train.batch_size=16 train.epochs=8
-train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1
-train.refit_steps=8"""
+train.log_every=3 train.checkpoint_every=2 runtime.device=cpu runtime.threads=1"""
 FAST = "model.name=fast model.widths=[8,16] model.strides=[2,2] data.augment.rotate=10"
+FAST += " train.refit_steps=8"
 RUNS = [  # with batch norm; with dropout; on files of the user's, in groups
     f"{FAST} data.val_fraction=0.01",
     "model.name=cnn model.widths=[8] model.kernel_sizes=[3] model.dense_widths=[32] "

@@ -43,7 +43,8 @@ def published(config: Config) -> str:
     return f"{100 * figure.accuracy:g}% ({figure.source})" if figure.accuracy else ""
 
 
-def accuracy_cell(runs: list[dict[str, Any]], names: list[str]) -> str:
+def accuracy_cell(runs: list[dict[str, Any]], entry: Entry) -> str:
+    names = entry["files"]
     links = [
         f"[{run['accuracy']:.2%}](results/{name}.json)"
         for run, name in zip(runs, names, strict=True)
@@ -55,6 +56,11 @@ def accuracy_cell(runs: list[dict[str, Any]], names: list[str]) -> str:
     if "familiar" in runs[0]:
         familiar = statistics.mean(run["familiar"]["accuracy"] for run in runs)
         lines.append(f"{familiar:.2%} in the poses of training")
+    if runs[0].get("explained_variance") is not None:
+        share = statistics.mean(run["explained_variance"] for run in runs)
+        lines.append(f"the decoder explains {share:.0%}")
+    if "mean_average_precision" in runs[0]:
+        lines.append(f"mean average precision {runs[0]['mean_average_precision']:.3f}")
     return "<br>".join(lines + [f"with {aid}" for aid in runs[0].get("aids", [])])
 
 
@@ -70,7 +76,7 @@ def measured_row(entry: Entry) -> tuple[str, ...]:
         + f"{minutes:.1f} min, {first['steps']:,} steps, {first['epochs']:.1f} epochs",
         ", ".join(str(run["config"]["seed"]) for run in runs),
         hardware["name"] + threads * (hardware["device"] == "cpu"),
-        accuracy_cell(runs, entry["files"]),
+        accuracy_cell(runs, entry),
         entry.get("published") or published(config_from_dict(first["config"], entry["files"][0])),
     )
 

@@ -1,10 +1,13 @@
+import gc
 import logging
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
 # Two workers share the cores, so no pool of threads may spin. These are read at the imports.
 os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles capsctl again
 
 import pytest
 import torch
@@ -12,6 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from capsctl.config import plugins
 from capsctl.config.registry import REGISTRIES
+from capsctl.experiments.processes import Forked
 from capsctl.runtime import devices
 
 import formats
@@ -29,6 +33,11 @@ settings.load_profile("quick")
 
 FULL_DATA = {name: os.environ.get(name) for name in ("CAPSCTL_DATA", "CAPSCTL_FASHION_MNIST")}
 FULL_DATA = {name: path and Path(path).resolve() for name, path in FULL_DATA.items()}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector need not search the libraries again and again
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,6 +78,16 @@ def _fresh(tmp_path, monkeypatch, request):
 
 
 @pytest.fixture
+def forked_runs(monkeypatch):
+    """A sweep in this process forks its runs as the program's does, which saves their imports."""
+    if sys.platform == "linux":
+        monkeypatch.setattr(
+            "capsctl.experiments.sweep.start",
+            lambda arguments, log, more: Forked(arguments, log, dict(os.environ) | more),
+        )
+
+
+@pytest.fixture
 def full_data():
     def find(variable, inside):
         if not FULL_DATA[variable] or not list(FULL_DATA[variable].glob(inside)):
@@ -96,7 +115,7 @@ def trained(tmp_path_factory):
         *PLAIN_DECODER,
     ]
     run = tmp_path_factory.mktemp("trained") / "run"
-    cli("train", *TINY, *settings, "runtime.device=cpu", "--run-dir", run)
+    cli("train", *TINY, *settings, "runtime.device=cpu", "--run-dir", run, figures=True)
     return run
 
 

@@ -54,10 +54,18 @@ class Result:
         return json.loads(self.out)
 
 
-def cli(*arguments, status=0):
-    """Run a command line in this process, and check its exit status."""
+def cli(*arguments, status=0, figures=False):
+    """Run a command line in this process, and check its exit status.
+
+    The `figures` that `train` and `eval` leave behind take longer than a tiny training.
+    """
     out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    drawing = mock.patch("capsctl.commands.evaluate.files._save_for")
+    with (
+        contextlib.nullcontext() if figures else drawing,
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
         code = run([*map(str, arguments), *(["--debug"] if status == 0 else [])])
     assert code == status, err.getvalue()
     return Result(code, out.getvalue(), err.getvalue())
@@ -71,9 +79,7 @@ def refused(*arguments):
 
 
 def train(folder, *arguments):
-    """Without the figures of its final test, which take longer than a tiny training."""
-    with mock.patch("capsctl.commands.evaluate._draw"):
-        cli("train", *arguments, "--run-dir", folder)
+    cli("train", *arguments, "--run-dir", folder)
     return folder
 
 

@@ -16,7 +16,6 @@ import torch
 import torch.utils._device
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 COPIES = {aten._to_copy, aten.copy_}
@@ -101,8 +100,18 @@ def check_rules(op, args, tensors, arrives):
         fault_in_step("a read")
 
 
+def tree_map(change, tree):
+    """PyTorch's own would take half of the tour's time."""
+    if isinstance(tree, dict):
+        return {key: tree_map(change, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)([tree_map(change, value) for value in tree])
+    return change(tree)
+
+
 def dispatch(op, args, kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+    tree_map(lambda leaf: isinstance(leaf, torch.Tensor) and tensors.append(leaf), (args, kwargs))
     remote = {id(t.local): t for t in tensors if isinstance(t, Remote)}
     target = kwargs.get("device")
     arrives = bool(remote) if target is None else torch.device(target).type == DEVICE.type
@@ -165,10 +174,23 @@ def tour(root, name):
     settings = variants[name].split() if name in variants else SMALL_MODELS[name]
     small = "data.train_limit=12 data.test_limit=3 train.batch_size=4 train.max_steps=2"
     small += f" train.refit_steps={int(name == 'multi-label')}"
-    cli("train", "demo", f"data.root={root}", *small.split(), *settings, "--run-dir", name)
+    cli(
+        "train",
+        "demo",
+        f"data.root={root}",
+        *small.split(),
+        *settings,
+        "--run-dir",
+        name,
+        figures=True,
+    )
     cli("train", "--resume", name, "train.max_steps=3")
-    cli("eval", name, name, "--attack", "fgsm", "--eps", 0.1, "--scramble")
+    cli(
+        "eval", name, name, "--predictions", "p.csv", "--attack", "fgsm", "--eps", 0.1, "--scramble"
+    )
     cli("predict", name, images / "0", "--preview", "p.png")
+    with mock.patch("capsctl.analysis.occlusion._PLACES", 2):
+        cli("explain", name, images / "0/0000.png")
     cli("export", name, "--out", "m.safetensors")
     config = json.loads(Path(name, "results.json").read_text())["config"]
     if "routing_iterations" in config["model"] or "routing" in config["model"]:

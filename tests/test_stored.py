@@ -38,7 +38,7 @@ def test_a_stopped_run_on_own_data_answers_and_ends_as_it_would_have(expected, n
     assert metrics(run)[0]["step"] < STOPPED_AT
 
 
-def test_a_half_done_sweep_goes_on_in_its_folder(expected):
+def test_a_half_done_sweep_goes_on_in_its_folder(expected, forked_runs):
     (folder,), files = Path("runs").glob("sweep-*"), write_data()
     assert f"{folder}: 2 runs, 1 already finished" in cli("sweep", *SWEEP.split()).err
     for name, answer in expected[folder.name].items():

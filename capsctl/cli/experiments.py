@@ -28,6 +28,7 @@ def sweep(
     from capsctl.config.sweep import plan_sweep
     from capsctl.experiments import sweep as workflow
     from capsctl.experiments.report import report as show
+    from capsctl.experiments.report import write_out_of_fold
 
     def folder_of(runs: workflow.Plan) -> Path:
         return run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
@@ -36,6 +37,7 @@ def sweep(
     folder = folder_of(runs)
     outcome = workflow.sweep(runs, folder, jobs, minutes)
     show([folder / name for name in runs])
+    write_out_of_fold([folder / name for name in runs], folder / "out-of-fold.csv")
     _raise_failures(outcome.failed, len(runs), folder)
 
 
@@ -84,8 +86,12 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A name that ends in .md, .csv, .tex or .html.")
     ] = None,
+    against: Annotated[
+        str | None,
+        Option(metavar="ROW", help="Test each row against this: KEY=VALUE, a name or a number."),
+    ] = None,
 ) -> None:
     """Tabulate runs: mean, spread, size and time for each setting."""
     from capsctl.experiments.report import report as write
 
-    write(runs, out)
+    write(runs, out, against)

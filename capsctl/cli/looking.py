@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import Drawing, Invert, Json, Run, Settings, at_most_one, print_json
+from capsctl.cli.options import Drawing, Invert, Json, Paths, Run, Settings, at_most_one, print_json
 from capsctl.errors import UserError
 
 Index = Annotated[int | None, Option(min=0, help="Which test image. Default: the first.")]
@@ -137,3 +137,26 @@ def inspect(
     opened = open_run(run, settings or [])
     report = examine(opened, pick_image(opened, index, class_name, image)[0], limit, out)
     (print_json if json else show_inspection)(report)
+
+
+def explain(
+    run: Run,
+    paths: Paths,
+    class_name: Annotated[
+        str | None, Option("--class", metavar="NAME", help="Default: each image's best class.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the pictures. Default: figures/explain/.")
+    ] = None,
+    maps: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the maps' values.")] = None,
+    invert: Invert = False,
+    drawing: Drawing = False,
+    settings: Settings = None,
+) -> None:
+    """Draw where any model looked in each image."""
+    at_most_one(invert=invert, drawing=drawing)
+    from capsctl.commands.explain import explain as draw
+    from capsctl.figures.console import say
+    from capsctl.run.trained import open_run
+
+    say(str(draw(open_run(run, settings or []), paths, class_name, out, maps, invert, drawing)))

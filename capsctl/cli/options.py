@@ -12,6 +12,9 @@ Run = Annotated[
     Path,
     Argument(metavar="RUN", help="A run folder, a checkpoint, or pretrained/mnist or /multimnist."),
 ]
+Paths = Annotated[
+    list[Path], Argument(metavar="PATH...", help="Images, folders, tables or NPZ files.")
+]
 ConfigName = Annotated[str, Argument(metavar="CONFIG", help="A YAML file or a preset's name.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.epochs=5.")

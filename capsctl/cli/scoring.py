@@ -6,7 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import Drawing, Invert, Json, Limit, Run, Settings, at_most_one, print_json
+from capsctl.cli.options import (
+    Drawing,
+    Invert,
+    Json,
+    Limit,
+    Paths,
+    Run,
+    Settings,
+    at_most_one,
+    print_json,
+)
 from capsctl.errors import UserError
 
 _DEFAULT_EPSILONS = "0.05,0.1,0.2,0.3"
@@ -54,6 +64,12 @@ def evaluate(
         int | None, Option(min=2, max=64, help="Tiles along a side for --scramble. Default: 4.")
     ] = None,
     compare: Annotated[bool, Option("--compare", help="Score the runs side by side.")] = False,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Write a row for each image.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for the pictures. Default: figures/.")
+    ] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images scored at once.")] = None,
     settings: Settings = None,
     json: Json = False,
@@ -63,12 +79,14 @@ def evaluate(
         raise UserError("--eps and --plot need --attack fgsm or --attack bim.")
     if tiles and not scramble:
         raise UserError("--tiles needs --scramble.")
+    at_most_one(compare=compare, predictions=predictions)
     epsilons = _epsilons(eps or _DEFAULT_EPSILONS)
-    from capsctl.commands import evaluate as workflow
+    from capsctl.commands.evaluate import files
+    from capsctl.commands.evaluate.data import Options
     from capsctl.figures.summaries import show_comparison, show_evaluation
     from capsctl.run.trained import open_run
 
-    options = workflow.Options(
+    options = Options(
         data=data,
         split=split,
         limit=limit,
@@ -76,9 +94,11 @@ def evaluate(
         attack=attack and attack.value,
         epsilons=epsilons,
         scramble_tiles=(tiles or 4) if scramble else None,
+        out=out,
+        predictions=predictions,
     )
     opened = [open_run(run, settings or [], routing_iterations) for run in runs]
-    reports = workflow.evaluate(opened, options, compare, plot)
+    reports = files.evaluate(opened, options, compare, plot)
     if json:
         print_json(reports if compare else reports[0])
     elif compare:
@@ -89,9 +109,7 @@ def evaluate(
 
 def predict(
     run: Run,
-    paths: Annotated[
-        list[Path], Argument(metavar="PATH...", help="Images, folders, tables or NPZ files.")
-    ],
+    paths: Paths,
     top_k: Annotated[int | None, Option(min=1, help="Give this many classes an image.")] = None,
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,

@@ -61,15 +61,20 @@ def check_data(
     (print_json if json else show_data)(check(settings, preview))
 
 
-def summary(config: ConfigName, overrides: Overrides = None, json: Json = False) -> None:
-    """Show a config's layers, parameters and memory, without training."""
+def summary(
+    config: ConfigName,
+    overrides: Overrides = None,
+    time: Annotated[bool, Option("--time", help="Also measure latency and throughput.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a config's layers, parameters, FLOPs and memory, without training."""
     from capsctl.config import load_config
 
     settings = load_config(config, overrides or [])
     from capsctl.commands.summary import summarize
     from capsctl.figures.summaries import show_model
 
-    (print_json if json else show_model)(summarize(settings))
+    (print_json if json else show_model)(summarize(settings, time))
 
 
 def configs(

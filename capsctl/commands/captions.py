@@ -1,16 +1,32 @@
-"""The true and predicted labels that go with pictures."""
+"""The file names and the true and predicted labels that go with pictures."""
+
+from collections.abc import Sequence
 
 from torch import Tensor
 
-from capsctl.figures.canvas import short
+from capsctl.figures.names import distinct, folded
 from capsctl.figures.pictures import Caption
 from capsctl.tasks import Scored, Task
 
+_WIDTH = 14  # characters in a line
+_MOST_LABELS = 3
+
+
+def file_captions(names: Sequence[str]) -> list[Caption]:
+    return [Caption(folded(name, _WIDTH)) for name in distinct(names, 2 * _WIDTH)]
+
 
 def _labelled(prefix: str, task: Task, numbers: list[int]) -> str:
-    width = 11 if len(numbers) < 3 else 4
-    names = ", ".join(short(task.spec.classes[number], width) for number in numbers) or "none"
-    return f"{prefix} {names}" if len(names) <= 7 else f"{prefix}\n{short(names, 24)}"
+    known = distinct(task.spec.classes, _WIDTH * (2 if len(numbers) == 1 else 1))
+    names = [known[number] for number in numbers[:_MOST_LABELS]] or ["none"]
+    names += [f"{len(numbers) - _MOST_LABELS} more"] * (len(numbers) > _MOST_LABELS)
+    if len(line := f"{prefix} {', '.join(names)}") <= _WIDTH:
+        return line
+    return "\n".join([prefix, *(folded(name, _WIDTH) for name in names)])
+
+
+def class_caption(task: Task, number: int, score: float) -> Caption:
+    return Caption(f"{_labelled('for', task, [number])}\n{score:.2f}")
 
 
 def predicted_captions(task: Task, scores: Tensor, labels: Tensor | None = None) -> list[Caption]:

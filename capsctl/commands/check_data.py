@@ -77,7 +77,8 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
 
 def _draw(catalog: Catalog, dataset: Dataset, path: Path) -> None:
     """Training images, the classes taking turns."""
-    from capsctl.figures.canvas import save_figure, short
+    from capsctl.figures.canvas import save_figure
+    from capsctl.figures.names import distinct, folded
     from capsctl.figures.pictures import Caption, image_rows
 
     if path.exists() and any(
@@ -88,10 +89,11 @@ def _draw(catalog: Catalog, dataset: Dataset, path: Path) -> None:
     chosen = balanced_order(train.labels, 0)[:_PREVIEWED]
     chosen = chosen[train.labels[chosen].argsort(stable=True)]
     items = [catalog.items[row] for row in train.rows[chosen].tolist()]
+    labels = [", ".join(item.labels) or "no label" for item in items]
     figure = image_rows(
         {"": plain_batch(train, chosen, dataset.spec.size).images},
-        [Caption(short(", ".join(item.labels) or "no label")) for item in items],
-        [Caption(short(Path(item.name).name, 12)) for item in items],
+        [Caption(folded(name, 14)) for name in distinct(labels, 28)],
+        [Caption(folded(name, 14)) for name in distinct([Path(i.name).name for i in items], 28)],
         "Training images, as the network will see them",
     )
     save_figure(figure, path)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ class Prediction:
     labels: list[str] = field(
         default_factory=list, hash=False
     )  # of a multi-label model: all that it finds
+    probability: float = field(default=math.nan, compare=False)  # of `label`
 
 
 class Classifier:
@@ -59,9 +61,11 @@ class Classifier:
         """The best class of each image."""
         scores = self.scores(images, invert=invert, drawing=drawing)
         values, indices = (column.tolist() for column in scores.max(1))
-        rows = zip(values, indices, self.labels_of(scores), strict=True)
+        chances = self.task.probabilities(scores).amax(1).tolist()
+        rows = zip(values, indices, self.labels_of(scores), chances, strict=True)
         return [
-            Prediction(self.classes[index], score, index, labels) for score, index, labels in rows
+            Prediction(self.classes[index], score, index, labels, chance)
+            for score, index, labels, chance in rows
         ]
 
     def labels_of(self, scores: Tensor) -> list[list[str]]:
@@ -74,6 +78,12 @@ class Classifier:
         """Every class's score, [N,J]."""
         scores = [output.scores.cpu() for output in self._outputs(images, invert, drawing)]
         return torch.cat(scores) if scores else torch.empty(0, len(self.classes))
+
+    def probabilities(
+        self, images: Images, *, invert: bool = False, drawing: bool = False
+    ) -> Tensor:
+        """Every class's, [N,J]. They are calibrated only if the run had validation data."""
+        return self.task.probabilities(self.scores(images, invert=invert, drawing=drawing))
 
     def capsules(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """Every class's capsule, [N,J,E]."""

@@ -20,7 +20,8 @@ from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.run.trained import adjusted, open_checkpoint
-from capsctl.tasks.multi_label import DEFAULT_THRESHOLD
+from capsctl.tasks import task_for
+from capsctl.tasks.thresholds import DEFAULT_THRESHOLD
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _CHECKED_BATCHES = (1, 7)
 
 
 class _Deployed(nn.Module):
-    """Resized images in [0, 1] -> scores, and capsules if it has any. The crop is inside."""
+    """Resized images in [0, 1] -> scores, any capsules, and probabilities. The crop is inside."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -37,7 +38,8 @@ class _Deployed(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         output = self.network.classify(centre_crop(images, self.network.spec.size))
-        return (output.scores,) if output.capsules is None else (output.scores, output.capsules)
+        chances = task_for(self.network.spec).probabilities(output.scores)
+        return tuple(x for x in (output.scores, output.capsules, chances) if x is not None)
 
 
 def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
@@ -62,7 +64,10 @@ def _metadata(network: Network) -> dict[str, str]:
         "value_range": spec.value_range,  # the stored values that become 0 and 1, if not 0 and 255
     }
     thresholds = spec.thresholds or [DEFAULT_THRESHOLD] * len(spec.classes)
-    return ({"thresholds": json.dumps(thresholds)} if spec.multi_label else {}) | {
+    chosen = {"thresholds": thresholds} if spec.multi_label else {}
+    point = {} if spec.operating_point is None else {"threshold": spec.operating_point}
+    tuning = chosen | point | {"calibrated": spec.calibration is not None}
+    return {name: json.dumps(value) for name, value in tuning.items()} | {
         "capsctl_version": __version__,
         "classes": json.dumps(spec.classes),
         "preprocessing": json.dumps(preprocessing),
@@ -103,7 +108,11 @@ def _onnx(network: Network) -> bytes:
                 model,
                 (probe(2),),
                 input_names=["images"],
-                output_names=["scores", "capsules"][: 1 + network.config.has_capsules],
+                output_names=[
+                    "scores",
+                    *["capsules"] * network.config.has_capsules,
+                    "probabilities",
+                ],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 dynamo=True,
                 verbose=False,

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from capsctl import __version__
-from capsctl.commands.evaluate import Options, evaluate_runs
+from capsctl.commands.evaluate import files
+from capsctl.commands.evaluate.data import Options
+from capsctl.commands.evaluate.scoring import evaluate_runs
 from capsctl.commands.refit import add_refitted
 from capsctl.config import Config, config_to_dict
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
@@ -21,6 +23,7 @@ from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
 from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.folder import Run
+from capsctl.run.outcomes import Outcomes
 from capsctl.run.trained import data_of, open_run
 from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team, join_team
@@ -30,6 +33,7 @@ from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
 
+_SAID_ONCE = ("runs", "data", "split", "classes", "checkpoint", "step", "aids")
 _REFIT_STEPS_A_STEP = 4  # at most, so that a trial of a few steps stays quick
 
 
@@ -65,7 +69,18 @@ def _test(run: Run, dataset: Dataset, run_length: int) -> dict[str, Any]:
     trained.dataset = dataset
     if (steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
         add_refitted(trained, min(steps, _REFIT_STEPS_A_STEP * run_length))
-    return evaluate_runs([trained], Options()) | {"config": _shareable(trained.config)}
+    test = evaluate_runs([trained], Options())
+    files.draw_after_training(trained, test)
+    correct = test.task.correct(test.scored).tolist()
+    results = test.report | {
+        "outcomes": Outcomes.of(test.names, test.scored.labels.tolist(), correct).model_dump()
+    }
+    if "val" in dataset.splits:
+        validation = evaluate_runs([trained], Options(split="val"))
+        results["validation"] = {k: v for k, v in validation.report.items() if k not in _SAID_ONCE}
+        if trained.config.data.folds:
+            files.write_predictions(validation, run.fold_predictions_file)
+    return results | {"config": _shareable(trained.config)}
 
 
 def _test_again(run: Run, config: Config, dataset: Dataset) -> None:

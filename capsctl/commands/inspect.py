@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from capsctl.analysis import routing_stats
+from capsctl.analysis.geometry import grid_axes
 from capsctl.analysis.pose import pose_response
 from capsctl.config import flat_config
 from capsctl.data.batches import plain_batches
@@ -48,6 +49,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         best = network(image).scores[0].topk(min(3, len(spec.classes)))
     maps = routing_stats.vote_maps(network, image)[best.indices].cpu()
     pose_split = limited(split, _POSE_IMAGES, config.seed)
+    rows, columns = grid_axes(network, image)
     report: dict[str, Any] = {
         "run": run.name,
         "data": config.data.title,
@@ -64,6 +66,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
                 best.indices.tolist(), best.values.tolist(), maps, strict=True
             )
         ],
+        "vote_centres": {"rows": rows.centres, "columns": columns.centres},
         "pose_images": len(pose_split),
         "pose": pose_response(network, pose_split, batch_size),
     }
@@ -76,7 +79,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
     figures = {
         "routing.png": diagnostics.routing_chart(report, statistics.highest.tolist()),
         "votes.png": diagnostics.votes_picture(
-            image[0], report["votes"], network.encoder.grid_stride
+            image[0], report["votes"], rows.centres, columns.centres
         ),
         "pose.png": diagnostics.pose_chart(report["pose"]),
     }

@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from capsctl.commands.captions import captions, predicted_captions
+from capsctl.commands.captions import captions, file_captions, predicted_captions
 from capsctl.commands.classifier import Classifier
 from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
-from capsctl.figures.canvas import Figure, check_format, save_figure, short
+from capsctl.figures.canvas import Figure, check_format, save_figure
 from capsctl.figures.pictures import Caption
 from capsctl.run.trained import TrainedRun
 
@@ -47,7 +47,7 @@ def own_reconstructions(
     network, sources = run.network, [file.source for file in files]
     images = Classifier(run).prepare(sources, invert=invert, drawing=drawing)
     output = network.classify(images)
-    above = [Caption(short(file.title, 12)) for file in files]
+    above = file_captions([file.title for file in files])
     below = predicted_captions(run.task, output.scores)
     return _figure(images, run.task.draw(network, output), above, below)
 
@@ -75,6 +75,12 @@ def reconstruct(
     return out
 
 
+def class_number(run: TrainedRun, name: str) -> int:
+    if name not in (classes := run.network.spec.classes):
+        raise UserError(f"This run has no class '{name}'. {suggest(name, classes)}")
+    return classes.index(name)
+
+
 def pick_image(
     run: TrainedRun,
     index: int | None,
@@ -88,13 +94,9 @@ def pick_image(
     if file is not None:
         image = Classifier(run).prepare([file], invert=invert, drawing=drawing)
         return image, int(run.network(image).scores.argmax())
-    if class_name is not None and class_name not in spec.classes:
-        raise UserError(
-            f"This run has no class '{class_name}'. {suggest(class_name, spec.classes)}"
-        )
-    split, chosen = run.split("test"), None
-    if class_name is not None:
-        chosen = spec.classes.index(class_name)
+    chosen = None if class_name is None else class_number(run, class_name)
+    split = run.split("test")
+    if chosen is not None:
         if not len(matches := split.scene.has_class(split.labels, chosen).nonzero()):
             raise UserError(f"No test image has the class '{class_name}'. Use --image.")
         index = int(matches[0])

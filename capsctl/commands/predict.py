@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsctl.commands.captions import predicted_captions
+from capsctl.commands.captions import file_captions, predicted_captions
 from capsctl.commands.classifier import Classifier, in_batches
 from capsctl.commands.inputs import Input
 from capsctl.errors import UserError
-from capsctl.figures.canvas import check_format, save_figure, short
-from capsctl.figures.pictures import Caption, image_rows
+from capsctl.figures.canvas import check_format, save_figure
+from capsctl.figures.pictures import image_rows
 from capsctl.files import atomic_write
 
 log = logging.getLogger(__name__)
@@ -62,15 +62,24 @@ class Predictor:
             if self.capsules_path is not None and output.capsules is not None:
                 self._paths += [path.name for path in paths]
                 self._capsules.append(output.capsules.cpu())
-            best = scores.topk(self.top_k)
-            rows = best.values.tolist(), best.indices.tolist(), self.model.labels_of(scores)
-            for path, values, indices, labels in zip(paths, *rows, strict=True):
-                top = [
-                    {"label": self.model.classes[index], "score": round(value, 6)}
-                    for value, index in zip(values, indices, strict=True)
-                ]
-                row = {"path": path.name, **top[0], **({"top_k": top} if len(top) > 1 else {})}
-                yield row | ({"labels": labels} if self.model.network.spec.multi_label else {})
+            yield from self._rows(paths, scores)
+
+    def _rows(self, paths: list[Input], scores: Tensor) -> Iterator[dict[str, Any]]:
+        model, spec = self.model, self.model.network.spec
+        best, chances = scores.topk(self.top_k).indices, model.task.probabilities(scores)
+        columns = best.tolist(), scores.tolist(), chances.tolist(), model.labels_of(scores)
+        for path, indices, own_scores, own_chances, labels in zip(paths, *columns, strict=True):
+            top = [
+                {
+                    "label": model.classes[index],
+                    "score": round(own_scores[index], 6),
+                    "probability": round(own_chances[index], 6),
+                }
+                for index in indices
+            ]
+            row = {"path": path.name, **top[0], "calibrated": spec.calibration is not None}
+            row |= {"top_k": top} if len(top) > 1 else {}
+            yield row | ({"labels": labels} if spec.multi_label else {})
 
     def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
         for path in files:
@@ -85,7 +94,7 @@ class Predictor:
             paths, images, scores = zip(*self._seen, strict=True)
             figure = image_rows(
                 {"": torch.stack(images)},
-                [Caption(short(path.title, 12)) for path in paths],
+                file_captions([path.title for path in paths]),
                 predicted_captions(self.model.task, torch.stack(scores)),
                 "What the network saw",
             )

@@ -1,16 +1,21 @@
 """`capsctl summary`: a model's layers, sizes and memory, without data or weights."""
 
+import statistics
+import timeit
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from capsctl.config import Config
 from capsctl.data.loading import describe_data
+from capsctl.data.spec import DataSpec
 from capsctl.models import Network
 from capsctl.models.backbones import Backbone
+from capsctl.nn import set_kernels
 from capsctl.nn.capsules import RoutingLayer
-from capsctl.runtime.devices import Runtime, choose_device
+from capsctl.runtime.devices import Runtime, choose_device, set_up
 from capsctl.training.memory import plan_step, skeleton
 
 
@@ -18,7 +23,37 @@ def _count(module: nn.Module | None) -> int:
     return 0 if module is None else sum(parameter.numel() for parameter in module.parameters())
 
 
-def summarize(config: Config) -> dict[str, Any]:
+def _flops(config: Config, spec: DataSpec) -> int:
+    """Of one image's products and convolutions, by the plain equations. The decoder is left out."""
+    network = skeleton(config, spec).eval()
+    set_kernels(network, "reference")
+    with FlopCounterMode(display=False) as counter:
+        network(torch.empty(1, spec.channels, *spec.size, device="meta"))
+    return counter.get_total_flops()
+
+
+@torch.no_grad()
+def _timings(config: Config, spec: DataSpec) -> dict[str, Any]:
+    """Medians, of a model with random weights on generated pixels."""
+    network, runtime = Network(config, spec).eval(), set_up(config.runtime, training=False)
+    runtime.place(network)
+
+    def seconds(count: int) -> float:
+        images = torch.rand(count, spec.channels, *spec.size, device=runtime.device)
+        timer = timeit.Timer(lambda: network.classify(images).scores.cpu())  # which waits for it
+        timer.timeit(1)  # compiles
+        repeats = min(200, max(3, round(1 / timer.timeit(1))))
+        return statistics.median(timer.repeat(repeats, 1))
+
+    size = config.train.batch_size
+    return {
+        "latency_seconds": seconds(1),
+        "images_per_second": size / seconds(size),
+        "hardware": runtime.hardware(),
+    }
+
+
+def summarize(config: Config, time: bool = False) -> dict[str, Any]:
     spec = describe_data(config.data)
     network = skeleton(config, spec)
     routing = [module for module in network.modules() if isinstance(module, RoutingLayer)]
@@ -36,6 +71,7 @@ def summarize(config: Config) -> dict[str, Any]:
             "routing": sum(map(_count, routing)),
             "decoder": _count(network.decoder),
         },
+        "flops": _flops(config, spec),
         "primary_capsules": network.encoder.primary_capsules,
         "routed_capsules": network.encoder.routed_capsules,
         "batch_size": config.train.batch_size,
@@ -43,7 +79,7 @@ def summarize(config: Config) -> dict[str, Any]:
         "device": device.type,
         "kernels": plan.kernels,
         "layers": _layers(network),
-    }
+    } | (_timings(config, spec) if time else {})
 
 
 def _layers(network: Network) -> list[dict[str, Any]]:

@@ -23,9 +23,13 @@ def balanced_order(labels: Tensor, seed: int) -> Tensor:
 
 def limited(split: Split, limit: int | None, seed: int) -> Split:
     """A class-balanced subset. For one seed, a larger subset contains a smaller one."""
+    return split if limit is None else split.select(limited_indices(split, limit, seed))
+
+
+def limited_indices(split: Split, limit: int | None, seed: int) -> Tensor:
     if limit is None or limit >= len(split):
-        return split
-    return split.select(balanced_order(split.labels.cpu(), seed)[:limit].sort().values)
+        return torch.arange(len(split))
+    return balanced_order(split.labels.cpu(), seed)[:limit].sort().values
 
 
 def hold_out(labels: Tensor, share: float, seed: int, groups: Tensor | None = None) -> Tensor:

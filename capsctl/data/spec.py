@@ -17,6 +17,8 @@ class DataSpec(Section):
     objects: int = Field(1, ge=1, le=2)  # labelled things in one image
     multi_label: bool = False  # any number of labels an image
     thresholds: tuple[float, ...] | None = None  # of each label, chosen on validation
+    calibration: tuple[float, float, float] | None = None  # see `tasks/calibration.py`
+    operating_point: float | None = None  # of two classes: a threshold on the second's probability
     first_loader: bool = False  # images are read and scaled as format 1's runs were trained on them
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
@@ -35,6 +37,11 @@ class DataSpec(Section):
     def label_width(self) -> int:
         """Of `Batch.labels`."""
         return len(self.classes) if self.multi_label else self.objects
+
+    def untuned(self) -> Self:
+        """Without what validation chose."""
+        chosen = ("thresholds", "calibration", "operating_point")
+        return self.model_copy(update=dict.fromkeys(chosen))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

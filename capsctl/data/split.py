@@ -1,6 +1,7 @@
 """A set of labelled images. N stored images, n samples, B in a batch, K objects in a sample."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.data.draws import make_keys
+from capsctl.data.own.catalog import Item
 from capsctl.data.spec import DataSpec
 
 
@@ -87,3 +89,4 @@ class Dataset:
     assignments: dict[str, str] | None = None  # the split of each of the user's files
     contents: dict[str, Tensor] = field(default_factory=dict)  # see `own/contents.py`
     duplicates: str = ""  # a table of them, as CSV
+    items: Sequence[Item] = ()  # the user's images, which `Split.rows` index

@@ -16,6 +16,7 @@ from capsctl.errors import UserError
 from capsctl.figures.tables import Row
 from capsctl.files import reading
 from capsctl.run.folder import Run
+from capsctl.run.outcomes import Outcomes
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,11 @@ _MOST_SETTINGS_SHOWN = 4
 
 class _Time(BaseModel):
     training_seconds: float
+
+
+class _Validation(BaseModel):
+    correct: int
+    total: int
 
 
 class Results(BaseModel):
@@ -36,6 +42,10 @@ class Results(BaseModel):
     confusion: list[list[int]] | None = None
     mean_average_precision: float | None = None
     config: dict[str, Any]
+    total: int | None = None
+    groups: int | None = None
+    outcomes: Outcomes | None = None
+    validation: _Validation | None = None
 
 
 @dataclass(frozen=True)
@@ -161,4 +171,23 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
         published=published.accuracy,
         source=published.source,
         mean_average_precision=statistics.mean(precisions) if precisions else None,
+        out_of_fold=_out_of_fold(members),
     )
+
+
+def complete_folds(members: list[Entry]) -> list[Entry]:
+    """The runs of those seeds that have finished every fold."""
+    done = {
+        (e.config.seed, e.config.data.fold): e
+        for e in members
+        if e.results and e.results.validation
+    }
+    folds = range(members[0].config.data.folds or 0)
+    return [e for (seed, _), e in done.items() if folds and all((seed, f) in done for f in folds)]
+
+
+def _out_of_fold(members: list[Entry]) -> float | None:
+    parts = [
+        e.results.validation for e in complete_folds(members) if e.results and e.results.validation
+    ]
+    return sum(p.correct for p in parts) / sum(p.total for p in parts) if parts else None

@@ -1,6 +1,8 @@
 """What all figures share: a style, image cells, and saving."""
 
 import functools
+import logging
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +12,15 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.textpath import text_to_path
 from PIL import Image
 from torch import Tensor
 
 from capsctl.errors import UserError
-from capsctl.figures.console import printable
 from capsctl.files import atomic_write
+
+log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 
@@ -45,9 +49,13 @@ def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     return wrapper
 
 
-def short(name: str, most: int = 14) -> str:
-    name = printable(name)
-    return name if len(name) <= most else name[: most - 1] + "…"
+def fitting_size(text: str, inches: float, largest: float) -> float:
+    """The font size at which no line of `text` is wider than that. For use within `styled`."""
+    font, measure = FontProperties(size=largest), text_to_path.get_text_width_height_descent
+    with warnings.catch_warnings(action="ignore"):  # `render` tells of missing letters
+        points = max(measure(line, font, ismath=False)[0] for line in text.split("\n"))
+    # An inch is 72 points, but hinting widens small letters.
+    return min(largest, largest * 66 * inches / max(points, 1))
 
 
 def to_rgb(image: Tensor) -> np.ndarray:
@@ -72,10 +80,15 @@ def check_format(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
 
 
 def render(figure: Figure, file: IO[bytes], kind: str, dpi: int = 160) -> None:
-    # TrueType in a PDF, as publishers ask. A missing glyph is plain to see without a warning.
-    with mpl.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    truetype = mpl.rc_context({"pdf.fonttype": 42})  # in a PDF, as publishers ask
+    with truetype, warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(file, format=kind, dpi=dpi, bbox_inches="tight")
+    glyphs = (re.match(r"Glyph (\d+) ", str(warning.message)) for warning in caught)
+    if missing := "".join(dict.fromkeys(chr(int(match[1])) for match in glyphs if match)):
+        log.warning(
+            f"The figure's fonts lack the letters {missing[:20]}, so they are drawn as boxes. "
+            f"Install one of {', '.join(_OTHER_SCRIPTS)}, and empty {mpl.get_cachedir()}."
+        )
 
 
 def save_figure(figure: Figure, path: Path) -> None:

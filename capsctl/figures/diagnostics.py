@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from capsctl.figures.canvas import short, show_image, styled
+from capsctl.figures.canvas import fitting_size, show_image, styled
 from capsctl.figures.console import say, table
+from capsctl.figures.names import distinct, short
 from capsctl.figures.summaries import percent
 
 _POSE_AXES = {
@@ -97,27 +98,36 @@ def routing_chart(report: dict[str, Any], highest_activations: Sequence[float]) 
     return figure
 
 
+def _edges(centres: Sequence[float], side: int) -> tuple[float, float]:
+    """Of a row of cells. A single one sees the whole image."""
+    if len(centres) == 1:
+        return -0.5, side - 0.5
+    half = (centres[1] - centres[0]) / 2
+    return centres[0] - half, centres[-1] + half
+
+
 @styled
-def votes_picture(image: Tensor, votes: Sequence[dict[str, Any]], stride: float | None) -> Figure:
-    """Each cell is drawn at the centre of what it sees. `stride` is None if they span the image."""
-    figure = Figure(figsize=(2.3 * (len(votes) + 1) + 0.7, 2.7), layout="constrained")
+def votes_picture(
+    image: Tensor, votes: Sequence[dict[str, Any]], rows: Sequence[float], columns: Sequence[float]
+) -> Figure:
+    """Each cell is drawn at the centre of what it sees: `rows` and `columns`, in pixels."""
+    figure = Figure(figsize=(2.3 * (len(votes) + 1) + 0.7, 2.9), layout="constrained")
     cells = figure.subplots(1, len(votes) + 1)
-    maps = np.array([vote["support"] for vote in votes])
-    (height, width), (rows, columns) = image.shape[1:], maps.shape[1:]
-    across, down = (columns * stride, rows * stride) if stride else (width, height)
-    x, y = (width - 1) / 2, (height - 1) / 2
-    extent = (x - across / 2, x + across / 2, y + down / 2, y - down / 2)
+    maps, (height, width) = np.array([vote["support"] for vote in votes]), image.shape[1:]
+    extent = (*_edges(columns, width), *reversed(_edges(rows, height)))
+    names = distinct([vote["class"] for vote in votes], 32)
     top = max(float(np.abs(maps).max()), 1e-12)
     show_image(cells[0], image)
     cells[0].set_title("input")
-    for axes, vote, support in zip(cells[1:], votes, maps, strict=True):
+    for axes, vote, name, support in zip(cells[1:], votes, names, maps, strict=True):
         show_image(axes, 1 - 0.35 * image.mean(0, keepdim=True))
         opacity = 0.9 * np.abs(support / top) ** 0.5
         heat = axes.imshow(
             support, cmap="RdBu_r", vmin=-top, vmax=top, extent=extent, alpha=opacity
         )
         axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
-        axes.set_title(f"votes for {short(vote['class'])} ({vote['score']:.2f})")
+        title = f"votes for {name}\nscore {vote['score']:.2f}"
+        axes.set_title(title, fontsize=fitting_size(title, 2.0, 10))
     figure.colorbar(heat, ax=list(cells), shrink=0.8, label="support")
     return figure
 

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jinja2
@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsctl.figures.canvas import render, to_pillow
-from capsctl.figures.charts import confusion_chart, curves_chart
+from capsctl.figures.charts import curves_chart
+from capsctl.figures.summaries import diagnostic_cells, diagnostic_lines
 from capsctl.figures.tables import Row, cells
 
 
@@ -21,10 +22,13 @@ class Details:
 
     curves: list[list[dict[str, Any]]]  # each run's metrics
     run: str | None = None  # the one that the rest is from
-    confusion: tuple[list[list[int]], list[str]] | None = None
-    reconstructions: Figure | None = None
+    report: dict[str, Any] | None = None  # as `eval --json`
+    pictures: dict[str, str] = field(default_factory=dict)
     perturbations: Tensor | None = None  # [E,S,C,H,W]
     offsets: list[float] = field(default_factory=list)
+
+    def add(self, name: str, figure: Figure) -> None:
+        self.pictures[name] = _embedded(figure)
 
 
 def _embedded(picture: Figure | Tensor) -> str:
@@ -36,16 +40,25 @@ def _embedded(picture: Figure | Tensor) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
+def _differences(rows: Sequence[Row]) -> list[str]:
+    """What sets each row apart."""
+    keys = [key for key in rows[0].settings if len({row.settings[key] for row in rows}) > 1]
+    return [
+        replace(row, settings={k: row.settings[k] for k in keys or row.settings}).title
+        for row in rows
+    ]
+
+
 def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
     header, body = cells(rows)
     sections = [
         {
-            "title": ", ".join(
-                v if k in ("data", "model") else f"{k}={v}" for k, v in row.settings.items()
-            ),
+            "title": row.title,
             "run": shown.run,
-            "confusion": shown.confusion and _embedded(confusion_chart(*shown.confusion)),
-            "reconstructions": shown.reconstructions and _embedded(shown.reconstructions),
+            "pictures": shown.pictures,
+            "images": shown.report and shown.report["total"],
+            "classes": shown.report and diagnostic_cells(shown.report),
+            "lines": shown.report and diagnostic_lines(shown.report),
             "offsets": shown.offsets,
             "sliders": []
             if shown.perturbations is None
@@ -61,6 +74,7 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
         header=header,
         body=body,
         text_columns=len(rows[0].settings),
-        curves=any(map(any, curves)) and _embedded(curves_chart(curves)),
+        curves=any(map(any, curves)) and _embedded(curves_chart(curves, _differences(rows))),
         sections=sections,
+        compared=rows[0].difference is not None,
     )

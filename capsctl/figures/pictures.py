@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from torch import Tensor
+from torch.nn import functional as F
 
-from capsctl.figures.canvas import WRONG, short, show_image, styled, to_pillow, to_rgb
+from capsctl.figures.canvas import WRONG, fitting_size, show_image, styled, to_pillow, to_rgb
+from capsctl.figures.names import short
 from capsctl.files import atomic_write
 
 _COLUMNS = 10
@@ -27,6 +30,18 @@ def red_and_green(parts: Tensor) -> Tensor:
     if parts.shape[1] == 1:
         return parts[:, 0]
     return torch.stack([parts[:, 0, 0], parts[:, 1, 0], torch.zeros_like(parts[:, 0, 0])], dim=1)
+
+
+def with_heat(images: Tensor, maps: Tensor) -> Tensor:
+    """Maps [B,H,W] over dimmed images [B,C,H,W] -> RGB. Each map has its own scale."""
+    zoom = max(1, 128 // max(maps.shape[1:]))
+    grey = F.interpolate(images.mean(1, keepdim=True).cpu(), scale_factor=zoom)
+    heat = F.interpolate(maps[:, None].cpu(), scale_factor=zoom, mode="bilinear").clamp_min(0)
+    heat = heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
+    colours = torch.from_numpy(colormaps["inferno"](0.25 + 0.7 * heat[:, 0].numpy())[..., :3])
+    return torch.lerp(
+        0.7 * grey.expand(-1, 3, -1, -1), colours.permute(0, 3, 1, 2).float(), 0.7 * heat**0.5
+    )
 
 
 @styled
@@ -51,9 +66,10 @@ def image_rows(
             show_image(axes, images[index])
             axes.set_ylabel(name if column == 0 else "", fontsize=7)
             if number == 0:
-                axes.set_title(above[index].text, fontsize=8, pad=3)
-        colour = WRONG if below[index].wrong else "black"
-        axes.set_xlabel(below[index].text, fontsize=8, color=colour, labelpad=3)
+                text = above[index].text
+                axes.set_title(text, fontsize=fitting_size(text, _CELL, 8), pad=3)
+        text, colour = below[index].text, WRONG if below[index].wrong else "black"
+        axes.set_xlabel(text, fontsize=fitting_size(text, _CELL, 8), color=colour, labelpad=3)
     if title:
         figure.suptitle(title, y=1)
     return figure

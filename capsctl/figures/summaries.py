@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from capsctl.figures.console import say, table
+from capsctl.figures.names import distinct
 
 _MOST_CLASSES_IN_A_MATRIX = 12
 _MOST_CLASSES_LISTED = 30
@@ -19,6 +20,8 @@ def accuracy_line(figures: dict[str, Any]) -> str:
         f"{figures['accuracy']:.2%} ({figures['correct']:,} of {figures['total']:,}; "
         f"95% interval {low:.2%} to {high:.2%})"
     )
+    if "groups" in figures:
+        line = f"{line[:-1]}, allowing for {figures['groups']:,} groups)"
     if "half_credit_accuracy" in figures:
         line += f" exact pairs; {figures['half_credit_accuracy']:.2%} with half credit"
     return line
@@ -78,14 +81,44 @@ def _show_classes(report: dict[str, Any]) -> None:
         say()
         rows = zip(classes, report["confusion"], strict=True)
         table(
-            ["true \\ predicted", *(name[: 50 // len(classes)] for name in classes)],
+            ["true \\ predicted", *distinct(classes, max(4, 50 // len(classes)))],
             ([name, *(count or "." for count in row)] for name, row in rows),
         )
+
+
+def _with_interval(row: dict[str, Any], key: str) -> str:
+    if row[key] is None:
+        return "-"
+    return f"{row[key]:.3f}" + (
+        " ({:.3f}-{:.3f})".format(*ends) if (ends := row[f"{key}_95"]) else ""
+    )
+
+
+def diagnostic_cells(report: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    keys = ("sensitivity", "specificity", "auc")
+    return ["class", "sensitivity (95%)", "specificity (95%)", "AUC (95%)"], [
+        [row["class"], *(_with_interval(row, key) for key in keys)] for row in report["per_class"]
+    ]
+
+
+def diagnostic_lines(report: dict[str, Any]) -> list[str]:
+    state = "" if report["calibrated"] else ", with no calibration fitted on validation images"
+    lines = [f"Calibration error {report['calibration_error']:.3f}{state}"]
+    if point := report.get("threshold"):
+        lines.append(
+            f"Answering '{point['class']}' from a probability of {point['probability']:.3f}, "
+            f"chosen on validation: sensitivity {_with_interval(point, 'sensitivity')}, "
+            f"specificity {_with_interval(point, 'specificity')}"
+        )
+    return lines
 
 
 def show_evaluation(report: dict[str, Any]) -> None:
     show_headline(report)
     (_show_classes if "confusion" in report else _show_labels)(report)
+    say()
+    table(*diagnostic_cells(report))
+    say("\n".join(["", *diagnostic_lines(report)]))
     if "attack" in report:
         say()
         table(
@@ -155,6 +188,12 @@ def show_model(summary: dict[str, Any]) -> None:
         f"Memory to train: about {summary['memory_bytes'] / 1e9:,.1f} GB "
         f"at batch size {summary['batch_size']}, on {summary['device']}"
     )
+    say(f"FLOPs: {summary['flops'] / 1e6:,.1f} million for an image (a multiply-add counts two)")
+    if "latency_seconds" in summary:
+        say(
+            f"Latency: {1000 * summary['latency_seconds']:.2f} ms for one image. Throughput: "
+            f"{summary['images_per_second']:,.0f} images a second, on {summary['hardware']['name']}"
+        )
 
 
 def show_data(report: dict[str, Any]) -> None:

@@ -5,10 +5,12 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from capsctl.figures.console import printable
 from capsctl.files import inert
 
+_OPTIONAL = ("mAP %", "out-of-fold %", "published %")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -20,6 +22,16 @@ _LATEX = {
     "*": "{*}",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
+
+
+class Difference(NamedTuple):
+    """In accuracy, from the row of `--against`."""
+
+    difference: float | None
+    test: str  # or why there is none
+    low: float | None = None  # the ends of its 95% interval
+    high: float | None = None
+    p_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,28 @@ class Row:
     published: float | None
     source: str | None
     mean_average_precision: float | None = None  # of multi-label runs
+    out_of_fold: float | None = None  # accuracy, over the validation images of all folds
+    difference: Difference | None = None
+
+    @property
+    def title(self) -> str:
+        return ", ".join(
+            v if k in ("data", "model") else f"{k}={v}" for k, v in self.settings.items()
+        )
+
+
+def _points(share: float | None, sign: str = "") -> str:
+    return "-" if share is None else f"{100 * share:{sign}.2f}"
+
+
+def _compared(found: Difference) -> dict[str, str]:
+    interval = f"{_points(found.low, '+')} to {_points(found.high, '+')}"
+    return {
+        "difference": _points(found.difference, "+"),
+        "95% interval": "-" if found.low is None else interval,
+        "p (Holm)": "-" if found.p_value is None else f"{found.p_value:.2g}",
+        "test": found.test,
+    }
 
 
 def _duration(seconds: float) -> str:
@@ -44,29 +78,29 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def _figures(row: Row) -> dict[str, str]:
+    source = f" ({row.source})" if row.source and row.published else ""
+    return {
+        "accuracy %": _points(row.mean),
+        "std": _points(row.std),
+        "runs": f"{row.count} (+{row.unfinished} unfinished)" if row.unfinished else str(row.count),
+        "parameters": "-" if row.parameters is None else f"{row.parameters:,}",
+        "time": "-" if row.seconds is None else _duration(row.seconds),
+        "mAP %": _points(row.mean_average_precision),
+        "out-of-fold %": _points(row.out_of_fold),
+        "published %": _points(row.published) + source,
+    } | (_compared(row.difference) if row.difference else {})
+
+
 def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """The header and the body, for people."""
-    header = [*rows[0].settings, "accuracy %", "std", "runs", "parameters", "time"]
-    any_published = any(row.published for row in rows)
-    any_labels = any(row.mean_average_precision is not None for row in rows)
-    body = []
-    for row in rows:
-        line = [
-            *row.settings.values(),
-            "-" if row.mean is None else f"{100 * row.mean:.2f}",
-            "-" if row.std is None else f"{100 * row.std:.2f}",
-            f"{row.count} (+{row.unfinished} unfinished)" if row.unfinished else str(row.count),
-            "-" if row.parameters is None else f"{row.parameters:,}",
-            "-" if row.seconds is None else _duration(row.seconds),
-        ]
-        if any_labels:
-            precision = row.mean_average_precision
-            line.append("-" if precision is None else f"{100 * precision:.2f}")
-        if any_published:
-            source = f" ({row.source})" if row.source else ""
-            line.append(f"{100 * row.published:.2f}{source}" if row.published else "-")
-        body.append([printable(cell).replace("\n", " ") for cell in line])
-    return header + ["mAP %"] * any_labels + ["published %"] * any_published, body
+    lines = [row.settings | _figures(row) for row in rows]
+    header = [
+        name
+        for name in lines[0]
+        if name not in _OPTIONAL or any(line[name] != "-" for line in lines)
+    ]
+    return header, [[printable(line[name]).replace("\n", " ") for name in header] for line in lines]
 
 
 def markdown(rows: Sequence[Row]) -> str:
@@ -104,11 +138,12 @@ def csv_text(rows: Sequence[Row]) -> str:
     """For programs: accuracies from 0 to 1, unrounded, and empty cells for what is unknown."""
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow([*rows[0].settings, *list(asdict(rows[0]))[1:]])
     for row in rows:
-        settings = ["" if value == "-" else value for value in row.settings.values()]
-        values = [*settings, *list(asdict(row).values())[1:]]
-        writer.writerow(
-            [inert(printable(value)) if isinstance(value, str) else value for value in values]
-        )
+        figures = asdict(row)
+        del figures["settings"], figures["difference"]
+        line = {key: "" if value == "-" else value for key, value in row.settings.items()} | figures
+        line |= row.difference._asdict() if row.difference else {}
+        if row is rows[0]:
+            writer.writerow(line)
+        writer.writerow([inert(printable(v)) if isinstance(v, str) else v for v in line.values()])
     return output.getvalue()

@@ -25,7 +25,6 @@ class Encoder(nn.Module):
 
     section: ClassVar[type[ModelConfig]] = ModelConfig  # the keys that a plug-in's model inherits
     grid: tuple[int, int] = (0, 0)  # rows and columns of the capsules that enter routing
-    grid_stride: float | None = None  # pixels between them, if they do not span the image
     primary_capsules = 0
     routed_capsules = 0  # those left after pooling
     class_dim = 0

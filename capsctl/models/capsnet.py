@@ -12,8 +12,6 @@ from capsctl.nn import BatchNorm2d, Conv2d, PrimaryCapsules
 
 
 class CapsNet(VectorEncoder):
-    grid_stride = 2
-
     def __init__(self, config: CapsNetConfig, spec: DataSpec) -> None:
         super().__init__()
         padding = 4 if config.padding == "same" else 0

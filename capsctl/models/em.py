@@ -20,7 +20,6 @@ from capsctl.nn import (
 
 class EMNet(Encoder):
     class_dim = 16
-    grid_stride = 4
     scheduled_loss = True
 
     def __init__(self, config: EMConfig, spec: DataSpec) -> None:

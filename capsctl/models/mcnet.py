@@ -47,8 +47,6 @@ def _plain(norm: str, channels: int, full: int, out: int, padding: int) -> Layer
 
 
 class MCNet(VectorEncoder):
-    grid_stride = 2
-
     def __init__(self, config: MCNetConfig, spec: DataSpec) -> None:
         super().__init__()
         self.dim, self.pooling = config.primary_dim, config.pooling

@@ -91,6 +91,7 @@ class ConvMatrixCapsules(_EMLayer):
     ) -> None:
         windows = make_windows(grid, in_types, (kernel_size, kernel_size), stride)
         super().__init__(windows, kernel_size**2 * in_types, out_types, iterations, None)
+        self.kernel_size, self.stride = kernel_size, stride
 
 
 class ClassMatrixCapsules(_EMLayer):

@@ -49,6 +49,7 @@ class Run:
     results_file = _File("results.json")  # its presence marks a finished run
     splits_file = _File("splits.json")
     duplicates_file = _File("duplicates.csv")
+    fold_predictions_file = _File("fold-predictions.csv")
     arrays_file = _File("data.npz")
     log_file = _File("train.log")
     checkpoints = _File("checkpoints")

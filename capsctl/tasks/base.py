@@ -10,6 +10,7 @@ from capsctl.data.batches import Batch
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Split
 from capsctl.models import Network, Output
+from capsctl.tasks import calibration
 
 
 class Scored(NamedTuple):
@@ -58,6 +59,10 @@ class Task(ABC):
     def decide(self, scores: Tensor) -> Tensor:
         """[n,J]: whether each class is among an image's answers."""
 
+    def probabilities(self, scores: Tensor) -> Tensor:
+        """[n,J]. They are calibrated only if the run had validation data."""
+        return calibration.probabilities(scores, self.spec.calibration, self.spec.has_one_label)
+
     def correct(self, scored: Scored) -> Tensor:
         """[n]: whether all of an image's answers are right."""
         return (self.decide(scored.scores) == self.present(scored.labels).bool()).all(1)
@@ -94,7 +99,10 @@ class Task(ABC):
 
     def tuned(self, scored: Scored) -> DataSpec:
         """The spec with whatever this task chooses on validation data."""
-        return self.spec
+        numbers = calibration.fit(
+            scored.scores, self.present(scored.labels), self.spec.has_one_label
+        )
+        return self.spec.model_copy(update={"calibration": numbers})
 
     @abstractmethod
     def validation(self, scored: Scored) -> dict[str, float]:

@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.data.batches import class_weights
+from capsctl.data.spec import DataSpec
 from capsctl.data.split import Split
 from capsctl.models import Network, Output
 from capsctl.nn.losses import multi_hot
 from capsctl.tasks.base import Scored, Task, mean_of_known
+from capsctl.tasks.thresholds import best_threshold, youden
 
 
 class _TopK(Task):
@@ -94,6 +96,14 @@ class OneClass(_TopK):
 
     def chance(self, split: Split) -> float:
         return int(split.labels.bincount().max()) / len(split)
+
+    def tuned(self, scored: Scored) -> DataSpec:
+        spec = super().tuned(scored)
+        if len(spec.classes) > 2:
+            return spec
+        second = OneClass(spec).probabilities(scored.scores)[:, 1]
+        point = best_threshold(second, self.present(scored.labels)[:, 1], youden)
+        return spec.model_copy(update={"operating_point": point})
 
 
 class SeveralObjects(_TopK):

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import LabelSets, Split
 from capsctl.models import Network, Output
+from capsctl.tasks import thresholds
 from capsctl.tasks.base import Scored, Task, mean_of_known
-
-DEFAULT_THRESHOLD = 0.5  # midway between the margin loss's two margins
-_FEWEST_EXAMPLES = 5  # with and without a label, to choose its threshold from
+from capsctl.tasks.thresholds import DEFAULT_THRESHOLD
 
 
 class MultiLabel(Task):
@@ -48,9 +46,8 @@ class MultiLabel(Task):
 
     def tuned(self, scored: Scored) -> DataSpec:
         columns = zip(scored.scores.T, scored.labels.T, strict=True)
-        return self.spec.model_copy(
-            update={"thresholds": tuple(_best_threshold(*c) for c in columns)}
-        )
+        chosen = tuple(thresholds.best_threshold(*column, thresholds.f1) for column in columns)
+        return super().tuned(scored).model_copy(update={"thresholds": chosen})
 
     def validation(self, scored: Scored) -> dict[str, float]:
         return {
@@ -98,14 +95,3 @@ def _average_precisions(scored: Scored) -> list[float | None]:
 
     columns = zip(scored.labels.T.numpy(), scored.scores.T.numpy(), strict=True)
     return [float(average_precision_score(y, x)) if y.any() else None for y, x in columns]
-
-
-def _best_threshold(scores: Tensor, present: Tensor) -> float:
-    """For one label, [n] each: the highest F1, and of equals the one nearest to the default."""
-    if min(present.sum(), (1 - present).sum()) < _FEWEST_EXAMPLES:
-        return DEFAULT_THRESHOLD
-    ranked, order = scores.double().sort(descending=True)
-    f1 = 2 * present[order].cumsum(0) / (torch.arange(1, len(scores) + 1) + present.sum())
-    f1 = f1[:-1].where(ranked[:-1] > ranked[1:], -1)  # a threshold cannot part equal scores
-    between = ((ranked[:-1] + ranked[1:]) / 2)[f1 == f1.max()]
-    return float(between[(between - DEFAULT_THRESHOLD).abs().argmin()])

@@ -20,7 +20,7 @@ class Ensemble(nn.Module):
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
-        self.spec = members[0].spec
+        self.spec = members[0].spec.untuned()
         if all(chosen := [member.spec.thresholds for member in members]):
             mean = torch.tensor(chosen, dtype=torch.float64).mean(0)
             self.spec = self.spec.model_copy(update={"thresholds": tuple(mean.tolist())})

@@ -28,7 +28,7 @@ class Objective(nn.Module):
         super().__init__()
         self.network = network
         # Without tuned thresholds, so that a resumed run logs the same accuracy.
-        self.task = task_for(network.spec.model_copy(update={"thresholds": None}))
+        self.task = task_for(network.spec.untuned())
         self.register_buffer("weights", weights)
 
     def forward(self, batch: Batch, progress: Tensor) -> Tensor:

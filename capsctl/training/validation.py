@@ -26,6 +26,7 @@ def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
         output = network(batch.images)
         rows.append((output.scores, batch.labels, task.loss(network, output, batch.labels, 1.0)))
     scores, labels, loss = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
+    scores, labels, loss = scores.cpu(), labels.cpu(), loss.cpu()
     figures = {"class_loss": float(loss.double().mean()), "images": len(loss)}
     if math.isfinite(figures["class_loss"]):
         network.spec = task.tuned(Scored(scores, labels))

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import capsctl
+from capsctl.commands.evaluate import files
 from capsctl.data.sources import mnist
 
 from helpers import TINY, cli, digits, refused, results, train, write_images
@@ -179,14 +180,16 @@ def test_a_reordered_npz_is_never_scored_on_its_training_images(tmp_path):
     "other",
     ["--data d", "--data val", "--data +", "--set data.test_limit=10", "--split train --limit 9"],
 )
-def test_other_images_never_replace_a_runs_own_figures(trained, other):
+def test_other_images_never_replace_a_runs_own_figures(trained, other, monkeypatch):
+    few = {"confusion": files.FIGURES["confusion"]}
+    monkeypatch.setattr(files, "FIGURES", few)
     run = Path(shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("figures")))
     attack = ["--attack", "fgsm", "--eps", 0.1]
     for name in ("d", "val", "+"):
         write_images(Path(name), *digits("train", 10))
-    cli("eval", run, *attack)
+    cli("eval", run, *attack, figures=True)
     own = {path: path.read_bytes() for path in (run / "figures").iterdir()}
-    cli("eval", run, *attack, *other.split())
+    cli("eval", run, *attack, *other.split(), figures=True)
     assert own == {path: path.read_bytes() for path in own} and run / "figures/fgsm.png" in own
     assert not (run / "figures/confusion-val.png").exists()  # the name of `--split val`
     assert len(list((run / "figures").glob("fgsm*"))) == 2
@@ -197,5 +200,5 @@ def test_a_read_only_run_still_prints_its_attack(trained, monkeypatch):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
     monkeypatch.setattr(Path, "mkdir", read_only)
-    result = cli("eval", trained, "--attack", "fgsm", "--eps", 0.1, "--limit", 10)
+    result = cli("eval", trained, "--attack", "fgsm", "--eps", 0.1, "--limit", 10, figures=True)
     assert "accuracy under FGSM" in result.out and "No figures were saved" in result.err

@@ -41,6 +41,7 @@ def test_predict_and_onnx_agree_with_eval_for_every_model(model, tmp_path):
         "train.refit_steps=0",
         "train.batch_size=16",
     ]
+    settings += ["model.routing_iterations=2"] * (model in ("capsnet", "mcnet", "em", "fast"))
     run = train(tmp_path / "run", "custom", "data.path=d", *SMALL_MODELS[model], *settings)
     rows = cli("predict", run, "d/test", "--json").json
     confusion = np.zeros((10, 10), int)
@@ -183,6 +184,7 @@ def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
         "data.path=d",
         "train.max_steps=1",
         "train.batch_size=4",
+        "model.routing_iterations=2",
     )
     assert cli("summary", run / "config.yaml", "--json").json["input"] == [3, 48, 64]
     assert np.shape(cli("eval", run, "--limit", 5, "--json").json["confusion"]) == (68, 68)
@@ -194,7 +196,7 @@ def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
         ("export", "m.onnx"),
         ("report", "r.md"),
     ):
-        cli(command, run, "--out", name)
+        cli(command, run, "--out", name, *["--step", 0.25] * (command == "perturb-dims"))
         assert Path(name).stat().st_size > 100
 
 
@@ -202,6 +204,6 @@ def test_many_classes_learn_with_the_default_model(tmp_path):
     """A short run on small images; the full sets are measured in docs/results.md."""
     images, labels = digit_pairs(100, 40, (14, 28))
     np.savez("d.npz", images=images, labels=labels)
-    settings = "data.path=d.npz", "train.max_steps=200", "train.refit_steps=0"
+    settings = "data.path=d.npz", "train.max_steps=150", "train.refit_steps=0"
     found = results(train(tmp_path / "run", "custom", *settings))
     assert len(found["classes"]) == 100 and found["accuracy"] > 0.5

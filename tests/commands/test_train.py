@@ -121,6 +121,7 @@ def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
         "train.batch_size=4",
         "data.train_limit=20",
         "data.test_limit=3",
+        "train.refit_steps=0",
     ]
     run = train(tmp_path / "run", name, f"data.root={format_root}", *settings, *narrow)
     report = cli("eval", run, "--json").json
@@ -129,7 +130,10 @@ def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
         "affnist" in config.data.name or config.data.viewpoints != "all"
     )
     assert ("half_credit_accuracy" in report) == (config.data.name == "multimnist")
-    for command in (["reconstruct", "--count", 2], ["perturb-dims", "--step", 0.25]):
+    for command in (
+        ["reconstruct", "--count", 2],
+        ["perturb-dims", "--step", 0.25, "--out", "p.gif"],
+    ):
         if config.has_decoder:
             assert Image.open(cli(*command, run).out.strip()).height > 100
         else:

@@ -48,7 +48,9 @@ def test_the_api_predict_and_onnx_all_average_the_same_views(run, tmp_path):
 def test_eval_says_when_it_is_used_and_can_switch_it_off(run):
     assert results(run)["aids"] == ["test-time augmentation (10 views)"]
     assert "With test-time augmentation (10 views)" in cli("eval", run, "--attack", "fgsm").out
-    plain = cli("eval", run, "--set", "tta.shift=0", "--set", "tta.flip=false", "--json").json
+    plain = cli(
+        "eval", run, "--set", "tta.shift=0", "--set", "tta.flip=false", "--json", figures=True
+    ).json
     assert "aids" not in plain and plain["auc"] != results(run)["auc"]
     assert (run / "figures/confusion-views1.png").exists()
 

@@ -56,7 +56,9 @@ def test_a_mistake_starts_nothing(arguments, message):
     assert not Path("runs").exists()
 
 
-def test_it_stops_at_its_limit_with_a_checkpoint_and_goes_on_from_it(monkeypatch, format_root):
+def test_it_stops_at_its_limit_with_a_checkpoint_and_goes_on_from_it(
+    monkeypatch, format_root, forked_runs
+):
     run = Path("runs/reproduce/capsnet-mnist")
     command = ["reproduce", *SMALL, f"data.root={format_root}", "train.max_steps=150"]
     command += ["--only", "capsnet-mnist", "--only", "capsnet-multimnist"]
@@ -85,7 +87,7 @@ def test_it_stops_at_its_limit_with_a_checkpoint_and_goes_on_from_it(monkeypatch
     assert cli("report", out).out == cli("report", run.parent).out
 
 
-def test_a_run_without_its_data_is_named_and_the_files_are_still_gathered(tmp_path):
+def test_a_run_without_its_data_is_named_and_the_files_are_still_gathered(tmp_path, forked_runs):
     settings = [f"data.root={tmp_path}", "data.download=false"]
     assert "mcnet-cifar10: " in cli("reproduce", *settings, "--only", "mcnet-cifar10", status=1).err
     assert status()["mcnet-cifar10"].startswith("failed: ")

@@ -84,7 +84,7 @@ def test_workers_take_the_gpus_in_turn():
     assert worker_environments([], None) == [{}]
 
 
-def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
+def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path, forked_runs):
     command = ["sweep", *TINY, "train.max_steps=100", "data.image_size=20,8", "--run-dir", "s"]
     process = spawn(*command)
     log = Path("s/image_size=20/metrics.jsonl")
@@ -101,7 +101,7 @@ def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path):
     assert "train.lr=0.002, not 0.5" in refused(*command, "train.lr=0.5")
 
 
-def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path):
+def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path, forked_runs):
     command = ["sweep", *TINY, "train.max_steps=100", "seed=0,1", "--jobs", 2, "--run-dir", "s"]
     process = spawn(*command, start_new_session=True)
     logs = [Path(f"s/seed={seed}/metrics.jsonl") for seed in (0, 1)]
@@ -111,10 +111,9 @@ def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path)
     assert "same command" in said and "Traceback" not in said and process.returncode == 130
     assert all(log.with_name("checkpoints").joinpath("last.pt").exists() for log in logs)
 
-    again = spawn(*command)
-    again.communicate()
+    cli(*command)
     run = logs[1].parent
-    assert again.returncode == 0 and "resuming after step" in (run / "train.log").read_text()
+    assert "resuming after step" in (run / "train.log").read_text()
     assert same_weights(run, train(tmp_path / "whole", run / "config.yaml"))
 
 

@@ -34,9 +34,20 @@ def test_without_numba_a_training_takes_the_other_kernels_after_one_warning():
 
 
 def test_help_one_prediction_and_a_picture_do_not_load_it():
-    train("run", "demo", "train.max_steps=1", "data.train_limit=10", "data.test_limit=10", "train.refit_steps=0")
+    train(
+        "run",
+        "demo",
+        "train.max_steps=1",
+        "data.train_limit=10",
+        "data.test_limit=10",
+        "train.refit_steps=0",
+    )
     Image.fromarray(digits()[0][0]).save("digit.png")
-    for arguments in (["--help"], ["predict", "run", "digit.png"], ["reconstruct", "pretrained/multimnist"]):
+    for arguments in (
+        ["--help"],
+        ["predict", "run", "digit.png"],
+        ["reconstruct", "pretrained/multimnist"],
+    ):
         process = spawn(*arguments, launcher=["-X", "importtime"])
         imports = process.communicate()[1]
         assert process.returncode == 0 and "capsctl.cli" in imports and "llvmlite" not in imports

@@ -36,7 +36,13 @@ TEST = digit_sets(100, digits("test"), classes=4, seed=1)
 def run(tmp_path_factory):
     folder, (images, sets) = tmp_path_factory.mktemp("sets"), digit_sets(900, classes=4)
     np.savez(folder / "d.npz", x_train=images, y_train=sets, x_test=TEST[0], y_test=TEST[1])
-    return train(folder / "run", *SMALL, f"data.path={folder}/d.npz", "train.max_steps=250")
+    return train(
+        folder / "run",
+        *SMALL,
+        f"data.path={folder}/d.npz",
+        "train.max_steps=250",
+        "train.refit_steps=100",
+    )
 
 
 def test_it_learns_and_its_figures_are_scikit_learns(run):

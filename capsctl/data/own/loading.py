@@ -75,7 +75,7 @@ def load_own(
     seen = contents.record_contents(
         catalog, decoded.digests, splits, _held_out(catalog, assignments)
     )
-    return Dataset(spec, splits, assignments, seen, duplicates)
+    return Dataset(spec, splits, assignments, seen, duplicates, catalog.items)
 
 
 def reload_own(
@@ -112,7 +112,8 @@ def reload_own(
         contents.warn_of_changes(
             catalog, decoded.digests, _held_out(catalog, assignments), seen["held_out"]
         )
-    return Dataset(spec, _splits(catalog, decoded, spec, assignments, config, seed), saved, seen)
+    splits = _splits(catalog, decoded, spec, assignments, config, seed)
+    return Dataset(spec, splits, saved, seen, items=catalog.items)
 
 
 def read_foreign(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:

@@ -1,0 +1,1 @@
+"""`capsctl eval`: one run, an ensemble, or several runs side by side."""

@@ -1,0 +1,115 @@
+"""Which images an evaluation scores, and whether several runs can share them."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from capsctl.config import with_overrides
+from capsctl.config.registry import DATASETS
+from capsctl.data.holdout import limited_indices
+from capsctl.data.named import load_named, named_spec
+from capsctl.data.own.catalog import Catalog, Item
+from capsctl.data.own.loading import load_foreign, read_foreign
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import Dataset, Split
+from capsctl.errors import UserError, some_of, suggest
+from capsctl.run.trained import TrainedRun, pick_split
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str | Catalog | None = None  # other images, or another data set's name or path
+    split: str = "test"
+    limit: int | None = None
+    batch_size: int | None = None
+    attack: str | None = None
+    epsilons: tuple[float, ...] = ()
+    scramble_tiles: int | None = None
+    out: Path | None = None  # the folder for figures, if not the run's own
+    predictions: Path | None = None
+
+
+def prepare(
+    run: TrainedRun, dataset: Dataset, name: str, limit: int | None
+) -> tuple[Split, list[Item]]:
+    """A split on the run's device, and what each of its images is called."""
+    split = pick_split(dataset, name)
+    chosen = limited_indices(split, limit, run.config.seed)
+    items = (
+        [dataset.items[row] for row in split.rows[chosen].tolist()]
+        if dataset.items
+        else [Item(f"{name}[{index}]", ()) for index in chosen.tolist()]
+    )
+    return split.select(chosen).to(run.runtime.device, run.runtime.memory() / 4), items
+
+
+def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
+    if one.multi_label != other.multi_label:
+        return "only one of them is multi-label"
+    if one.classes != other.classes:
+        return (
+            f"the classes differ ({some_of(one.classes, 3)}; against {some_of(other.classes, 3)})"
+        )
+    shapes = ["x".join(map(str, (spec.channels, *spec.size))) for spec in (one, other)]
+    if shapes[0] != shapes[1] or one.stored_size != other.stored_size:
+        return f"the images differ ({shapes[0]} against {shapes[1]}, or their size before the crop)"
+    return None
+
+
+def check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> None:
+    a, b = first.config.data, other.config.data
+    problem = _mismatch(first.network.spec, other.network.spec)
+    if not problem and (a.resize, a.background) != (b.resize, b.background):
+        problem = "they prepare images differently (data.resize or data.background)"
+    if not problem and first.network.spec.value_range != other.network.spec.value_range:
+        problem = "they scale images differently (data.value_range)"
+    if not problem and options.data is None:
+        if (a.name, a.viewpoints) != (b.name, b.viewpoints):
+            problem = f"they were trained on different data ({a.title} and {b.title})"
+        elif (a.path or options.split == "val") and _members(first, options) != _members(
+            other, options
+        ):
+            problem = f"their {options.split} images differ, so one may have trained on the other's"
+    if problem:
+        raise UserError(
+            f"{first.name} and {other.name} cannot form an ensemble: {problem}. "
+            "Use --compare to score them side by side."
+        )
+
+
+def _members(run: TrainedRun, options: Options) -> set[str] | set[int]:
+    if run.dataset.assignments is not None:
+        return {name for name, split in run.dataset.assignments.items() if split == options.split}
+    return set(pick_split(run.dataset, options.split).rows.tolist())
+
+
+def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
+    spec, config = run.network.spec, run.config
+    if options.data is None:
+        return config.data.title, run.dataset
+    if isinstance(options.data, Catalog):
+        return _foreign(run, options.data, options.split)
+    if options.data in DATASETS:
+        other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
+        if problem := _mismatch(spec, named_spec(other)):
+            raise UserError(f"{run.name} cannot be tested on {options.data}: {problem}.")
+        return other.title, load_named(other, config.seed)
+    path = Path(options.data)
+    if not path.exists():
+        raise UserError(
+            f"--data {path} is no file, folder or data set. {suggest(str(path), DATASETS)}"
+        )
+    if config.data.path and path.resolve() == Path(config.data.path).resolve():
+        return config.data.title, run.dataset  # with the run's own splits
+    return _foreign(run, read_foreign(path, config.data), options.split)
+
+
+def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset]:
+    for note in catalog.notes:
+        log.info(f"Layout   {note}")
+    split = load_foreign(catalog, run.config.data, run.network.spec, name)
+    names = {catalog.items[row].name: name for row in split.rows.tolist()}
+    dataset = Dataset(run.network.spec, {name: split}, names, items=catalog.items)
+    return catalog.source.resolve().name, dataset

@@ -1,0 +1,72 @@
+"""From scores to probabilities, by beta calibration (Kull et al. 2017). n images, J classes.
+
+A score s becomes the evidence a log(s) - b log(1 - s) + c, with the same three numbers for every
+class. It rises with s, so the order of an image's classes stays as it is.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+BINS = 10
+_NEAREST = 1e-7  # to 0 or 1, which float32 still holds
+_BOUNDS = [(1e-3, 100), (0, 100), (-100, 100)]
+
+
+def _plain(exclusive: bool) -> tuple[float, float, float]:
+    """Gives the scores as they are, or over their sum if the classes exclude each other."""
+    return 1, float(not exclusive), 0
+
+
+def _evidence(scores: Tensor, numbers: Sequence[float]) -> Tensor:
+    a, b, c = numbers
+    return a * scores.clamp_min(_NEAREST).log() - b * (1 - scores).clamp_min(_NEAREST).log() + c
+
+
+def probabilities(scores: Tensor, numbers: Sequence[float] | None, exclusive: bool) -> Tensor:
+    """[n,J] -> [n,J]."""
+    evidence = _evidence(scores, numbers or _plain(exclusive))
+    return evidence.softmax(1) if exclusive else evidence.sigmoid()
+
+
+def fit(scores: Tensor, present: Tensor, exclusive: bool) -> tuple[float, float, float]:
+    """By maximum likelihood. The targets are softened as Platt does, or a small set without a
+    mistake would make every answer certain."""
+    from scipy.optimize import minimize
+
+    scores, softening = scores.cpu().double(), 2 / (len(scores) + 2)
+    targets = (1 - softening) * present.cpu().double() + softening / present.shape[1]
+    loss = F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits
+    found = minimize(
+        lambda numbers: float(loss(_evidence(scores, numbers), targets)),
+        _plain(exclusive),
+        bounds=_BOUNDS,
+    )
+    a, b, c = (round(float(number), 4) for number in found.x)
+    return a, b, 0.0 if exclusive else c  # a softmax cancels it
+
+
+def reliability(chances: Tensor, present: Tensor, exclusive: bool) -> list[dict[str, float]]:
+    """For each tenth of probability: how many answers lie in it, their mean, and the share that
+    is right. An answer is an image's best class, or else each of its labels."""
+    if exclusive:
+        chances, best = chances.max(1, keepdim=True)
+        present = present.gather(1, best)
+    chances, present = chances.flatten().double(), present.flatten().double()
+    bins = (chances * BINS).long().clamp(max=BINS - 1)
+    return [
+        {
+            "count": int((inside := bins == number).sum()),
+            "probability": float(chances[inside].mean()),
+            "right": float(present[inside].mean()),
+        }
+        for number in torch.unique(bins)
+    ]
+
+
+def calibration_error(bins: list[dict[str, float]]) -> float:
+    """The mean gap between the probability and the share that is right."""
+    gaps = sum(row["count"] * abs(row["probability"] - row["right"]) for row in bins)
+    return gaps / sum(row["count"] for row in bins)
