@@ -63,19 +63,11 @@ CHANGES = {
         model.backbone_side=64 model.backbone_lr_scale=1""",
 }
 TESTED_ELSEWHERE = {
-    **dict.fromkeys(
-        [
-            "data.columns.path",
-            "data.columns.label",
-            "data.columns.split",
-            "data.columns.group",
-            "data.image_dir",
-            "data.subfolders",
-            "data.value_range",
-            "data.duplicates",
-        ],
-        "test_check_data.py",
-    ),
+    **{f"data.columns.{role}": "test_tables.py" for role in ("path", "label", "split", "group")},
+    "data.image_dir": "test_tables.py",
+    "data.subfolders": "test_layouts.py",
+    "data.value_range": "test_check_data.py",
+    "data.duplicates": "test_check_data.py",
     "data.multi_label": "test_multi_label.py",
     "data.label_separator": "test_multi_label.py",
     "data.root": "test_sources.py",
