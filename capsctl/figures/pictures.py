@@ -33,14 +33,17 @@ def red_and_green(parts: Tensor) -> Tensor:
 
 
 def with_heat(images: Tensor, maps: Tensor) -> Tensor:
-    """Maps [B,H,W] over dimmed images [B,C,H,W] -> RGB. Each map has its own scale."""
+    """Maps [B,H,W] over dimmed images [B,C,H,W] -> RGB.
+
+    Each map has its own scale, but one that stays below 1 stays faint, as it is mostly noise.
+    """
     zoom = max(1, 128 // max(maps.shape[1:]))
     grey = F.interpolate(images.mean(1, keepdim=True).cpu(), scale_factor=zoom)
     heat = F.interpolate(maps[:, None].cpu(), scale_factor=zoom, mode="bilinear").clamp_min(0)
-    heat = heat / heat.amax((2, 3), keepdim=True).clamp_min(1e-12)
+    heat = heat / heat.amax((2, 3), keepdim=True).clamp_min(1)
     colours = torch.from_numpy(colormaps["inferno"](0.25 + 0.7 * heat[:, 0].numpy())[..., :3])
     return torch.lerp(
-        0.7 * grey.expand(-1, 3, -1, -1), colours.permute(0, 3, 1, 2).float(), 0.7 * heat**0.5
+        0.7 * grey.expand(-1, 3, -1, -1), colours.permute(0, 3, 1, 2).float(), 0.75 * heat
     )
 
 

@@ -99,7 +99,9 @@ def _fill(
             return blank
 
     def decode_chunk(start: int) -> list[bytes]:
-        return [decode_one(index) for index in range(start, min(start + _CHUNK, count))]
+        indices = range(start, min(start + _CHUNK, count))
+        catalog.read_ahead(indices)
+        return list(map(decode_one, indices))
 
     workers = min(16, usable_cores())
     with suppress(UserError):

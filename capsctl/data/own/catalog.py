@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -72,6 +73,15 @@ class Catalog:
     def image(self, index: int, first_loader: bool = False) -> Source:
         return self.folder / self.items[index].name
 
+    def read_ahead(self, indices: range) -> None:
+        """Ask the disk for these files together: waiting for each takes longer than decoding it."""
+        for index in indices if hasattr(os, "posix_fadvise") else ():
+            with suppress(OSError, ValueError):  # reported when it is decoded
+                file = os.open(f"{self.folder}/{self.items[index].name}", os.O_NONBLOCK)
+                with suppress(OSError):
+                    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_WILLNEED)
+                os.close(file)
+
     def place(self, name: str) -> str:
         """How output names an image."""
         return str(self.folder / name)
@@ -103,6 +113,9 @@ class ArrayCatalog(Catalog):
         if first_loader and array.dtype != np.uint8:
             array = to_8_bits(array, self._first_range)
         return with_alpha(array) if array.shape[2] == 4 else Values(array)
+
+    def read_ahead(self, indices: range) -> None:
+        pass
 
     @cached_property
     def _first_range(self) -> Range:
