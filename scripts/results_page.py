@@ -81,6 +81,13 @@ def measured_row(entry: Entry) -> tuple[str, ...]:
     )
 
 
+def ablation_row(entry: Entry) -> tuple[str, ...]:
+    runs = read_results(entry)
+    minutes = statistics.mean(run["time"]["training_seconds"] for run in runs) / 60
+    size = f"{runs[0]['parameters']:,}"
+    return entry["title"], accuracy_cell(runs, entry), size, f"{minutes:.1f}", entry["published"]
+
+
 def unrun_rows(index: dict[str, list[Entry]]) -> Table:
     """The presets with a published figure and the index's other experiments, if not run in full."""
     figures = {
@@ -122,6 +129,9 @@ def page() -> str:
         header: tuple[str, ...]
         if match[2] == "unrun":
             header, rows = ("Command", "Ours", "Published"), unrun_rows(index)
+        elif match[2] == "ablation":
+            header = ("Network", "Test accuracy", "Parameters", "Minutes on one thread", "In the paper")
+            rows = list(map(ablation_row, index["ablation"]))
         elif match[2] == "robustness":
             header = ("Test", "Images", "CapsNet", "CNN")
             rows = [row for entry in index["robustness"] for row in robustness_rows(entry)]

@@ -9,7 +9,7 @@ fast:
     files: [fast-mnist-long]
     data: MNIST
     command: fast/mnist model.widths=[32,64,128,128,128] data.augment.erase=0.25 train.epochs=28
-      train.average_decay=0.999 tta.shift=1
+      train.average_decay=0.999 tta.shift=1 loss.reconstruction_weight=0.001
     published: CapsNet 99.75% (Sabour et al. 2017)
   - title: Clothes
     files: [fast-fashion-mnist]
@@ -68,28 +68,6 @@ papers:
     command: cnn/affnist data.name=affnist-generated data.val_fraction=0.05 train.validate_every=50
       train.target_accuracy=0.975 train.max_steps=1500
     published: 66% on the original files, stopped at 99.22% (Sabour et al. 2017)
-  - title: MCNet
-    files: [mcnet-mnist-short]
-    data: MNIST
-    command: mcnet/mnist data.standardize=none train.lr=1e-3 data.val_fraction=0.02 train.batch_size=50
-      train.validate_every=50 train.target_accuracy=0.97 train.max_steps=800
-  - title: MCNet, at a higher rate than its preset's †
-    files: [mcnet-fashion-mnist-longer]
-    data: Fashion-MNIST
-    command: mcnet/fashion-mnist train.batch_size=50 train.lr=1e-3 train.schedule=triangle
-      train.max_steps=5800
-    published: Above 93% (Xu et al. 2023); we could not confirm the figure
-  - title: MCNet †
-    files: [mcnet-cifar10-jpeg]
-    command: mcnet/cifar10 data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
-      train.schedule=triangle train.max_steps=3000 train.validate_every=500
-    published: 79.27% on the original files (Xu et al. 2023)
-  - title: MCNet's baseline CapsNet †
-    files: [mcnet-cifar10-jpeg-baseline]
-    data: CIFAR-10 (JPEG copy)
-    command: mcnet/cifar10-baseline data.path=cifar10-jpeg data.val_fraction=0.02 train.batch_size=50
-      train.schedule=triangle train.max_steps=3000 train.validate_every=500
-    published: 70.6% or 72.9% on the original files (Xu et al. 2023)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
@@ -98,11 +76,33 @@ papers:
     files: [efficient-mnist-short]
     data: MNIST
     command: efficient/mnist train.epochs=3
+ablation:
+  - title: The baseline CapsNet
+    files: [mcnet-ablation-plain-0]
+    command: mcnet/cifar10-baseline data.path=cifar10-jpeg model.filters=64 model.primary_types=8
+      train.batch_size=50 train.max_steps=600
+    published: 70.6% or 72.9%
 # The output of `eval CAPSNET CNN --compare --json`.
 robustness:
   - evaluation: affnist-pair-fgsm-scramble
   - evaluation: affnist-pair-bim
 own:
+  - title: Chest X-rays
+    files: [custom-pneumoniamnist]
+    data: PneumoniaMNIST, a balanced part
+    command: custom data.path=pneumoniamnist.npz
+  - title: 136 classes of 20 drawings
+    files: [custom-omniglot]
+    data: Omniglot, five alphabets
+    command: custom data.path=images_background_small1 data.subfolders=classes
+  - title: Split by photograph
+    files: [custom-blood-cells]
+    data: Blood cells (BCCD)
+    command: custom data.path=blood-cells/crops.csv data.columns.group=photograph
+  - title: Exactly right sets of labels
+    files: [custom-digit-sets]
+    data: Zero to three digits (generated)
+    command: custom data.path=digit-sets.npz data.multi_label=true
   - title: Many images, with Adam in place of Muon
     files: [custom-cifar10-jpeg]
     command: custom data.path=cifar10-jpeg train.optimizer=adam model.decoder_norm=false
@@ -124,14 +124,6 @@ other:
     files: [demo]
     data: The packaged MNIST sample
     command: demo
-  - title: CapsNet, tuned kernels
-    files: [demo-90-steps-tuned]
-    data: The packaged MNIST sample
-    command: demo train.max_steps=90
-  - title: CapsNet, reference kernels
-    files: [demo-90-steps-reference]
-    data: The packaged MNIST sample
-    command: demo train.max_steps=90 runtime.kernels=reference
   - title: Two routed layers
     files: [stacked-mnist-short]
     data: MNIST
