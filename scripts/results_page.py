@@ -130,7 +130,13 @@ def page() -> str:
         if match[2] == "unrun":
             header, rows = ("Command", "Ours", "Published"), unrun_rows(index)
         elif match[2] == "ablation":
-            header = ("Network", "Test accuracy", "Parameters", "Minutes on one thread", "In the paper")
+            header = (
+                "Network",
+                "Test accuracy",
+                "Parameters",
+                "Minutes on one thread",
+                "In the paper",
+            )
             rows = list(map(ablation_row, index["ablation"]))
         elif match[2] == "robustness":
             header = ("Test", "Images", "CapsNet", "CNN")

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from capsctl.tasks import Scored, Task, calibration
+from capsctl.tasks.base import wilson
 
 _RESAMPLES = 1000
+_MOST_IMAGES = 100_000
 _WEIGHTS_AT_ONCE = 1 << 21
 
 
@@ -66,7 +68,8 @@ class _Figures:
 def _resampled(figures: _Figures, units: Tensor) -> dict[str, Tensor]:
     """`units` [n] numbers each image's group."""
     generator, count, parts = torch.Generator().manual_seed(0), int(units.max()) + 1, []
-    for chunk in torch.arange(_RESAMPLES).split(max(1, _WEIGHTS_AT_ONCE // len(units))):
+    resamples = _RESAMPLES if len(units) <= _MOST_IMAGES else 1  # which gives no interval
+    for chunk in torch.arange(resamples).split(max(1, _WEIGHTS_AT_ONCE // len(units))):
         drawn = torch.randint(count, (len(chunk), count), generator=generator)
         times = torch.zeros(drawn.shape).scatter_add_(1, drawn, torch.ones(drawn.shape))
         parts.append(figures(times[:, units]))
@@ -98,12 +101,16 @@ def add_diagnostics(
 
     for number, row in enumerate(report["per_class"]):
         row |= with_intervals(number, "sensitivity", "specificity", "auc") | row
-    report["auc_95"] = _interval(resampled["auc"].nanmean(1))
-    if "balanced_accuracy" in report:
-        report["balanced_accuracy_95"] = _interval(resampled["sensitivity"].nanmean(1))
+    for mean, name in (("auc", "auc"), ("balanced_accuracy", "sensitivity")):
+        if mean in report:  # a resample that lacks one of the classes has no such mean
+            report[f"{mean}_95"] = _interval(resampled[name][:, ~actual[name][0].isnan()].mean(1))
     if any(groups):  # images of one group err together, which Wilson's interval does not know
-        ends = report["interval_95"] + (_interval(resampled["accuracy"][:, 0]) or [])
-        report |= {"groups": int(units.max()) + 1, "interval_95": [min(ends), max(ends)]}
+        count = int(units.max()) + 1
+        by_group = _interval(resampled["accuracy"][:, 0]) or wilson(
+            round(report["accuracy"] * count), count
+        )
+        ends = report["interval_95"] + by_group
+        report |= {"groups": count, "interval_95": [min(ends), max(ends)]}
     if task.spec.operating_point is not None:
         where = {"class": task.spec.classes[1], "probability": task.spec.operating_point}
         report["threshold"] = where | with_intervals(0, "point sensitivity", "point specificity")

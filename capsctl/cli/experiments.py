@@ -1,5 +1,6 @@
 """The commands that deal in many runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -67,7 +68,11 @@ def reproduce(
     from capsctl.experiments.reproduce import reproduce as run_all
     from capsctl.experiments.sweep import as_begun
 
-    runs = as_begun(lambda: plan_papers(overrides or [], data or [], only or []), lambda _: run_dir)
+    plan = partial(plan_papers, overrides or [], data or [])
+    runs = plan(only or [])
+    if run_dir.exists():  # whichever of its runs were begun, all go on with one release's presets
+        begun = as_begun(plan, lambda _: run_dir)
+        runs = {name: begun[name] for name in runs if name in begun}
     failed = run_all(runs, run_dir, out, jobs, minutes)
     show([run_dir / name for name in runs])
     _raise_failures(failed, len(runs), run_dir)

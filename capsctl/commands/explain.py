@@ -1,5 +1,6 @@
 """`capsctl explain`: for each image, a map of what its class's score rests on."""
 
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import Tensor
 from capsctl.analysis.occlusion import occlusion_map
 from capsctl.commands.captions import class_caption, file_captions
 from capsctl.commands.classifier import Classifier
-from capsctl.commands.inputs import expand_paths, refuse_overwrite
+from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
 from capsctl.commands.pictures import class_number
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
@@ -24,6 +25,8 @@ from capsctl.files import atomic_write
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks.scoring import default_batch_size
+
+log = logging.getLogger(__name__)
 
 _SHEET = 20
 
@@ -71,27 +74,45 @@ def explain(
     """Gives the folder, which has a picture for each image and a sheet of the first ones."""
     chosen = None if class_name is None else class_number(run, class_name)
     out = out or run.figure_path("explain")
-    if any(path.is_dir() and out.resolve().is_relative_to(path.resolve()) for path in paths):
-        raise UserError(f"{out} lies among the inputs, where pictures would pass for data.")
+    beside = [path.resolve().parent for path in paths if path.is_file()]
+    if out.resolve() in beside or any(out.resolve().is_relative_to(p.resolve()) for p in paths):
+        raise UserError(
+            f"{out} lies among the inputs, where pictures would pass for data. Choose another --out."
+        )
     if maps is not None:
         check_format(maps, (".npz",))
         refuse_overwrite(maps, paths)
-    model, files, found = Classifier(run), list(expand_paths(paths, run.network)), []
+    model, files = Classifier(run), list(expand_paths(paths, run.network))
+    found: list[tuple[Input, Explained]] = []
     with track("Explaining", len(files)) as advance:
         for number, file in enumerate(files, start=1):
-            image = model.prepare([file.source], invert=invert, drawing=drawing)[0]
-            found.append(explained(run, image, chosen))
+            try:
+                image = model.prepare([file.source], invert=invert, drawing=drawing)[0]
+            except UserError as error:
+                log.warning(str(error))
+                continue
+            found.append((file, explained(run, image, chosen)))
             stem = re.sub(r"\W+", "-", Path(file.title).stem).strip("-")[:60]
-            figure = sheet(run, found[-1:], [file.title])
+            figure = sheet(run, [found[-1][1]], [file.title])
             save_figure(figure, out / f"{number:0{len(str(len(files)))}}-{stem}.png")
             advance(1)
-    save_figure(sheet(run, found[:_SHEET], [f.title for f in files[:_SHEET]]), out / "sheet.png")
+    if found:
+        _save_together(run, found, out / "sheet.png", maps)
+    if unread := len(files) - len(found):
+        raise UserError(f"{unread:,} of the files, named above, could not be read.")
+    return out
+
+
+def _save_together(
+    run: TrainedRun, found: list[tuple[Input, Explained]], picture: Path, maps: Path | None
+) -> None:
+    files, rows = zip(*found, strict=True)
+    save_figure(sheet(run, rows[:_SHEET], [file.title for file in files[:_SHEET]]), picture)
     if maps is not None:
         with atomic_write(maps) as target:
             np.savez(
                 target,
-                maps=np.stack([row.heat for row in found]),
+                maps=np.stack([row.heat for row in rows]),
                 paths=[file.name for file in files],
-                classes=[model.classes[row.chosen] for row in found],
+                classes=[run.network.spec.classes[row.chosen] for row in rows],
             )
-    return out

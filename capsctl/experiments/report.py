@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MOST_IMAGES = 5000  # that are scored again for a page's curves
+_MOST_IMAGES = 20_000  # that are scored again for a page's curves
 _EXPLAINED = 10
 _WRITERS = {".md": tables.markdown, ".csv": tables.csv_text, ".tex": tables.latex}
 

@@ -88,6 +88,9 @@ def _difference(ours: Repeats, theirs: Repeats) -> Difference:
         return Difference(change, "the runs do not vary, so no test applies")
     result = stats.ttest_rel(a, b) if paired else stats.ttest_ind(a, b, equal_var=False)
     test = f"paired t, {len(a)} pairs" if paired else "Welch's t, unpaired"
+    tested = [(ours[key].outcomes, theirs[key].outcomes) for key in shared]
+    if any(x and y and x.images != y.images for x, y in tested):
+        test += ", on different test images"
     low, high = map(float, result.confidence_interval())
     return Difference(change, test, low, high, float(result.pvalue))
 

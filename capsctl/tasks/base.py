@@ -82,15 +82,12 @@ class Task(ABC):
 
     def headline(self, scored: Scored) -> dict[str, Any]:
         """The accuracy, with its counts and Wilson's interval."""
-        from scipy.stats import binomtest
-
         correct, total = int(self.correct(scored).sum()), len(scored.scores)
-        interval = binomtest(correct, total).proportion_ci(0.95, method="wilson")
         return {
             "accuracy": correct / total,
             "correct": correct,
             "total": total,
-            "interval_95": [float(interval.low), float(interval.high)],
+            "interval_95": wilson(correct, total),
         }
 
     @abstractmethod
@@ -102,7 +99,7 @@ class Task(ABC):
         numbers = calibration.fit(
             scored.scores, self.present(scored.labels), self.spec.has_one_label
         )
-        return self.spec.model_copy(update={"calibration": numbers})
+        return self.spec.untuned().model_copy(update={"calibration": numbers})
 
     @abstractmethod
     def validation(self, scored: Scored) -> dict[str, float]:
@@ -125,6 +122,12 @@ class Task(ABC):
 
         columns = zip(self.present(scored.labels).T.numpy(), scored.scores.T.numpy(), strict=True)
         return [float(roc_auc_score(y, x)) if 0 < y.mean() < 1 else None for y, x in columns]
+
+
+def wilson(correct: int, total: int) -> list[float]:
+    from scipy.stats import binomtest
+
+    return [float(end) for end in binomtest(correct, total).proportion_ci(0.95, method="wilson")]
 
 
 def mean_of_known(values: list[float | None]) -> float | None:

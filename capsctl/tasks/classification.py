@@ -14,7 +14,7 @@ from capsctl.data.split import Split
 from capsctl.models import Network, Output
 from capsctl.nn.losses import multi_hot
 from capsctl.tasks.base import Scored, Task, mean_of_known
-from capsctl.tasks.thresholds import best_threshold, youden
+from capsctl.tasks.thresholds import best_threshold, can_choose, youden
 
 
 class _TopK(Task):
@@ -99,7 +99,7 @@ class OneClass(_TopK):
 
     def tuned(self, scored: Scored) -> DataSpec:
         spec = super().tuned(scored)
-        if len(spec.classes) > 2:
+        if len(spec.classes) > 2 or not can_choose(scored.labels[:, 0]):
             return spec
         second = OneClass(spec).probabilities(scored.scores)[:, 1]
         point = best_threshold(second, self.present(scored.labels)[:, 1], youden)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 DEFAULT_THRESHOLD = 0.5  # midway between the margin loss's two margins
@@ -20,11 +19,15 @@ def youden(hits: Tensor, false_alarms: Tensor, yes: Tensor, no: Tensor) -> Tenso
     return hits / yes - false_alarms / no
 
 
+def can_choose(present: Tensor) -> bool:
+    return min(int(present.sum()), int((1 - present).sum())) >= _FEWEST_EXAMPLES
+
+
 def best_threshold(scores: Tensor, present: Tensor, merit: Merit) -> float:
     """[n] each: the highest merit, and of equals the one nearest to the default."""
-    yes, no = present.sum(), (1 - present).sum()
-    if torch.minimum(yes, no) < _FEWEST_EXAMPLES:
+    if not can_choose(present):
         return DEFAULT_THRESHOLD
+    yes, no = present.sum(), (1 - present).sum()
     ranked, order = scores.double().sort(descending=True)
     merits = merit(present[order].cumsum(0), (1 - present[order]).cumsum(0), yes, no)
     merits = merits[:-1].where(ranked[:-1] > ranked[1:], -2)  # none can part equal scores

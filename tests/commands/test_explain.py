@@ -71,6 +71,10 @@ def test_each_image_gets_a_picture_and_a_map_for_the_class_asked(trained):
     assert saved["maps"].shape == (2, 28, 28) and saved["classes"].tolist() == ["7", "7"]
     assert saved["paths"].tolist() == ["new/0/0000.png", "new/1/0001.png"]
     assert "among the inputs" in refused("explain", trained, folder, "--out", "new/seen")
+    assert "among the inputs" in refused("explain", trained, "seen/sheet.png", "--out", "seen")
+    (folder / "1/0001.png").write_text("cut short")
+    assert "1 of the files" in refused("explain", trained, folder, "--out", "b", "--maps", "m.npz")
+    assert len(np.load("m.npz")["maps"]) == 1
     assert "no class 'cat'" in refused("explain", trained, folder, "--class", "cat")
 
 

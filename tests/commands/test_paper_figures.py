@@ -116,14 +116,27 @@ def test_a_resamples_auc_is_scikit_learns_with_ties():
     assert float(_Ranking(scores, present).area(weights)) == pytest.approx(expected, abs=1e-6)
 
 
-def test_copies_within_a_group_do_not_narrow_the_intervals():
+def diagnosed(scores, labels, groups):
     shape = {"channels": 1, "stored_size": (8, 8), "size": (8, 8), "mean": [0], "std": [1]}
-    task, labels = task_for(DataSpec(classes=("a", "b"), **shape)), torch.arange(200)[:, None] % 2
+    task, scored = task_for(DataSpec(classes=("a", "b"), **shape)), Scored(scores, labels)
+    add_diagnostics(report := task.report(scored), task, scored, groups)
+    return report
+
+
+def test_a_rare_class_and_a_few_faultless_groups_get_no_flattering_interval():
+    labels = (torch.arange(50) == 49).long()[:, None]
+    missed = torch.eye(2)[(torch.arange(50) < 3).long()]
+    assert diagnosed(missed, labels, [None] * 50)["balanced_accuracy_95"][1] <= 0.5
+    perfect = diagnosed(torch.eye(2)[labels[:, 0]], labels, ["p", "q"] * 25)
+    assert perfect["interval_95"] == pytest.approx([0.342, 1], abs=1e-3)
+
+
+def test_copies_within_a_group_do_not_narrow_the_intervals():
+    labels = torch.arange(200)[:, None] % 2
     scores = (torch.eye(2)[labels[:, 0]] + torch.randn(200, 2)).sigmoid()
 
     def widths(copies, groups):
-        scored = Scored(scores.repeat(copies, 1), labels.repeat(copies, 1))
-        add_diagnostics(report := task.report(scored), task, scored, groups * copies)
+        report = diagnosed(scores.repeat(copies, 1), labels.repeat(copies, 1), groups * copies)
         ends = report["interval_95"], report["auc_95"], report["per_class"][0]["sensitivity_95"]
         return np.diff(ends)[:, 0]
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from capsctl.run.outcomes import Outcomes
 
-from helpers import TINY_CUSTOM, cli, digits, refused, results, train
+from helpers import TINY, TINY_CUSTOM, cli, digits, refused, results, train
 
 
 def table(*arguments):
@@ -75,3 +75,12 @@ def test_folds_predict_every_training_image_once():
     assert sorted(r["path"] for r in rows) == sorted(n for n in splits if splits[n] != "test")
     right = np.mean([row["label"] == row["predicted"] for row in rows])
     assert float(table("s")[0]["out_of_fold"]) == pytest.approx(right)
+
+
+def test_the_folds_of_a_named_set_call_each_image_by_its_place_in_the_source():
+    run = train(Path("run"), *TINY, "data.folds=40", "data.fold=1", "train.max_steps=1")
+    rows = list(csv.DictReader((run / "fold-predictions.csv").read_text().splitlines()))
+    places = [int(row["path"].removeprefix("train[")[:-1]) for row in rows]
+    assert (
+        digits()[1][places].tolist() == [int(row["label"]) for row in rows] and max(places) > 3000
+    )

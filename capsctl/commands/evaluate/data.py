@@ -37,11 +37,12 @@ def prepare(
     """A split on the run's device, and what each of its images is called."""
     split = pick_split(dataset, name)
     chosen = limited_indices(split, limit, run.config.seed)
-    items = (
-        [dataset.items[row] for row in split.rows[chosen].tolist()]
-        if dataset.items
-        else [Item(f"{name}[{index}]", ()) for index in chosen.tolist()]
-    )
+    if dataset.items:
+        items = [dataset.items[row] for row in split.rows[chosen].tolist()]
+    elif name in ("train", "val"):  # both are cut from the source's training images
+        items = [Item(f"train[{row}]", ()) for row in split.rows[chosen].tolist()]
+    else:
+        items = [Item(f"{name}[{index}]", ()) for index in chosen.tolist()]
     return split.select(chosen).to(run.runtime.device, run.runtime.memory() / 4), items
 
 

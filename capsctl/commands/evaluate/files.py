@@ -117,7 +117,8 @@ def _save_for(
     run: TrainedRun, found: Evaluation, options: Options, names: Iterable[str], more: str = ""
 ) -> None:
     end = f"{more}{_suffix(run, found.report, options)}.png"
-    _save({_path(run, options, name + end): FIGURES[name](found) for name in names})
+    figures = {_path(run, options, name + end): FIGURES[name](found) for name in names}
+    _save({path: f for path, f in figures.items() if f or not options.out})  # that folder is theirs
 
 
 def _suffix(run: TrainedRun, report: dict[str, Any], options: Options) -> str:
