@@ -31,7 +31,7 @@ from sklearn.datasets import load_digits
 digits, book = load_digits(), openpyxl.Workbook()
 book.active.append(["id", "label", "patient"])
 for n, image in enumerate(digits.images[:200].astype(np.uint16)):
-    book.active.append([n, f"{digits.target[n]}|{'odd' if digits.target[n] % 2 else 'even'}", n // 4])
+    book.active.append([n, f"{digits.target[n]}|{'odd' if digits.target[n] % 2 else 'even'}", f"P{n // 4}"])
     if n == 0:
         pillow_heif.from_pillow(Image.fromarray(image.astype(np.uint8) * 15)).save("0.heic")
     elif n == 1:
@@ -52,6 +52,7 @@ capsctl train demo $short model.filters=128 data.val_fraction=0.01 --run-dir run
 capsctl train --resume run train.max_steps=4
 capsctl eval run --attack fgsm --eps 0.1
 capsctl reconstruct run
+capsctl explain pretrained/mnist 2.tif
 capsctl perturb-dims run
 capsctl inspect run --limit 4 >/dev/null
 capsctl export run --out model.onnx

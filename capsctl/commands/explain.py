@@ -77,7 +77,7 @@ def explain(
     beside = [path.resolve().parent for path in paths if path.is_file()]
     if out.resolve() in beside or any(out.resolve().is_relative_to(p.resolve()) for p in paths):
         raise UserError(
-            f"{out} lies among the inputs, where pictures would pass for data. Choose another --out."
+            f"{out} lies among the inputs, and would pass for data. Choose another --out."
         )
     if maps is not None:
         check_format(maps, (".npz",))

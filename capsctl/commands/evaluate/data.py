@@ -39,7 +39,7 @@ def prepare(
     chosen = limited_indices(split, limit, run.config.seed)
     if dataset.items:
         items = [dataset.items[row] for row in split.rows[chosen].tolist()]
-    elif name in ("train", "val"):  # both are cut from the source's training images
+    elif name != "test" and split.images is dataset.splits["train"].images:  # perhaps cut from it
         items = [Item(f"train[{row}]", ()) for row in split.rows[chosen].tolist()]
     else:
         items = [Item(f"{name}[{index}]", ()) for index in chosen.tolist()]
