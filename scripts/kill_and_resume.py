@@ -66,24 +66,28 @@ def write_scans(folder: Path) -> None:
     (folder / "list.csv").write_text("\n".join(["id,label,patient", *rows]))
 
 
-def outcome(folder: Path) -> tuple[object, ...]:
+def outcome(folder: Path) -> dict[str, object]:
     checkpoints = [
         torch.load(folder / f"checkpoints/{name}.pt", weights_only=True)
         for name in ("last", "best")
     ]
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     events = [event for path in (folder / "tensorboard").iterdir() for event in read_events(path)]
-    return (
-        [tensor.numpy().tobytes() for saved in checkpoints for tensor in saved["weights"].values()],
-        [line | {"images_per_second": None} for line in lines],
-        [
+    return {
+        "weights": [
+            tensor.numpy().tobytes()
+            for saved in checkpoints
+            for tensor in saved["weights"].values()
+        ],
+        "metrics": [line | {"images_per_second": None} for line in lines],
+        "events": [
             (event.step, value.tag)
             for event in events
             for value in event.summary.value
             if event.step
         ],
-        json.loads((folder / "results.json").read_text())["confusion"],
-    )
+        "confusion": json.loads((folder / "results.json").read_text())["confusion"],
+    }
 
 
 def saved_all(folder: Path) -> bool:
@@ -146,9 +150,12 @@ def main() -> None:
             kept = ending == "SIGKILL" or saved_all(folder)
             resumed, pipe = start("--resume", folder)
             resumed.join()
-            same = kept and resumed.exitcode == 0 and outcome(folder) == expected[settings]
-            kills, passed = kills + 1, passed + same
-            verdict = "same" if same else "DIFFERENT" if kept else "UNSAVED"
+            found = outcome(folder) if resumed.exitcode == 0 else {}
+            faults = [
+                name for name, value in expected[settings].items() if found.get(name) != value
+            ]
+            kills, passed = kills + 1, passed + (kept and not faults)
+            verdict = "UNSAVED" if not kept else f"DIFFERENT {faults}" if faults else "same"
             print(f"{kills}: {ending} at {delay:.2f} s, {place}: {verdict}", flush=True)
     print(f"{passed} of {kills} resumed runs equal the uninterrupted one")
     sys.exit(passed != kills)

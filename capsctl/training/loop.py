@@ -103,6 +103,8 @@ class Trainer:
         look_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_LOOKS)
         origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
         self.network.train()
+        if self.finished:  # a kill came after its final `best`, and perhaps before its `last`
+            self._save(recorder, "last")
         with track("Training", self.total, self.step) as advance:
             while not self.finished:
                 lr = self._train_one_step()

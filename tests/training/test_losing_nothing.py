@@ -230,3 +230,14 @@ def test_on_macos_a_write_reaches_the_disk_itself(monkeypatch):
         )
         files.write_text(Path("a"), "text")
     assert asked == [51, 51]  # the file, and its folder
+
+
+def test_a_kill_between_the_final_best_and_last_checkpoints_loses_nothing():
+    settings = *TINY, "data.val_fraction=0.01", "train.max_steps=3", "train.checkpoint_every=2"
+    whole = train(Path("whole"), *settings)
+    run = shutil.copytree(whole, Path("run"))
+    (run / "results.json").unlink()
+    (run / "checkpoints/previous.pt").replace(run / "checkpoints/last.pt")
+    assert (checkpoint(run, "best")["step"], checkpoint(run)["step"]) == (3, 2)
+    cli("train", "--resume", run)
+    assert checkpoint(run)["step"] == 3 and same_weights(run, whole)
