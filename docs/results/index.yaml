@@ -78,10 +78,30 @@ papers:
     command: efficient/mnist train.epochs=3
 ablation:
   - title: The baseline CapsNet
-    files: [mcnet-ablation-plain-0]
+    files: [mcnet-ablation-plain-0, mcnet-ablation-plain-1, mcnet-ablation-plain-2]
     command: mcnet/cifar10-baseline data.path=cifar10-jpeg model.filters=64 model.primary_types=8
       train.batch_size=50 train.max_steps=600
     published: 70.6% or 72.9%
+  - title: With capsule pooling
+    files: [mcnet-ablation-pooling-0, mcnet-ablation-pooling-1, mcnet-ablation-pooling-2]
+    command: mcnet/cifar10-baseline model.pooling=longest data.path=cifar10-jpeg model.filters=64 model.primary_types=8
+      train.batch_size=50 train.max_steps=600
+    published: 0.72 points above the baseline
+  - title: With the extractor
+    files: [mcnet-ablation-extractor-0, mcnet-ablation-extractor-1, mcnet-ablation-extractor-2]
+    command: mcnet/cifar10 model.pooling=none data.path=cifar10-jpeg model.filters=64 model.primary_types=8
+      train.batch_size=50 train.max_steps=600
+    published: 0.07 points above MCNet
+  - title: With both, which is MCNet
+    files: [mcnet-ablation-extractor-pooling-0, mcnet-ablation-extractor-pooling-1, mcnet-ablation-extractor-pooling-2]
+    command: mcnet/cifar10 data.path=cifar10-jpeg model.filters=64 model.primary_types=8
+      train.batch_size=50 train.max_steps=600
+    published: 79.27%, in 37% of the time and with 28% of the parameters of the row above
+  - title: MCNet with mean pooling
+    files: [mcnet-ablation-extractor-mean-0, mcnet-ablation-extractor-mean-1, mcnet-ablation-extractor-mean-2]
+    command: mcnet/cifar10 model.pooling=mean data.path=cifar10-jpeg model.filters=64 model.primary_types=8
+      train.batch_size=50 train.max_steps=600
+    published: Clearly worse than MCNet
 # The output of `eval CAPSNET CNN --compare --json`.
 robustness:
   - evaluation: affnist-pair-fgsm-scramble
