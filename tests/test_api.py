@@ -98,6 +98,7 @@ def test_an_interrupt_saves_and_the_process_is_left_as_it_was(monkeypatch, raise
         flags = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
         return list(logger.handlers), logger.propagate, generator, flags
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     before = state()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TrainingStep, "__call__", step)

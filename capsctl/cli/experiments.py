@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.errors import RunError
+from capsctl.errors import RunError, UserError
 
 Jobs = Annotated[int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")]
 Minutes = Annotated[float | None, Option(min=0, help="Save and stop after this long.")]
@@ -69,10 +69,12 @@ def reproduce(
     from capsctl.experiments.sweep import as_begun
 
     plan = partial(plan_papers, overrides or [], data or [])
-    runs = plan(only or [])
-    if run_dir.exists():  # whichever of its runs were begun, all go on with one release's presets
+    wanted = plan(only or [])
+    try:  # whichever of its runs were begun, all go on with one release's presets
         begun = as_begun(plan, lambda _: run_dir)
-        runs = {name: begun[name] for name in runs if name in begun}
+    except UserError:  # the overrides suit only the wanted runs
+        begun = as_begun(partial(plan, only or []), lambda _: run_dir)
+    runs = {name: begun[name] for name in wanted if name in begun}
     failed = run_all(runs, run_dir, out, jobs, minutes)
     show([run_dir / name for name in runs])
     _raise_failures(failed, len(runs), run_dir)

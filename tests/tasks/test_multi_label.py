@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score, f1_score
 import capsctl
 from capsctl.config.data import DataConfig
 from capsctl.data.loading import load_dataset
-from capsctl.tasks.multi_label import _best_threshold
+from capsctl.tasks.thresholds import best_threshold, f1
 
 from helpers import (
     checkpoint,
@@ -151,5 +151,5 @@ def test_splits_are_stratified_for_rare_labels_too():
 
 def test_a_threshold_parts_the_examples_and_needs_enough_of_them():
     scores, present = torch.arange(20) / 100, (torch.arange(20) >= 12).long()
-    assert _best_threshold(scores, present) == pytest.approx(0.115)
-    assert _best_threshold(scores[:15], present[:15]) == 0.5
+    assert best_threshold(scores, present, f1) == pytest.approx(0.115)
+    assert best_threshold(scores[:15], present[:15], f1) == 0.5
