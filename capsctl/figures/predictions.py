@@ -29,10 +29,9 @@ def write_json(rows: Rows) -> None:
 def write_csv(rows: Rows, top_k: int, multi_label: bool) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     others = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "score")]
-    writer.writerow(["path", "label", "score", *others, *["labels"] * multi_label, "probability"])
+    writer.writerow(["path", "label", "score", *others, *["labels"] * multi_label])
     for row in rows:
         guesses = [(guess["label"], guess["score"]) for guess in row.get("top_k", [row])]
         cells = [row["path"], *(cell for guess in guesses for cell in guess)]
         cells += ["|".join(row["labels"])] if multi_label else []
-        cells.append(row["probability"])
         writer.writerow([inert(printable(c)) if isinstance(c, str) else c for c in cells])
