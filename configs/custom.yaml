@@ -9,6 +9,7 @@ data:
 model:
   name: fast
   decoder_norm: true
+  transfer: staged  # if there is a model.backbone
 loss:
   reconstruction_pixels: 784  # so that large images don't drown the margin loss
 train:

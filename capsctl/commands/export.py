@@ -81,6 +81,7 @@ def _require(name: str) -> ModuleType:
 def _safetensors(network: Network) -> bytes:
     config = config_to_dict(network.config)
     config["data"] |= {"root": None, "path": config["data"]["path"] and network.config.data.title}
+    config["model"]["init_from"] = None  # another path on this disk
     metadata = _metadata(network) | {
         "config": json.dumps(config),
         "data": network.spec.model_dump_json(),

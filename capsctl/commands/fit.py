@@ -13,6 +13,7 @@ from capsctl import __version__
 from capsctl.commands.evaluate import files
 from capsctl.commands.evaluate.data import Options
 from capsctl.commands.evaluate.scoring import evaluate_runs
+from capsctl.commands.fine_tuning import start_from
 from capsctl.commands.refit import add_refitted
 from capsctl.config import Config, config_to_dict
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
@@ -21,6 +22,7 @@ from capsctl.data.split import Dataset
 from capsctl.errors import UserError, some_of
 from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
+from capsctl.models.backbones import Memory
 from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.folder import Run
 from capsctl.run.outcomes import Outcomes
@@ -56,17 +58,19 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
     if run is None or not isinstance(recorder, RunRecorder):
         return
 
-    facts, step = _facts(trainer, dataset, team), trainer.step
+    facts, step, features = _facts(trainer, dataset, team), trainer.step, trainer.stages.memory
     del trainer  # its data, optimiser and graph would crowd the device
-    results = _test(run, dataset, step)
+    results = _test(run, dataset, step, features)
     recorder.test_results(step, results["accuracy"])
     run.write_results(results | facts)
 
 
-def _test(run: Run, dataset: Dataset, run_length: int) -> dict[str, Any]:
+def _test(run: Run, dataset: Dataset, run_length: int, features: Memory) -> dict[str, Any]:
     run.follow()
     trained = open_run(run.path)
     trained.dataset = dataset
+    if (backbone := trained.network.staged_backbone) is not None:
+        backbone.freeze(features)
     if (steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
         add_refitted(trained, min(steps, _REFIT_STEPS_A_STEP * run_length))
     test = evaluate_runs([trained], Options())
@@ -90,7 +94,7 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
     if config != stored:
         run.write_config(config)
         earlier = {key: value for key, value in run.results.items() if key != "aids"}
-        run.write_results(earlier | _test(run, dataset, earlier["steps"]))
+        run.write_results(earlier | _test(run, dataset, earlier["steps"], {}))
 
 
 def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
@@ -108,7 +112,7 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
             )
     train = config.train
     if "val" not in dataset.splits and (
-        train.patience or train.target_accuracy or train.validate_every
+        train.patience or train.target_accuracy or train.validate_every or train.fine_tune_steps
     ):
         raise UserError("Validation is set up, but no image is held out. Set data.val_fraction.")
     return dataset
@@ -120,7 +124,10 @@ def _make_trainer(
     if start is None:
         torch.manual_seed(config.seed)
         network = Network(config, dataset.spec)
-        network.encoder.load_pretrained()
+        if config.model.init_from is None:
+            network.encoder.load_pretrained()
+        else:
+            dataset = start_from(Path(config.model.init_from), network, dataset)
     else:
         network = start.network(config)
         network.refitted = None  # it only fits the weights as they are now
@@ -158,7 +165,8 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
     processes = f", {trainer.team.size} processes" if trainer.team.size > 1 else ""
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
-    floor = " (train.min_steps)" * (trainer.total == config.train.min_steps)
+    steps, tuning = trainer.stages.first, trainer.total - trainer.stages.first
+    floor = " (train.min_steps)" * (steps == config.train.min_steps)
     channels = f"{spec.channels} channel{'s' * (spec.channels > 1)}"
     log.info(f"Run      {run.path if run else ''}")
     log.info(f"Data     {config.data.title}: {sizes}; {spec.size[0]}x{spec.size[1]}, {channels}")
@@ -167,8 +175,13 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     kind = "Labels" if spec.multi_label else "Classes"
     log.info(f"{kind:<9}{len(spec.classes)}: {some_of(spec.classes, 12)}")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
+    if (backbone := trainer.network.staged_backbone) is not None:
+        plan = "frozen, on plain images" + f"; then {tuning:,} steps on augmented ones" * (
+            tuning > 0
+        )
+        log.info(f"Backbone {backbone.name} at {backbone.size[0]}x{backbone.size[1]}: {plan}")
     log.info(f"Device   {trainer.runtime.describe(kernels)}{processes}")
-    log.info(f"Steps    {trainer.total:,} of {config.train.batch_size} images{floor}{resumed}")
+    log.info(f"Steps    {steps:,} of {config.train.batch_size} images{floor}{resumed}")
 
 
 def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
@@ -184,9 +197,9 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
 def _shareable(config: Config) -> dict[str, Any]:
     """Results get shared, so they say no more of the disk than needed."""
     tree = config_to_dict(config)
-    for key in ("path", "root"):
-        if tree["data"][key] and (path := Path(tree["data"][key])).is_relative_to(Path.cwd()):
-            tree["data"][key] = path.relative_to(Path.cwd()).as_posix()
+    for part, key in (("data", "path"), ("data", "root"), ("model", "init_from")):
+        if tree[part][key] and (path := Path(tree[part][key])).is_relative_to(Path.cwd()):
+            tree[part][key] = path.relative_to(Path.cwd()).as_posix()
     return tree
 
 

@@ -6,28 +6,29 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from capsctl.config import with_overrides
+from capsctl.config import Config, with_overrides
 from capsctl.data.own.contents import digests_of
 from capsctl.data.split import Split
 from capsctl.errors import UserError
+from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.trained import TrainedRun, data_of
 
 log = logging.getLogger(__name__)
 
 
-def _known(run: TrainedRun) -> dict[str, Tensor]:
+def known_images(checkpoint: Checkpoint, config: Config) -> dict[str, Tensor]:
     """From the checkpoint; for named data and older runs, from the data if it is at hand."""
-    if recorded := run.checkpoint.training.get("contents"):
+    if recorded := checkpoint.training.get("contents"):
         return recorded
     with suppress(UserError):
-        splits = data_of(run.checkpoint, with_overrides(run.config, "data.download=false")).splits
+        splits = data_of(checkpoint, with_overrides(config, "data.download=false")).splits
         return {name: digests_of(splits[name]) for name in ("train", "val") if name in splits}
     return {}
 
 
 def count_seen(run: TrainedRun, split: Split, names: list[str], scored_as: str) -> int:
     """How many are training images. It warns of those, and of validation images in a test."""
-    known, digests = _known(run), digests_of(split)
+    known, digests = known_images(run.checkpoint, run.config), digests_of(split)
     counts = {
         side: int(torch.isin(digests, known[side]).sum())
         for side in ("train", "val")

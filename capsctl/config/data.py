@@ -137,7 +137,9 @@ class DataConfig(Section):
     background: Literal["white", "black"] = key("white", "Behind transparency and padding")
     skip_unreadable: bool = key(False, "Leave out broken images", needs=(_OWN,), adjustable=True)
     standardize: Literal["none", "image", "dataset"] = key(
-        "none", "By each image alone, or by the training set's channel statistics"
+        "none",
+        "By each image alone, or by the training set's channel statistics. A staged backbone takes "
+        "timm's statistics, unless this is `image`",
     )
     augment: AugmentConfig = Field(default_factory=AugmentConfig)
 

@@ -1,6 +1,7 @@
 """A config is a stack of layers: the files that it extends, itself, then the overrides."""
 
 import os
+import pkgutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from capsctl.errors import UserError
 from capsctl.files import read_text
 
 Layer = dict[str, Setting]
+
+INHERITED = "the run of model.init_from"
 
 
 def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
@@ -61,6 +64,20 @@ def tree_layer(tree: Mapping[str, Any], place: str) -> Layer:
         else:
             layer[str(name)] = Setting(value, place)
     return layer
+
+
+def with_inherited(layers: Sequence[Layer]) -> list[Layer]:
+    """With the architecture of `model.init_from` put under the layer that names it. A layer that
+    names its model too, as every stored config does, needs no other run."""
+    for index, layer in reversed(list(enumerate(layers))):
+        if "model.init_from" not in layer:
+            continue
+        run = layer["model.init_from"].value
+        if "model.name" in layer or not isinstance(run, str):
+            break
+        read = pkgutil.resolve_name("capsctl.run.trained:architecture_of")  # it needs torch
+        return [*layers[:index], tree_layer(read(run), INHERITED), *layers[index:]]
+    return list(layers)
 
 
 def merge(layers: Sequence[Layer]) -> Layer:

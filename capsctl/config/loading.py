@@ -10,7 +10,15 @@ import yaml
 from pydantic import ValidationError
 
 from capsctl.config.keys import OPTIONS, config_keys, idle_keys, section_keys
-from capsctl.config.layers import Layer, file_layers, merge, override_layer, tree_layer
+from capsctl.config.layers import (
+    INHERITED,
+    Layer,
+    file_layers,
+    merge,
+    override_layer,
+    tree_layer,
+    with_inherited,
+)
 from capsctl.config.presets import find_config
 from capsctl.config.registry import MODELS, REGISTRIES
 from capsctl.config.schema import Config
@@ -52,6 +60,7 @@ def config_to_yaml(config: Config) -> str:
 
 
 def resolve(layers: Sequence[Layer], source: str) -> Config:
+    layers = with_inherited(layers)
     settings = merge(layers)
     _check_names(settings)
     _check_keys(settings)
@@ -68,7 +77,8 @@ def resolve(layers: Sequence[Layer], source: str) -> Config:
     inherited = {
         key
         for key, need in idle
-        if any(depth.get(switch, -1) > depth[key] for switch in need.switches.split())
+        if settings[key].place == INHERITED
+        or any(depth.get(switch, -1) > depth[key] for switch in need.switches.split())
     }
     for key, need in idle:
         if key not in inherited and not _is_neutral(config, key):

@@ -51,6 +51,17 @@ class ModelConfig(Section):
     }
 
     name: str = key("capsnet", "A built-in model, or a plug-in's", clears=("model.", "published."))
+    init_from: str | None = key(
+        None,
+        "A [run to start from](transfer.md#starting-from-an-earlier-run); the classes may differ",
+        path="if it exists",
+        later=True,
+    )
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether the head learns first, on a frozen backbone."""
+        return False
 
 
 class CapsuleModelConfig(ModelConfig):
@@ -202,16 +213,27 @@ class FastConfig(VectorCapsuleConfig):
     )
     backbone: str | None = key(None, "A timm model in place of the convolutions")
     pretrained: bool = key(True, "Download its published weights to start from", needs=_BACKBONE)
+    transfer: Literal["joint", "staged"] = key(
+        "joint",
+        "[`staged`](transfer.md) trains the head first; `joint` trains everything from the start",
+        needs=_BACKBONE,
+        neutral="staged",
+        later=True,
+    )
     backbone_side: int = key(
         96, "Smaller images are scaled up to this for it", ge=64, le=4096, needs=_BACKBONE
     )
     backbone_lr_scale: float = key(
-        0.05, "Its share of the learning rate; 0 freezes its weights", ge=0, needs=_BACKBONE
+        0.05, "Its share of the learning rate; 0 freezes it", ge=0, needs=_BACKBONE
     )
     head: Literal["capsules", "softmax"] = key("capsules", "`softmax` is the control")
     primary_types: Width = 8
     decoder_widths: Widths = (128, 256)
     decoder_resolution: Width | None = 40
+
+    @property
+    def is_staged(self) -> bool:
+        return self.backbone is not None and self.transfer == "staged"
 
     @model_validator(mode="after")
     def _one_stride_for_each_layer(self) -> Self:

@@ -60,6 +60,22 @@ class TrainConfig(Section):
         "More epochs if `epochs` gives fewer steps than this",
         needs=(Need("train.epochs", "train.epochs", lambda c: c.train.epochs),),
     )
+    fine_tune_steps: int = key(
+        0,
+        "Steps with the backbone unfrozen, after the head's; at most half of `max_steps`. They are "
+        "kept only if validation gains",
+        ge=0,
+        le=2**40,
+        needs=(
+            Need(
+                "model.backbone and model.transfer=staged",
+                "model.backbone model.transfer model.name",
+                lambda c: c.model.is_staged,
+            ),
+            _VALIDATION,
+        ),
+        later=True,
+    )
     batch_size: Count = key(
         128,
         "Over all processes together",

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from capsctl.config.models import FastConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.backbones import Backbone
+from capsctl.models.backbones import Backbone, StagedBackbone
 from capsctl.models.base import Output, VectorEncoder, plain_output, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, capsule_grid
 
@@ -48,10 +48,16 @@ class FastNet(VectorEncoder):
         if config.backbone is None:
             self.features, width, grid = _convolutions(config, spec)
         else:
-            backbone = Backbone(config.backbone, spec.channels, spec.size, config.backbone_side)
+            kind = StagedBackbone if config.is_staged else Backbone
+            backbone = kind(config.backbone, spec.channels, spec.size, config.backbone_side)
+            backbone.holds_statistics |= config.backbone_lr_scale == 0
             self.features, width, grid = backbone, backbone.width, backbone.grid
+        self.prepare = nn.Sequential()
+        if config.is_staged:  # stages differ in scale, and a head sees the same features each epoch
+            self.prepare.extend([nn.BatchNorm2d(width, affine=False), nn.Dropout(0.5)])
         if config.head == "softmax":
-            self.head = nn.Linear(width, len(spec.classes))
+            positions = math.prod(grid) if config.is_staged else 1
+            self.head = nn.Linear(width * positions, len(spec.classes))
             return
         channels = config.primary_types * config.primary_dim
         self.primary = nn.Sequential(
@@ -60,9 +66,10 @@ class FastNet(VectorEncoder):
         self.add_routing(config, spec, grid, config.primary_types)
 
     def forward(self, images: Tensor) -> Output:
-        features = self.features(images)
+        features = self.prepare(self.features(images))
         if self.config.head == "softmax":
-            return plain_output(self.head(features.mean((2, 3))), self.spec)
+            summary = features.flatten(1) if self.config.is_staged else features.mean((2, 3))
+            return plain_output(self.head(summary), self.spec)
         grid = capsule_grid(self.primary(features), self.config.primary_dim)
         return self.route(grid.flatten(1, 3))
 

@@ -11,6 +11,7 @@ from capsctl.config.models import CapsuleModelConfig
 from capsctl.data.augment import other_views
 from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
+from capsctl.models.backbones import StagedBackbone
 from capsctl.models.base import Output
 from capsctl.models.building import build_encoder
 from capsctl.nn import DeconvDecoder, DenseDecoder
@@ -30,10 +31,16 @@ class Network(nn.Module):
         self.config, self.spec = config, spec
         self.standardize = _standardizer(config, spec)
         self.encoder = build_encoder(config.model, spec)
+        if self.staged_backbone is not None and config.data.standardize != "image":
+            self.standardize = self.staged_backbone.standardizer()
         self.refitted: RefittedDecoder | None = None  # added after training; it then draws
         self.decoder: nn.Module | None = None
         if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
             self.decoder = _decoder(config.model, spec, self.encoder.class_dim)
+
+    @property
+    def staged_backbone(self) -> StagedBackbone | None:
+        return next((m for m in self.encoder.children() if isinstance(m, StagedBackbone)), None)
 
     def forward(self, images: Tensor) -> Output:
         output = self.encoder(self.standardize(images))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from capsctl.config import Config, with_overrides
+from capsctl.config import Config, config_to_dict, with_overrides
 from capsctl.config.keys import config_keys, facts_of
 from capsctl.data.loading import fingerprint, reload_dataset
 from capsctl.data.own.catalog import is_place_in_array
@@ -122,3 +123,12 @@ def open_run(
     network, runtime = checkpoint.network(config), devices.set_up(config.runtime, training=False)
     runtime.place(network.requires_grad_(False))
     return TrainedRun(str(run), checkpoint, network, runtime)
+
+
+def architecture_of(run: str) -> dict[str, Any]:
+    """The settings without which a run's weights would not fit, as a part of a config."""
+    checkpoint = open_checkpoint(Path(run))
+    tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
+    data = {key: tree["data"][key] for key in ("standardize", "crop")}
+    images = {"image_size": list(spec.stored_size), "channels": spec.channels}
+    return {"model": tree["model"], "data": data | images}

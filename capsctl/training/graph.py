@@ -22,8 +22,8 @@ _TOLERANCES = {"loss": 0.1, "gradients": 0.1, "weights": 0.5, "statistics": 0.1}
 
 def accelerate(step: TrainingStep, indices: Tensor, keys: Tensor) -> "GraphedStep | None":
     """`indices` and `keys` are of a full batch."""
-    # A graph cannot hold an exchange between processes, or a copy from the host's memory.
-    can = step.team.size == 1 and step.split.images.is_cuda
+    # A graph cannot hold an exchange between processes, a copy from the host's memory, or stages.
+    can = step.team.size == 1 and step.split.images.is_cuda and not step.config.model.is_staged
     if can and step.runtime.tuned and step.runtime.config.cuda_graph:
         return try_graph(step, indices, keys, capture_cuda_graph)
     return None

@@ -30,7 +30,7 @@ from capsctl.training.averaging import MovingAverage
 from capsctl.training.graph import accelerate
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
-from capsctl.training.schedule import learning_rate, total_steps
+from capsctl.training.stages import Stages
 from capsctl.training.step import MEASURES, TrainingStep
 from capsctl.training.validation import Selection, validate
 
@@ -51,11 +51,13 @@ class Trainer:
         )
         balanced = self.config.data.balance == "sampling"
         self.sampler = Sampler(self.train, settings.batch_size, self.config.seed, balanced)
-        self.total = total_steps(settings, self.sampler.steps_per_epoch)
         decay = settings.average_decay
         self.average = MovingAverage(network, decay) if decay else None
         # What is validated, shown and saved as the model.
         self.product = self.average.network if self.average else network
+        networks = [network, self.product] if self.average else [network]
+        self.stages = Stages(networks, self.sampler.steps_per_epoch)
+        self.total = self.stages.total
         self.training_step = TrainingStep(network, self.train, runtime, team)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
         task = task_for(network.spec)
@@ -70,7 +72,9 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total or bool(self.selection.reason_to_stop(self.config.train))
+        return self.step >= self.total or bool(
+            self.stages.reason_to_stop(self.step, self.selection)
+        )
 
     def accelerate(self) -> list[str]:
         """Take up the GPU techniques that work here, and name them."""
@@ -92,8 +96,10 @@ class Trainer:
                 raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
 
         run_stoppable(work, impatient=self.team.size == 1)
-        if reason := self.selection.reason_to_stop(self.config.train):
+        if reason := self.stages.reason_to_stop(self.step, self.selection):
             log.info(f"Stopped early at step {self.step}: {reason}.")
+        if verdict := self.stages.verdict(self.step, self.selection):
+            log.info(verdict)
 
     def _loop(self, recorder: Recorder, stop: StopRequest) -> None:
         settings = self.config.train
@@ -104,18 +110,20 @@ class Trainer:
         origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
         self.network.train()
         if self.finished:  # a kill came after its final `best`, and perhaps before its `last`
-            self._save(recorder, "last")
+            return self._save(recorder, "last")
+        self.stages.enter(self.step)
+        self.stages.read_features(filter(None, [self.train, self.val]), stop)
         with track("Training", self.total, self.step) as advance:
             while not self.finished:
                 lr = self._train_one_step()
-                last = self.step == self.total
+                last = self.step in (self.stages.first, self.total)
                 validating = self.val is not None and (last or self.step % validate_every == 0)
                 is_best = False
                 if last or validating or self.step % settings.log_every == 0:
                     record = self._close_window() | {"lr": lr}
                     if validating:
                         record |= self._validate()
-                        is_best = self.selection.observe(record, self.selecting)
+                        is_best = self.selection.observe(record, self.selecting, self.step)
                     recorder.metrics(self.step, record)
                     status = _status(record, self.selection)
                 if self.finished or self.step % look_every == 0:
@@ -142,7 +150,9 @@ class Trainer:
 
     def _train_one_step(self) -> float:
         start = time.perf_counter()
-        lr = learning_rate(self.config.train, self.step, self.total)
+        self.stages.enter(self.step)
+        self.training_step.augmenting = not self.stages.is_frozen(self.step)
+        lr = self.stages.rate(self.step)
         self.training_step.set_schedule(lr, self.step / self.total)
         _seed_dropout(self.runtime.device, self.config.seed, self.step, self.team.rank)
         indices, keys = self.sampler(self.step)

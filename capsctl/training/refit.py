@@ -29,6 +29,8 @@ _NOISE = 0.15  # in standard deviations: it keeps the pictures smooth between th
 def _batches(network: Network, split: Split, wanted: int) -> Iterator[Batch]:
     config, spec, size = network.config, network.spec, default_batch_size(network.config)
     yield from plain_batches(limited(split, wanted, config.seed), spec.size, size)
+    if config.model.is_staged:  # copies would cost more than all of its training
+        return
     sampler, count = Sampler(split, size, config.seed), len(split)
     augment = config.data.augment.model_copy(update={"erase": 0})
     for step in itertools.count():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capsctl.data.batches import Batch, training_batch
+from capsctl.data.batches import Batch, plain_batch, training_batch
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.nn import reconstruction_loss
@@ -61,16 +61,24 @@ class TrainingStep:
             runtime.device.type, enabled=runtime.dtype == torch.float16
         )
         self.progress = torch.zeros((), device=runtime.device)
+        self.augmenting = True
         weights = None
         if config.data.balance == "weights":
             weights = task_for(network.spec).class_weights(split)
         self.objective: nn.Module = Objective(network, weights)
         if team.size > 1:
-            self.objective = DistributedDataParallel(self.objective)
+            staged = config.model.is_staged  # its backbone has no gradients at first
+            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=staged)
 
     def set_schedule(self, lr: float, progress: float) -> None:
         self.optimizer.set_lr(lr)
         self.progress.fill_(progress)
+
+    def _batch(self, indices: Tensor, keys: Tensor) -> Batch:
+        spec, augment = self.network.spec, self.config.data.augment
+        if not self.augmenting:
+            return plain_batch(self.split, indices, spec.size)
+        return training_batch(self.split, indices, keys, augment, spec.size, spec.fill)
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
         """Train on the global batch of these samples. Gives the sums of its `MEASURES`."""
@@ -82,13 +90,10 @@ class TrainingStep:
         # Divided by the global size; DistributedDataParallel then averages over the processes.
         scale = counts * self.team.size / len(indices)
 
-        spec = self.network.spec
         self.network.zero_grad()
         sums = torch.zeros(len(MEASURES), device=self.runtime.device)
         for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
-            batch = training_batch(
-                self.split, piece[0], piece[1], self.config.data.augment, spec.size, spec.fill
-            )
+            batch = self._batch(*piece)
             quiet = number < pieces - 1 and self.team.size > 1
             with self.objective.no_sync() if quiet else nullcontext():  # type: ignore[operator]
                 with self.runtime.autocast():

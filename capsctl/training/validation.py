@@ -41,9 +41,10 @@ class Selection:
     best_accuracy: float = -1.0
     best_loss: float = math.inf
     latest_accuracy: float = -1.0
+    best_step: int = 0
     stale: int = 0  # validations since the accuracy last rose
 
-    def observe(self, results: dict[str, float], figure: str) -> bool:
+    def observe(self, results: dict[str, float], figure: str, step: int) -> bool:
         """Whether this one is the new best."""
         self.latest_accuracy = results["val_accuracy"]
         accuracy = results[f"val_{figure}"]
@@ -51,6 +52,7 @@ class Selection:
         is_best = (accuracy, -results["val_class_loss"]) > (self.best_accuracy, -self.best_loss)
         if is_best:
             self.best_accuracy, self.best_loss = accuracy, results["val_class_loss"]
+            self.best_step = step
         return is_best
 
     def reason_to_stop(self, config: TrainConfig) -> str | None:

@@ -60,7 +60,7 @@ CHANGES = {
     " ".join(SMALL_MODELS["fast"]): """model.strides=[2,4] model.largest_grid=4 model.head=softmax
         model.downsample=pool train.accumulate=2""",
     "model.name=fast model.backbone=test_resnet": """model.backbone=test_efficientnet
-        model.backbone_side=64 model.backbone_lr_scale=1""",
+        model.backbone_side=64 model.backbone_lr_scale=1 model.transfer=staged""",
 }
 TESTED_ELSEWHERE = {
     **{f"data.columns.{role}": "test_tables.py" for role in ("path", "label", "split", "group")},
@@ -77,6 +77,8 @@ TESTED_ELSEWHERE = {
     "data.skip_unreadable": "test_own.py",
     "train.refit_steps": "test_decoders.py",
     "model.pretrained": "test_train.py",
+    "model.init_from": "test_transfer.py",
+    "train.fine_tune_steps": "test_transfer.py",
     "published.accuracy": "test_report.py",
     "published.source": "test_report.py",
     "runtime.device": "test_resume.py",
