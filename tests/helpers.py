@@ -41,6 +41,12 @@ SMALL_MODELS = {
     "efficient": ["model.name=efficient", "model.primary_types=4"],
     "fast": ["model.name=fast", "model.widths=[8,16]", "model.strides=[2,2]"],
 }
+SMALL_SCAE = ["model.widths=[8,8,8,8]", "model.parts=4", "model.objects=5", "model.blocks=1"]
+SMALL_SCAE += ["model.object_inputs=8", "model.object_dim=4", "model.template_size=5"]
+SMALL_AUTOENCODERS = {
+    "scae": ["model.name=scae", "data.clusters=3", "model.mask=soft", *SMALL_SCAE],
+    "constellation": ["model.name=constellation", "data.name=constellations", "model.blocks=1"],
+}
 
 
 @dataclass

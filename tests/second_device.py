@@ -200,6 +200,19 @@ def tour(root, name):
         cli("perturb-dims", name, "--step", 0.25, "--out", "p.gif")
 
 
+def autoencoder_tour(name):
+    from helpers import SMALL_AUTOENCODERS, cli
+
+    small = "data.train_limit=12 data.test_limit=3 train.batch_size=4 train.max_steps=1"
+    preset = "scae/svhn" if name == "scae" else "scae/constellations"
+    data = ["data.name=mnist-sample"] * (name == "scae")
+    cli("train", preset, *data, *SMALL_AUTOENCODERS[name], *small.split(), "--run-dir", name)
+    cli("reconstruct", name, "--count", 2)
+    if name == "scae":
+        cli("inspect", name)
+        cli("perturb-dims", name, "--step", 2.5, "--axes", "principal", "--out", "p.gif")
+
+
 def main(root, *names):
     from capsctl.analysis.pose import AMOUNTS
     from capsctl.training.step import TrainingStep
@@ -228,6 +241,8 @@ def main(root, *names):
             if name == "faulty":
                 with mock.patch("capsctl.models.cnn.plain_output", peeking):
                     tour(root, "cnn")
+            elif name in ("scae", "constellation"):
+                autoencoder_tour(name)
             else:
                 tour(root, name)
     print(json.dumps({"faults": sorted(faults), "operations": counts["operations"]}))

@@ -78,7 +78,7 @@ def perturb_dims(
     at_most_one(invert=invert, drawing=drawing)
     if (invert or drawing) and image is None:
         raise UserError(f"{'--drawing' if drawing else '--invert'} needs --image.")
-    from capsctl.commands import perturb, pictures
+    from capsctl.commands import autoencoders, perturb, pictures
     from capsctl.commands.inputs import refuse_overwrite
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
@@ -86,13 +86,17 @@ def perturb_dims(
     if out is not None and image is not None:
         refuse_overwrite(out, [image])
     principal = axes == Axes.principal
-    usual = (2.5, 0.5) if principal else (0.25, 0.05)
+    opened = open_run(run, settings or [])
+    has_objects = opened.config.model.learns_without_labels
+    usual = (2.5, 0.5) if principal or has_objects else (0.25, 0.05)
     offsets = perturb.offsets_for(
         usual[0] if extent is None else extent, usual[1] if step is None else step
     )
-    opened = open_run(run, settings or [])
-    opened.network.require_decoder()
+    if not has_objects:
+        opened.network.require_decoder()
     pixels, chosen = pictures.pick_image(opened, index, class_name, image, invert, drawing)
+    if has_objects:
+        return say(str(autoencoders.perturb_dims(opened, pixels, offsets, out, principal)))
     say(str(perturb.perturb_dims(opened, pixels, chosen, offsets, out, principal)))
     if not principal:
         perturb.warn_if_far_from_spread(opened, chosen, offsets[-1])
@@ -129,12 +133,22 @@ def inspect(
 ) -> None:
     """Find out what routing does, and which places vote for which class."""
     at_most_one(index=index, class_=class_name, image=image)
+    from capsctl.commands import autoencoders
+    from capsctl.commands.inspect import DEFAULT_IMAGES
     from capsctl.commands.inspect import inspect as examine
     from capsctl.commands.pictures import pick_image
+    from capsctl.figures.clusters import show_capsules
     from capsctl.figures.diagnostics import show_inspection
     from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
+    if opened.config.model.learns_without_labels:
+        if (index, class_name, image) != (None, None, None):
+            raise UserError(
+                "An autoencoder is inspected on many images. For one, use `reconstruct`."
+            )
+        found = autoencoders.inspect(opened, limit or DEFAULT_IMAGES, out)
+        return (print_json if json else show_capsules)(found)
     report = examine(opened, pick_image(opened, index, class_name, image)[0], limit, out)
     (print_json if json else show_inspection)(report)
 

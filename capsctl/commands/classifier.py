@@ -19,6 +19,7 @@ from capsctl.data.image_readers import Source, Values, with_alpha
 from capsctl.data.images import ImageFormat
 from capsctl.errors import UserError
 from capsctl.models import Network, Output
+from capsctl.models.scae import SCAE
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks.scoring import default_batch_size
 
@@ -47,6 +48,7 @@ class Classifier:
     """
 
     def __init__(self, run: TrainedRun) -> None:
+        run.network.require_images()
         self.network: Network = run.network
         self.classes: list[str] = list(run.network.spec.classes)
         self.task = run.task
@@ -86,28 +88,38 @@ class Classifier:
         return self.task.probabilities(self.scores(images, invert=invert, drawing=drawing))
 
     def capsules(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """Every class's capsule, [N,J,E]."""
+        """Every class's capsule, [N,J,E]; or of an autoencoder, every object's features."""
         self.require_capsules()
         found = [
             o.capsules.cpu()
             for o in self._outputs(images, invert, drawing)
             if o.capsules is not None
         ]
-        empty = torch.empty(0, len(self.classes), self.network.encoder.class_dim)
-        return torch.cat(found) if found else empty
+        count = getattr(self.network.config.model, "objects", len(self.classes))
+        return torch.cat(found) if found else torch.empty(0, count, self.network.encoder.class_dim)
 
+    @torch.no_grad()
+    def presences(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
+        """Of an autoencoder's objects, [N,objects]."""
+        if not isinstance(model := self.network.encoder, SCAE):
+            raise UserError("Only an autoencoder has objects. For the classes, use `scores`.")
+        found = [model(batch).scores.cpu() for batch in self._batches(images, invert, drawing)]
+        return torch.cat([torch.empty(0, model.config.objects), *found])
+
+    @torch.no_grad()
     def reconstruct(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """What the decoder draws of each image's predicted class, [N,C,H,W] in [0, 1]."""
-        self.network.require_decoder()
-        with torch.no_grad():
-            drawn = [
-                self.task.draw(self.network, o).cpu()
-                for o in self._outputs(images, invert, drawing)
-            ]
+        """[N,C,H,W] in [0, 1], from each image's predicted class, or an autoencoder's votes."""
+        if isinstance(model := self.network.encoder, SCAE):
+            parses = map(model.parse, self._batches(images, invert, drawing))
+            drawn = [model.draw_votes(parse)[:, None].cpu() for parse in parses]
+        else:
+            self.network.require_decoder()
+            outputs = self._outputs(images, invert, drawing)
+            drawn = [self.task.draw(self.network, output).cpu() for output in outputs]
         return torch.cat(drawn).sum(1).clamp(max=1) if drawn else self.prepare([]).cpu()
 
     def require_capsules(self) -> None:
-        if not self.network.config.has_capsules:
+        if not (self.network.config.has_capsules or self.network.readout):
             raise UserError("This model has a plain head, so it has no capsules.")
 
     def prepare(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
@@ -139,6 +151,9 @@ class Classifier:
         return pixels.to(self.device)
 
     def _outputs(self, images: Images, invert: bool, drawing: bool) -> Iterator[Output]:
+        return map(torch.no_grad()(self.network.classify), self._batches(images, invert, drawing))
+
+    def _batches(self, images: Images, invert: bool, drawing: bool) -> Iterator[Tensor]:
         batches: Iterable[Any]
         if isinstance(images, Tensor):
             _check_tensor(images)
@@ -146,9 +161,7 @@ class Classifier:
         else:
             batches = in_batches(self._sources(images), self.batch_size)
         for batch in batches:
-            with torch.no_grad():
-                output = self.network.classify(self.prepare(batch, invert=invert, drawing=drawing))
-            yield output
+            yield self.prepare(batch, invert=invert, drawing=drawing)
 
     def _fit_tensor(self, images: Tensor, drawing: bool) -> Tensor:
         spec = self.network.spec

@@ -19,6 +19,7 @@ from capsctl.config.registry import REGISTRIES
 from capsctl.data.loading import describe_data
 from capsctl.errors import first_line
 from capsctl.files import cache_folder
+from capsctl.ops import templates
 from capsctl.ops.backends.compiled import operators as compiled
 from capsctl.ops.backends.table import planning
 from capsctl.ops.backends.triton_check import difference
@@ -109,6 +110,12 @@ def _em(*tensors: Tensor, kernels: Policy) -> Tensor:
     ).poses
 
 
+def _templates(*tensors: Tensor, kernels: Policy) -> Tensor:
+    layers = templates.Layers(*tensors)._replace(presence=tensors[3].sigmoid())
+    pictures = torch.linspace(0, 1, 24, device=tensors[0].device).view(2, 3, 4)
+    return templates.log_likelihood(layers, pictures, 0.5, kernels=kernels)
+
+
 def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
     """The largest relative difference of each tuned kernel's output and gradients."""
     operations: list[tuple[Callable[..., Tensor], list[tuple[int, ...]]]] = [
@@ -123,6 +130,7 @@ def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
     elif runtime.device.type == "cpu" and compiled.works():
         operations.append((partial(ops.max_pool2d, size=3, stride=2), [(3, 9, 20, 23)]))
         operations.append((partial(ops.batch_norm, relu=True), [(3, 9, 7, 5), (9,), (9,)]))
+        operations.append((_templates, [(2, 3, 4, 5), (2, 3, 4, 5), (2, 3, 6), (2, 3), (2, 2)]))
         cases += [(*case, Policy("tuned")) for case in operations]
     rows, generator = [], torch.Generator().manual_seed(0)
     for operation, shapes, tuned in cases:

@@ -19,7 +19,7 @@ from capsctl.files import atomic_write, require
 from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.run.checkpoint import plain_tensors
-from capsctl.run.trained import adjusted, open_checkpoint
+from capsctl.run.trained import adjusted, open_checkpoint, open_run
 from capsctl.tasks import task_for
 from capsctl.tasks.thresholds import DEFAULT_THRESHOLD
 
@@ -30,22 +30,30 @@ _CHECKED_BATCHES = (1, 7)
 
 
 class _Deployed(nn.Module):
-    """Resized images in [0, 1] -> scores, any capsules, and probabilities. The crop is inside."""
+    """Resized images in [0, 1] -> scores, any capsules, probabilities and any presences."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        output = self.network.classify(centre_crop(images, self.network.spec.size))
+        images = centre_crop(images, self.network.spec.size)
+        output = self.network.classify(images)
+        presences = self.network.encoder(images).scores if self.network.readout else None
         chances = task_for(self.network.spec).probabilities(output.scores)
-        return tuple(x for x in (output.scores, output.capsules, chances) if x is not None)
+        return tuple(
+            x for x in (output.scores, output.capsules, chances, presences) if x is not None
+        )
 
 
 def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
     check_format(out, (".onnx", ".safetensors"))
     checkpoint = open_checkpoint(run)
     network = checkpoint.network(adjusted(checkpoint, settings)).requires_grad_(False)
+    if out.suffix.lower() == ".onnx":
+        network.require_images()
+    if network.readout is not None and not checkpoint.readout:
+        network = open_run(run, [*settings, "runtime.device=cpu"]).network  # which finds clusters
     content = _onnx(network) if out.suffix.lower() == ".onnx" else _safetensors(network)
     with atomic_write(out) as file:
         file.write(content)
@@ -86,7 +94,8 @@ def _safetensors(network: Network) -> bytes:
         "config": json.dumps(config),
         "data": network.spec.model_dump_json(),
     }
-    weights = plain_tensors(network.trained_weights())
+    readout = network.readout.state_dict(prefix="readout.") if network.readout else {}
+    weights = plain_tensors(network.trained_weights() | readout)
     return bytes(_require("safetensors.torch").save(weights, metadata))
 
 
@@ -111,8 +120,9 @@ def _onnx(network: Network) -> bytes:
                 input_names=["images"],
                 output_names=[
                     "scores",
-                    *["capsules"] * network.config.has_capsules,
+                    *["capsules"] * (network.config.has_capsules or bool(spec.clusters)),
                     "probabilities",
+                    *["presences"] * bool(spec.clusters),
                 ],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 dynamo=True,

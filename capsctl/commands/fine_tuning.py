@@ -51,7 +51,7 @@ def _copy_weights(source: Checkpoint, network: Network) -> None:
     spec, old_classes = network.spec, source.spec.classes
     larger = spec.model_copy(update={"classes": (*spec.classes, "")})
     grown = skeleton(network.config, larger).state_dict()
-    for name, new in network.state_dict().items():
+    for name, new in network.trained_weights().items():
         old = source.weights.get(name)
         axes = [axis for axis, size in enumerate(new.shape) if size != grown[name].shape[axis]]
         if old is not None and len(axes) == 1:

@@ -3,6 +3,7 @@
 import logging
 import platform
 import time
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from capsctl.errors import UserError, some_of
 from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
 from capsctl.models.backbones import Memory
-from capsctl.run.checkpoint import Checkpoint
+from capsctl.run.checkpoint import Checkpoint, plain_tensors, save_checkpoint
 from capsctl.run.folder import Run
 from capsctl.run.outcomes import Outcomes
 from capsctl.run.trained import data_of, open_run
@@ -67,22 +68,26 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
 
 def _test(run: Run, dataset: Dataset, run_length: int, features: Memory) -> dict[str, Any]:
     run.follow()
-    trained = open_run(run.path)
-    trained.dataset = dataset
+    trained = open_run(run.path, dataset=dataset)
+    if (readout := trained.network.readout) is not None and not trained.checkpoint.readout:
+        trained.checkpoint = replace(
+            trained.checkpoint, readout=plain_tensors(readout.state_dict())
+        )
+        save_checkpoint(trained.checkpoint, trained.checkpoint.path)
     if (backbone := trained.network.staged_backbone) is not None:
         backbone.freeze(features)
     if (steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
         add_refitted(trained, min(steps, _REFIT_STEPS_A_STEP * run_length))
     test = evaluate_runs([trained], Options())
     files.draw_after_training(trained, test)
-    correct = test.task.correct(test.scored).tolist()
-    results = test.report | {
-        "outcomes": Outcomes.of(test.names, test.scored.labels.tolist(), correct).model_dump()
-    }
+    results = dict(test.report)
+    if test.has_classes:
+        correct, labels = test.task.correct(test.scored).tolist(), test.scored.labels.tolist()
+        results["outcomes"] = Outcomes.of(test.names, labels, correct).model_dump()
     if "val" in dataset.splits:
         validation = evaluate_runs([trained], Options(split="val"))
         results["validation"] = {k: v for k, v in validation.report.items() if k not in _SAID_ONCE}
-        if trained.config.data.folds:
+        if trained.config.data.folds and validation.has_classes:
             files.write_predictions(validation, run.fold_predictions_file)
     return results | {"config": _shareable(trained.config)}
 
@@ -110,6 +115,8 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
                 "Cannot resume: the training images or labels are not the ones that this run "
                 "started with. Restore them, or start a new run."
             )
+    if (clusters := config.data.clusters or 0) > len(dataset.splits["train"]):
+        raise UserError(f"data.clusters={clusters} is more than there are training images.")
     train = config.train
     if "val" not in dataset.splits and (
         train.patience or train.target_accuracy or train.validate_every or train.fine_tune_steps
@@ -167,13 +174,16 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
     steps, tuning = trainer.stages.first, trainer.total - trainer.stages.first
     floor = " (train.min_steps)" * (steps == config.train.min_steps)
-    channels = f"{spec.channels} channel{'s' * (spec.channels > 1)}"
+    shape = f"{spec.size[0]}x{spec.size[1]}, {spec.channels} channel{'s' * (spec.channels > 1)}"
     log.info(f"Run      {run.path if run else ''}")
-    log.info(f"Data     {config.data.title}: {sizes}; {spec.size[0]}x{spec.size[1]}, {channels}")
+    log.info(f"Data     {config.data.title}: {sizes}; {'generated' if spec.points else shape}")
     if spec.value_range:
         log.info("Values   {:g} is black and {:g} is white".format(*spec.value_range))
     kind = "Labels" if spec.multi_label else "Classes"
-    log.info(f"{kind:<9}{len(spec.classes)}: {some_of(spec.classes, 12)}")
+    if spec.labelled:
+        log.info(f"{kind:<9}{len(spec.classes)}: {some_of(spec.classes, 12)}")
+    if spec.clusters:
+        log.info(f"Clusters {spec.clusters}, to be found without labels")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
     if (backbone := trainer.network.staged_backbone) is not None:
         plan = "frozen, on plain images" + f"; then {tuning:,} steps on augmented ones" * (

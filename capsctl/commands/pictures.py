@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from capsctl.commands import autoencoders
 from capsctl.commands.captions import captions, file_captions, predicted_captions
 from capsctl.commands.classifier import Classifier
 from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
@@ -15,27 +16,37 @@ from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
 from capsctl.figures.canvas import Figure, check_format, save_figure
 from capsctl.figures.pictures import Caption
+from capsctl.models import Output
+from capsctl.models.constellation import ConstellationAutoencoder
+from capsctl.models.scae import SCAE
 from capsctl.run.trained import TrainedRun
 
 _MOST_IMAGES = 100
 
 
-def _figure(images: Tensor, drawn: Tensor, above: list[Caption], below: list[Caption]) -> Figure:
-    """Images [B,C,H,W] over their objects' pictures [B,K,C,H,W]."""
-    rows = {"input": images, "reconstruction": pictures.red_and_green(drawn)}
-    return pictures.image_rows(rows, above, below)
+def _rows(
+    run: TrainedRun, images: Tensor, output: Output, labels: Tensor | None
+) -> dict[str, Tensor]:
+    """The labels only decide which predicted digit of a pair is red."""
+    if isinstance(run.network.encoder, SCAE):
+        return autoencoders.reconstruction_rows(run.network.encoder, images)
+    drawn = run.task.draw(run.network, output, labels)
+    return {"input": images, "reconstruction": pictures.red_and_green(drawn)}
 
 
 @torch.no_grad()
 def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
     """Of test images, the classes taking turns. They are not chosen by how well they do."""
+    if isinstance(run.network.encoder, ConstellationAutoencoder):
+        return autoencoders.constellations(run, run.network.encoder, count)
     network, split = run.network, run.split("test")
     chosen = balanced_order(split.labels.cpu(), 0)[:count]
     images, labels, _ = plain_batch(split, chosen, network.spec.size)
     output = network.classify(images)
-    # The labels only decide which predicted digit of a pair is red.
-    drawn = run.task.draw(network, output, labels)
-    return _figure(images, drawn, *captions(run.task, output.scores, labels))
+    above, below = captions(run.task, output.scores, labels)
+    if not network.spec.labelled:
+        above, below = [Caption("")] * len(images), predicted_captions(run.task, output.scores)
+    return pictures.image_rows(_rows(run, images, output, labels), above, below)
 
 
 @torch.no_grad()
@@ -49,7 +60,7 @@ def own_reconstructions(
     output = network.classify(images)
     above = file_captions([file.title for file in files])
     below = predicted_captions(run.task, output.scores)
-    return _figure(images, run.task.draw(network, output), above, below)
+    return pictures.image_rows(_rows(run, images, output, None), above, below)
 
 
 def reconstruct(
@@ -61,7 +72,8 @@ def reconstruct(
     drawing: bool = False,
 ) -> Path:
     """Draw inputs over what the decoder makes of their predicted class's capsule."""
-    run.network.require_decoder()
+    if not run.config.model.learns_without_labels:
+        run.network.require_decoder()
     out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
     check_format(out)
     files = list(expand_paths(paths, run.network))
@@ -90,7 +102,10 @@ def pick_image(
     drawing: bool = False,
 ) -> tuple[Tensor, int]:
     """One image [1,C,H,W], the first test image by default, and its named or predicted class."""
+    run.network.require_images()
     spec = run.network.spec
+    if class_name is not None and not spec.labelled:
+        raise UserError("This run's images have no classes. Use --index or --image.")
     if file is not None:
         image = Classifier(run).prepare([file], invert=invert, drawing=drawing)
         return image, int(run.network(image).scores.argmax())

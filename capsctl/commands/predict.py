@@ -62,7 +62,18 @@ class Predictor:
             if self.capsules_path is not None and output.capsules is not None:
                 self._paths += [path.name for path in paths]
                 self._capsules.append(output.capsules.cpu())
-            yield from self._rows(paths, scores)
+            yield from (
+                a | b
+                for a, b in zip(self._rows(paths, scores), self._clusters(images), strict=True)
+            )
+
+    @torch.no_grad()
+    def _clusters(self, images: Tensor) -> list[dict[str, int]]:
+        network = self.model.network
+        if network.readout is None:
+            return [{}] * len(images)
+        found = network.readout.clusters(network.encoder(images).scores)
+        return [{"cluster": number} for number in found.tolist()]
 
     def _rows(self, paths: list[Input], scores: Tensor) -> Iterator[dict[str, Any]]:
         model, spec = self.model, self.model.network.spec

@@ -88,7 +88,9 @@ def _layers(network: Network) -> list[dict[str, Any]]:
 
     def watch(name: str, module: nn.Module) -> None:
         def note(layer: nn.Module, inputs: object, output: Any) -> None:
-            shape = (output[0] if isinstance(output, tuple) else output).shape[1:]
+            while isinstance(output, tuple):
+                output = output[0]
+            shape = output.shape[1:]
             kind = type(layer).__name__
             rows.append(
                 {"name": name, "kind": kind, "output": list(shape), "parameters": _count(layer)}

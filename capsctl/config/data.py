@@ -15,9 +15,13 @@ OTHER_DATA = "the run would mix two sets or orders of data"
 # The data may move: its fingerprint, not its path, shows whether it is the same.
 _MOVABLE = {"fixed": "", "adjustable": True}
 _PAIRS = ("multimnist", "multimnist-sample")
-_GENERATED = (*_PAIRS, "affnist-generated")
+_GENERATED = (*_PAIRS, "affnist-generated", "constellations")
 _OWN = Need("data.path", "data.name", lambda c: c.data.path)
 _NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
+LABELS = Need(
+    "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
+)
+_CLUSTERING = Need("model.name=scae", "model.name", lambda c: c.model.name == "scae")
 _NO_CANVAS = Need(
     "a data set that is not drawn on a canvas of its own",
     "data.name",
@@ -91,6 +95,18 @@ class DataConfig(Section):
         None, "What results call the data", text=True, incidental=True, **_MOVABLE
     )
 
+    clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
+        None,
+        "How many [clusters](autoencoders.md) to find. Labels are then only for scoring",
+        needs=(_CLUSTERING,),
+        later=True,
+    )
+    use_labels: bool = key(
+        True,
+        "`false` ignores the folders or columns that look like labels",
+        needs=(_OWN, _CLUSTERING),
+        later=True,
+    )
     columns: ColumnsConfig = Field(default_factory=ColumnsConfig)
     image_dir: str | None = key(
         None, "Where a table's images lie", path="if it exists", **_NEW_OWN | _MOVABLE
@@ -103,7 +119,8 @@ class DataConfig(Section):
     multi_label: bool | None = key(
         None,
         "`true`: any number of labels an image. `false`: joined labels are one class's name",
-        **_NEW_OWN,
+        needs=(_OWN, LABELS),
+        later=True,
     )
     label_separator: str | None = key(
         None,
@@ -140,6 +157,7 @@ class DataConfig(Section):
         "none",
         "By each image alone, or by the training set's channel statistics. A staged backbone takes "
         "timm's statistics, unless this is `image`",
+        needs=(LABELS,),
     )
     augment: AugmentConfig = Field(default_factory=AugmentConfig)
 
@@ -164,7 +182,7 @@ class DataConfig(Section):
     train_limit: Count | None = key(None, "A seeded, class-balanced subset", clears=("published.",))
     test_limit: Count | None = key(None, "A seeded, class-balanced subset", adjustable=True)
     balance: Literal["none", "weights", "sampling"] = key(
-        "none", "For uneven classes; `best.pt` then follows balanced accuracy"
+        "none", "For uneven classes; `best.pt` then follows balanced accuracy", needs=(LABELS,)
     )
 
     generated_test_size: int = key(
@@ -217,7 +235,7 @@ class DataConfig(Section):
 
     @property
     def has_canvas(self) -> bool:
-        return self.name in (*_GENERATED, "affnist")
+        return self.name in (*_GENERATED, "affnist", "mnist-40")
 
     @property
     def title(self) -> str:

@@ -50,6 +50,8 @@ class ModelConfig(Section):
         "clears": ("published.",),
     }
 
+    learns_without_labels: ClassVar[bool] = False
+
     name: str = key("capsnet", "A built-in model, or a plug-in's", clears=("model.", "published."))
     init_from: str | None = key(
         None,
@@ -132,7 +134,7 @@ class VectorCapsuleConfig(CapsuleModelConfig):
 C = TypeVar("C", bound=type[ModelConfig])
 
 
-def _model(name: str, encoder: str) -> Callable[[C], C]:
+def built_in(name: str, encoder: str) -> Callable[[C], C]:
     def register(config: C) -> C:
         MODELS.add(name, Entry(f"capsctl.models.{name}:{encoder}", config))
         return config
@@ -140,7 +142,7 @@ def _model(name: str, encoder: str) -> Callable[[C], C]:
     return register
 
 
-@_model("capsnet", "CapsNet")
+@built_in("capsnet", "CapsNet")
 class CapsNetConfig(VectorCapsuleConfig):
     filters: Width = key(256, _FILTERS)
     padding: Literal["valid", "same"] = key("valid", "Of both convolutions")
@@ -153,7 +155,7 @@ class CapsNetConfig(VectorCapsuleConfig):
     norm: Norm = key("none", _NORM, later=True)
 
 
-@_model("mcnet", "MCNet")
+@built_in("mcnet", "MCNet")
 class MCNetConfig(VectorCapsuleConfig):
     filters: int = key(256, "The widest convolution; the others are shares of it", ge=4, le=65_536)
     extractor: bool = key(True, "The four paths; `false` gives CapsNet's two convolutions")
@@ -162,7 +164,7 @@ class MCNetConfig(VectorCapsuleConfig):
     decoder: Decoder = "deconv"
 
 
-@_model("cnn", "CNN")
+@built_in("cnn", "CNN")
 class CNNConfig(ModelConfig):
     widths: Widths = key((256, 256, 128), _WIDTHS)
     kernel_sizes: Widths = key((5, 5, 5), "Each convolution's size")
@@ -177,7 +179,7 @@ class CNNConfig(ModelConfig):
         return self
 
 
-@_model("em", "EMNet")
+@built_in("em", "EMNet")
 class EMConfig(CapsuleModelConfig):
     filters: Width = key(64, _FILTERS)
     primary_types: Width = key(8, _TYPES)
@@ -185,7 +187,7 @@ class EMConfig(CapsuleModelConfig):
     routing_iterations: Iterations = key(3, _ITERATIONS)
 
 
-@_model("efficient", "EfficientCapsNet")
+@built_in("efficient", "EfficientCapsNet")
 class EfficientConfig(VectorCapsuleConfig):
     has_positions: ClassVar[bool] = False
 
@@ -194,7 +196,7 @@ class EfficientConfig(VectorCapsuleConfig):
     learned_priors: bool = True
 
 
-@_model("fast", "FastNet")
+@built_in("fast", "FastNet")
 class FastConfig(VectorCapsuleConfig):
     widths: Widths = key((32, 32, 64, 64, 128, 128), _WIDTHS, min_length=1, needs=_NO_BACKBONE)
     strides: tuple[Stride, ...] = key(

@@ -61,6 +61,7 @@ ROUTERS.add("uniform", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=("bias",
 
 DATASETS.add("mnist", Entry(f"{_SOURCES}.mnist:MNIST"))
 DATASETS.add("mnist-sample", Entry(f"{_SOURCES}.mnist:MNIST_SAMPLE"))
+DATASETS.add("mnist-40", Entry(f"{_SOURCES}.mnist:MNIST_40"))
 DATASETS.add("fashion-mnist", Entry(f"{_SOURCES}.mnist:FASHION_MNIST"))
 DATASETS.add("kmnist", Entry(f"{_SOURCES}.mnist:KMNIST"))
 DATASETS.add("emnist", Entry(f"{_SOURCES}.emnist:BALANCED"))
@@ -74,6 +75,7 @@ DATASETS.add("cifar10", Entry(f"{_SOURCES}.cifar:CIFAR10"))
 DATASETS.add("cifar100", Entry(f"{_SOURCES}.cifar:CIFAR100"))
 DATASETS.add("svhn", Entry(f"{_SOURCES}.svhn:SVHN"))
 DATASETS.add("smallnorb", Entry(f"{_SOURCES}.smallnorb:SMALLNORB"))
+DATASETS.add("constellations", Entry(f"{_SOURCES}.constellations:CONSTELLATIONS"))
 
 
 def options_of(

@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from capsctl import limits
-from capsctl.config.data import OTHER_DATA, DataConfig
+from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
+from capsctl.config.data import LABELS, OTHER_DATA, AugmentConfig, DataConfig
 from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
 from capsctl.config.registry import MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
@@ -85,9 +86,10 @@ class TrainConfig(Section):
         1, "Cut each batch into this many pieces, to save memory. Batch norm sees the pieces"
     )
 
-    optimizer: Literal["adam", "muon"] = key(
+    optimizer: Literal["adam", "muon", "rmsprop"] = key(
         "adam",
-        "[Muon](models.md#fast) trains the hidden convolutions, and Adam the rest",
+        "[Muon](models.md#fast) trains the hidden convolutions, and Adam the rest. "
+        "`rmsprop` is TensorFlow's, as in `scae/mnist`",
         fixed="the saved state belongs to that optimiser",
         later=True,
     )
@@ -127,10 +129,10 @@ class TrainConfig(Section):
         needs=(_VALIDATION,),
     )
     patience: Count | None = key(
-        None, "Stop after this many validations without a gain", needs=(_VALIDATION,)
+        None, "Stop after this many validations without a gain", needs=(_VALIDATION, LABELS)
     )
     target_accuracy: Accuracy | None = key(
-        None, "Stop at this validation accuracy", needs=(_VALIDATION,)
+        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS)
     )
     log_every: Count = key(10, "In steps", incidental=True)
     checkpoint_every: Count = key(5000, "Save at these steps", incidental=True)
@@ -244,6 +246,14 @@ class Config(Section):
             )
         if data.folds is not None and data.fold >= data.folds:
             raise ValueError(f"data.fold counts from 0, so it must be below {data.folds}")
+        if isinstance(self.model, SCAEConfig) and data.clusters is None:
+            raise ValueError("say how many clusters to find, as in data.clusters=10")
+        if isinstance(self.model, ConstellationConfig) != (data.name == "constellations"):
+            raise ValueError("model.name=constellation and data.name=constellations go together")
+        if data.name == "constellations" and (
+            data.augment != AugmentConfig() or data.crop or self.tta.views > 1
+        ):
+            raise ValueError("constellations are points: leave out data.augment, data.crop and tta")
         if train.accumulate > train.batch_size:
             raise ValueError("train.accumulate cannot be larger than train.batch_size")
         return self

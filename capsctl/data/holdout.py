@@ -1,6 +1,7 @@
 """Seeded subsets and held-out shares. The functions take labels [n] and give indices into them."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -30,6 +31,16 @@ def limited_indices(split: Split, limit: int | None, seed: int) -> Tensor:
     if limit is None or limit >= len(split):
         return torch.arange(len(split))
     return balanced_order(split.labels.cpu(), seed)[:limit].sort().values
+
+
+def stratifying_labels(split: Split, config: DataConfig) -> Tensor:
+    """In clustering, labels must not even decide which images train."""
+    return torch.zeros_like(split.labels) if config.clusters else split.labels
+
+
+def training_subset(split: Split, config: DataConfig, seed: int) -> Split:
+    blind = replace(split, labels=stratifying_labels(split, config))
+    return split.select(limited_indices(blind, config.train_limit, seed))
 
 
 def hold_out(labels: Tensor, share: float, seed: int, groups: Tensor | None = None) -> Tensor:

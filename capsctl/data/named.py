@@ -7,7 +7,13 @@ import torch
 from capsctl.config.data import DataConfig
 from capsctl.config.registry import DATASETS
 from capsctl.data.draws import make_keys
-from capsctl.data.holdout import complement, limited, validation_part
+from capsctl.data.holdout import (
+    complement,
+    limited,
+    stratifying_labels,
+    training_subset,
+    validation_part,
+)
 from capsctl.data.images import ImageFormat
 from capsctl.data.sources.plugin import plugin_source
 from capsctl.data.sources.source import Source
@@ -43,9 +49,10 @@ def load_named(config: DataConfig, seed: int) -> Dataset:
     train = splits["train"]
     if "val" in splits and config.folds is not None:
         raise UserError(f"{config.name} has a validation split of its own. Leave out data.folds.")
-    if "val" not in splits and len(held := validation_part(train.labels, config, seed)):
+    strata = stratifying_labels(train, config)
+    if "val" not in splits and len(held := validation_part(strata, config, seed)):
         splits["val"], train = train.select(held), train.select(complement(held, len(train)))
-    splits["train"] = limited(train, config.train_limit, seed)
+    splits["train"] = training_subset(train, config, seed)
     # Scenes come after the splitting, so that no held-out digit is a training digit's partner.
     if source.scene is not None:
         splits = {

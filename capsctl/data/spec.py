@@ -16,6 +16,9 @@ class DataSpec(Section):
     size: tuple[Side, Side]  # ...and the network sees a crop of this size
     objects: int = Field(1, ge=1, le=2)  # labelled things in one image
     multi_label: bool = False  # any number of labels an image
+    clusters: int | None = None  # to be found without labels
+    labelled: bool = True  # if not, `classes` name the clusters
+    points: bool = False  # the samples are constellations, and no images
     thresholds: tuple[float, ...] | None = None  # of each label, chosen on validation
     calibration: tuple[float, float, float] | None = None  # see `tasks/calibration.py`
     operating_point: float | None = None  # of two classes: a threshold on the second's probability
@@ -76,8 +79,13 @@ def make_spec(
             "images. Lower it, or set data.crop=null."
         )
     check_shift("data.augment.shift", config.augment.shift, size)
+    if config.clusters and objects > 1:
+        raise UserError("A cluster is of whole images, and these have two objects each.")
     return DataSpec(
-        classes=classes,
+        classes=classes or tuple(f"cluster {number}" for number in range(config.clusters or 0)),
+        clusters=config.clusters,
+        labelled=bool(classes),
+        points=config.name == "constellations",
         channels=channels,
         stored_size=stored_size,
         size=size,

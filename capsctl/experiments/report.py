@@ -90,6 +90,10 @@ def _add_pictures(details: "Details", path: Path) -> None:
 
     run = open_run(path, ["data.download=false"])
     found = evaluate_runs([run], Options(limit=_MOST_IMAGES))
+    if run.config.model.learns_without_labels:
+        details.add("reconstructions", pictures.sample_reconstructions(run, 10))
+    if not found.has_classes:
+        return
     details.report = found.report
     for name in FIGURES:
         if name not in details.pictures and (figure := FIGURES[name](found)):

@@ -28,14 +28,14 @@ class _Time(BaseModel):
 
 
 class _Validation(BaseModel):
-    correct: int
+    correct: int | None = None
     total: int
 
 
 class Results(BaseModel):
     """The part of `results.json` that reports use."""
 
-    accuracy: float = Field(ge=0, le=1)
+    accuracy: float | None = Field(ge=0, le=1)  # None for clusters without labels
     parameters: int
     time: _Time
     classes: list[str]
@@ -156,12 +156,13 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
         log.warning(
             f"Runs in the row of {members[0].name} share a seed, which understates its spread."
         )
-    accuracies, published = [results.accuracy for results in done], members[0].config.published
+    accuracies = [results.accuracy for results in done if results.accuracy is not None]
+    published = members[0].config.published
     precisions = [r.mean_average_precision for r in done if r.mean_average_precision is not None]
     return Row(
         settings=settings,
-        mean=statistics.mean(accuracies) if done else None,
-        std=statistics.stdev(accuracies) if len(done) > 1 else None,
+        mean=statistics.mean(accuracies) if accuracies else None,
+        std=statistics.stdev(accuracies) if len(accuracies) > 1 else None,
         count=len(done),
         unfinished=len(members) - len(done),
         parameters=done[0].parameters if done else None,
@@ -190,4 +191,5 @@ def _out_of_fold(members: list[Entry]) -> float | None:
     parts = [
         e.results.validation for e in complete_folds(members) if e.results and e.results.validation
     ]
-    return sum(p.correct for p in parts) / sum(p.total for p in parts) if parts else None
+    correct = [part.correct for part in parts if part.correct is not None]
+    return sum(correct) / sum(p.total for p in parts) if correct else None

@@ -44,14 +44,18 @@ def find_row(groups: Sequence[Group], wanted: str) -> int:
 
 
 def _repeats(members: list[Entry]) -> Repeats:
-    return {(e.config.seed, e.config.data.fold): e.results for e in members if e.results}
+    return {
+        (e.config.seed, e.config.data.fold): e.results
+        for e in members
+        if e.results and e.results.accuracy is not None
+    }
 
 
 def _mcnemar(ours: Results, theirs: Results) -> Difference:
     """Exact, with the interval of Agresti and Min (2005)."""
     from scipy.stats import binomtest
 
-    change = ours.accuracy - theirs.accuracy
+    change = (ours.accuracy or 0) - (theirs.accuracy or 0)
     if not (ours.outcomes and theirs.outcomes and ours.total):
         return Difference(change, f"{_TOO_FEW}, and no record of each image")
     if ours.outcomes.images != theirs.outcomes.images:
@@ -79,7 +83,10 @@ def _difference(ours: Repeats, theirs: Repeats) -> Difference:
         return _mcnemar(*ours.values(), *theirs.values())
     shared = sorted(ours.keys() & theirs.keys())
     paired = len(shared) >= _FEWEST_RUNS
-    a, b = ([side[key].accuracy for key in (shared if paired else side)] for side in (ours, theirs))
+    a, b = (
+        [side[key].accuracy or 0.0 for key in (shared if paired else side)]
+        for side in (ours, theirs)
+    )
     change = statistics.mean(a) - statistics.mean(b)
     if min(len(a), len(b)) < _FEWEST_RUNS:
         return Difference(change, _TOO_FEW)
@@ -105,7 +112,7 @@ def _holm(values: dict[int, float]) -> dict[int, float]:
 def against(groups: Sequence[Group], wanted: str) -> list[Group]:
     base = find_row(groups, wanted)
     if not (theirs := _repeats(groups[base][1])):
-        raise UserError(f"--against {wanted}: no run of that row is finished.")
+        raise UserError(f"--against {wanted}: no run of that row is finished and has an accuracy.")
     found: dict[int, Difference] = {}
     for number, (row, members) in enumerate(groups):
         if number == base:

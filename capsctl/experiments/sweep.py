@@ -204,7 +204,7 @@ def _note(run: Path, status: int, outcome: Outcome) -> None:
     if status == 0:
         outcome.finished.append(run.name)
         accuracy = Run(run).results["accuracy"]
-        log.info(f"Finished {run.name}: {accuracy:.2%}")
+        log.info(f"Finished {run.name}" + ("" if accuracy is None else f": {accuracy:.2%}"))
     else:
         reason = f"killed by signal {-status}" if status < 0 else _last_line(Run(run).log_file)
         outcome.failed[run.name] = reason.removeprefix("Error: ")

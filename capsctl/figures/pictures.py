@@ -86,7 +86,6 @@ def _mosaic(images: Tensor, gap: int) -> np.ndarray:
     )
 
 
-@styled
 def perturbation_grid(
     images: Tensor, offsets: Sequence[float], class_name: str, shares: Sequence[float] | None = None
 ) -> Figure:
@@ -94,6 +93,21 @@ def perturbation_grid(
 
     With each row's `shares` of the variance, the rows are principal axes.
     """
+    if shares is None:
+        kind, rows = "dimension", [str(dim) for dim in range(len(images))]
+        across, down = "change to the dimension", "capsule dimension"
+    else:
+        kind, rows = "axis", [f"{n} ({share:.1%})" for n, share in enumerate(shares, start=1)]
+        across = "change, in standard deviations of the class"
+        down = "principal axis (its share of the capsules' variance)"
+    title = f"The capsule of class {short(class_name, 40)}, one {kind} at a time"
+    return labelled_grid(images, offsets, rows, title=title, xlabel=across, ylabel=down)
+
+
+@styled
+def labelled_grid(
+    images: Tensor, offsets: Sequence[float], rows: Sequence[str], **texts: str
+) -> Figure:
     dims, steps, _, height, width = images.shape
     gap = max(1, width // 28)
     figure = Figure(
@@ -103,22 +117,19 @@ def perturbation_grid(
     axes.imshow(_mosaic(images, gap), interpolation="nearest")
     labels = [f"{offset:+.3g}" if offset else "0" for offset in offsets]
     axes.set_xticks(np.arange(steps) * (width + gap) + (width - 1) / 2, labels, fontsize=8)
-    if shares is None:
-        kind, rows = "dimension", [str(dim) for dim in range(dims)]
-        axes.set(xlabel="change to the dimension", ylabel="capsule dimension")
-    else:
-        kind, rows = "axis", [f"{n} ({share:.1%})" for n, share in enumerate(shares, start=1)]
-        axes.set_xlabel("change, in standard deviations of the class")
-        axes.set_ylabel("principal axis (its share of the capsules' variance)")
     axes.set_yticks(np.arange(dims) * (height + gap) + (height - 1) / 2, rows)
-    axes.set_title(f"The capsule of class {short(class_name, 40)}, one {kind} at a time")
+    axes.set(**texts)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
 
 
 def save_perturbation_gif(
-    images: Tensor, offsets: Sequence[float], path: Path, principal: bool = False
+    images: Tensor,
+    offsets: Sequence[float],
+    path: Path,
+    principal: bool = False,
+    names: Sequence[str] = (),
 ) -> None:
     """images [E,S,C,H,W]: a cell for each dimension, all swinging through the offsets."""
     dims, steps, _, height, width = images.shape
@@ -133,6 +144,7 @@ def save_perturbation_gif(
             frame.paste(picture.resize((width * zoom, height * zoom)), (left, top + strip))
             at = offsets[step]
             label = f"axis {dim + 1}: {at:+.1f} sd" if principal else f"dim {dim}: {at:+.2f}"
+            label = f"{names[dim]}: {at:+.1f}" if names else label
             ImageDraw.Draw(frame).text((left, top + 3), label, "black")
         frames.append(frame)
     with atomic_write(path) as file:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from capsctl.figures import clusters
 from capsctl.figures.console import say, table
 from capsctl.figures.names import distinct
 
@@ -28,7 +29,10 @@ def accuracy_line(figures: dict[str, Any]) -> str:
 
 
 def show_headline(report: dict[str, Any]) -> None:
-    say(f"Accuracy on {report['data']}, {report['split']}: {accuracy_line(report)}")
+    if "interval_95" in report:
+        say(f"Accuracy on {report['data']}, {report['split']}: {accuracy_line(report)}")
+    if "losses" in report:
+        clusters.show_headline(report)
     if "mean_average_precision" in report:
         precision = _figure(report["mean_average_precision"])
         say(f"That counts exactly right sets of labels. Mean average precision: {precision}")
@@ -115,6 +119,11 @@ def diagnostic_lines(report: dict[str, Any]) -> list[str]:
 
 def show_evaluation(report: dict[str, Any]) -> None:
     show_headline(report)
+    if "losses" in report:
+        clusters.show_details(report)
+        if "per_class" not in report:
+            return
+        say()
     (_show_classes if "confusion" in report else _show_labels)(report)
     say()
     table(*diagnostic_cells(report))
@@ -139,7 +148,7 @@ def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
             "run": report["runs"][0],
             "data": report["data"],
             "accuracy": percent(report["accuracy"]),
-            "95% interval": " to ".join(map(percent, report["interval_95"])),
+            "95% interval": " to ".join(map(percent, report.get("interval_95", ()))) or "-",
             "images": f"{report['total']:,}",
         }
         if "mean_average_precision" in report:

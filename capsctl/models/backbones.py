@@ -80,7 +80,7 @@ class Backbone(nn.Module):
 
 
 class StagedBackbone(Backbone):
-    """The last two stages on a coarse grid, and at each position what timm's classifier sees.
+    """The last two stages on a coarse grid, and at each position a ViT's class token.
 
     The stage before the last knows less of ImageNet's classes, and more of shapes and places.
     """
@@ -150,12 +150,16 @@ class StagedBackbone(Backbone):
 
     def _compute(self, images: Tensor) -> Tensor:
         images = images.expand(-1, self.options["in_chans"], -1, -1)
-        images = resize_to(images, self.size, antialias=self.size[0] < images.shape[2])
+        if images.shape[2:] != self.size:
+            shrinks = self.size[0] < images.shape[2]
+            images = F.interpolate(images, self.size, mode="bicubic", antialias=shrinks)
         last, stages = self.layers.forward_intermediates(images, indices=2, norm=True)
         rows, columns = (min(_GRID_SIDE, side) for side in stages[-1].shape[2:])
-        summary = self.layers.forward_head(last, pre_logits=True)[..., None, None]
         pooled = [_averaged(stage, rows, columns) for stage in stages]
-        return torch.cat([*pooled, summary.expand(-1, -1, rows, columns)], dim=1)
+        if getattr(self.layers, "num_prefix_tokens", 0):
+            token = self.layers.forward_head(last, pre_logits=True)
+            pooled.append(token[..., None, None].expand(-1, -1, rows, columns))
+        return torch.cat(pooled, dim=1)
 
 
 def _averaged(features: Tensor, rows: int, columns: int) -> Tensor:

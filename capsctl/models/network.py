@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.config import Config
+from capsctl.config.autoencoders import SCAEConfig
 from capsctl.config.models import CapsuleModelConfig
 from capsctl.data.augment import other_views
 from capsctl.data.spec import DataSpec, check_shift
@@ -16,6 +17,7 @@ from capsctl.models.base import Output
 from capsctl.models.building import build_encoder
 from capsctl.nn import DeconvDecoder, DenseDecoder
 from capsctl.nn.decoders import resize_to
+from capsctl.nn.readout import Readout
 from capsctl.nn.refitted import RefittedDecoder
 from capsctl.nn.standardize import StandardizeChannels, StandardizeImage
 
@@ -33,6 +35,10 @@ class Network(nn.Module):
         self.encoder = build_encoder(config.model, spec)
         if self.staged_backbone is not None and config.data.standardize != "image":
             self.standardize = self.staged_backbone.standardizer()
+        self.readout: Readout | None = None  # fitted after training
+        if isinstance(config.model, SCAEConfig) and spec.clusters:
+            shape = (spec.channels, *spec.size)
+            self.readout = Readout(config.model.objects, spec.clusters, len(spec.classes), shape)
         self.refitted: RefittedDecoder | None = None  # added after training; it then draws
         self.decoder: nn.Module | None = None
         if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
@@ -44,6 +50,10 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Output:
         output = self.encoder(self.standardize(images))
+        if self.readout is not None:
+            return output._replace(scores=self.readout(output.scores))
+        if self.spec.points:
+            return output
         expected = [images.shape[0], len(self.spec.classes)]
         found = list(output.scores.shape) if isinstance(output, Output) else type(output).__name__
         if found != expected:
@@ -97,6 +107,12 @@ class Network(nn.Module):
     def can_draw(self) -> bool:
         return self.refitted is not None or self.decoder is not None
 
+    def require_images(self) -> None:
+        if self.spec.points:
+            raise UserError(
+                "This model takes points, not images. Use `eval` or `reconstruct` alone."
+            )
+
     def require_decoder(self) -> nn.Module:
         if self.refitted is not None:
             return self.refitted
@@ -115,13 +131,14 @@ class Network(nn.Module):
         """Untrained, and not yet part of this network."""
         model, spec = self.config.model, self.spec
         if not (self.config.has_capsules and isinstance(model, CapsuleModelConfig)):
-            raise UserError("This model has no capsules to decode. Use a run of a capsule model.")
+            raise UserError("This model has no class capsules to decode. Use a run that has.")
         shape = _drawn_shape(spec, model.decoder_resolution or _REFITTED_SIDE)
         return RefittedDecoder(len(spec.classes), self.encoder.class_dim, shape, _brightness(spec))
 
     def trained_weights(self) -> dict[str, Tensor]:
-        """The state dict of `Network(config, spec)`, which has no refitted decoder."""
-        return {n: w for n, w in self.state_dict().items() if not n.startswith("refitted.")}
+        """Without what is fitted afterwards."""
+        later = ("refitted.", "readout.")
+        return {n: w for n, w in self.state_dict().items() if not n.startswith(later)}
 
 
 def _standardizer(config: Config, spec: DataSpec) -> nn.Module:

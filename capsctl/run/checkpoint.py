@@ -36,19 +36,23 @@ class Checkpoint:
     step: int
     training: dict[str, Any]  # what the loop needs to go on
     refitted: dict[str, Tensor] = field(default_factory=dict)  # a decoder made for these weights
+    readout: dict[str, Tensor] = field(default_factory=dict)  # and an autoencoder's clusters
 
     def network(self, config: Config | None = None) -> Network:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
         config = config or self.config
         with torch.random.fork_rng(devices=[]):
             with torch.device("meta"):  # so that a config of absurd sizes allocates nothing
-                expected = Network(config, self.spec).state_dict()
+                expected = Network(config, self.spec).trained_weights()
             for name in expected.keys() | self.weights.keys():
                 both = name in expected and name in self.weights
                 if not both or expected[name].shape != self.weights[name].shape:
                     raise UserError(f"{self.path} has missing or mismatched weights: {name}.")
             network = Network(config, self.spec)
-            network.load_state_dict(self.weights)
+            network.load_state_dict(self.weights, strict=False)  # compared above
+            if self.readout and network.readout is not None:
+                with reading(self.path, "a capsctl checkpoint"):
+                    network.readout.load_state_dict(self.readout)
             if self.refitted:
                 network.refitted = network.new_refitted()
                 with reading(self.path, "a capsctl checkpoint"):
@@ -83,6 +87,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = 
         "step": checkpoint.step,
         "training": checkpoint.training,
         "refitted": checkpoint.refitted,
+        "readout": checkpoint.readout,
     }
     buffer = io.BytesIO()  # torch.save would hide the cause of a failed write
     torch.save(content, buffer)
@@ -112,8 +117,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
             raise ValueError("its description of the data is not valid") from error
         config = config_from_dict(content["config"], f"the config in {path}")
         step, training = int(content["step"]), dict(content["training"])
-        refitted = dict(content["refitted"])
-        return Checkpoint(path, config, spec, content["weights"], step, training, refitted)
+        later = dict(content["refitted"]), dict(content.get("readout", {}))
+        return Checkpoint(path, config, spec, content["weights"], step, training, *later)
 
 
 def _require_plugins(content: dict[str, Any], path: Path) -> None:

@@ -19,6 +19,7 @@ from capsctl.run.checkpoint import Checkpoint, load_checkpoint
 from capsctl.run.folder import Run
 from capsctl.runtime import devices
 from capsctl.tasks import Task, task_for
+from capsctl.tasks.clustering import fit_readout
 
 log = logging.getLogger(__name__)
 
@@ -115,14 +116,22 @@ def pick_split(dataset: Dataset, name: str) -> Split:
 
 
 def open_run(
-    run: Path, settings: Sequence[str] = (), routing_iterations: int | None = None
+    run: Path,
+    settings: Sequence[str] = (),
+    routing_iterations: int | None = None,
+    dataset: Dataset | None = None,
 ) -> TrainedRun:
     checkpoint = open_checkpoint(run)
     routing = [f"model.routing_iterations={routing_iterations}"] * (routing_iterations is not None)
     config = adjusted(checkpoint, settings, *routing)
     network, runtime = checkpoint.network(config), devices.set_up(config.runtime, training=False)
     runtime.place(network.requires_grad_(False))
-    return TrainedRun(str(run), checkpoint, network, runtime)
+    opened = TrainedRun(str(run), checkpoint, network, runtime)
+    if dataset is not None:
+        opened.dataset = dataset
+    if network.readout is not None and not checkpoint.readout:  # its training has not ended
+        fit_readout(network, opened.split("train"))
+    return opened
 
 
 def architecture_of(run: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,6 +11,7 @@ from capsctl.data.batches import Batch
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Split
 from capsctl.models import Network, Output
+from capsctl.nn import reconstruction_loss
 from capsctl.tasks import calibration
 
 
@@ -19,10 +21,42 @@ class Scored(NamedTuple):
 
 
 class Task(ABC):
+    validated_loss = "class_loss"  # its name in the log
+
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
 
     # Learning. None of this may wait for the device.
+
+    def measures(self, network: Network) -> tuple[str, ...]:
+        """What a step reports, the loss first. "spread" is the longest less the shortest score."""
+        return ("loss", "class_loss", "reconstruction_error", "accuracy", "spread")
+
+    def measure(
+        self, network: Network, batch: Batch, progress: Tensor, weights: Tensor | None
+    ) -> list[Tensor]:
+        """Each of `measures`, [n]. `weights` are the classes'."""
+        config, output = network.config.loss, network(batch.images)
+        class_loss = self.loss(network, output, batch.labels, progress)
+        if weights is not None:
+            present = self.present(batch.labels)
+            share = (present * weights).sum(1) / present.sum(1)
+            class_loss = class_loss * share.nan_to_num(1)  # an image may have no label
+        error = torch.zeros_like(class_loss)
+        if network.decoder is not None:
+            drawn = self.draw_truth(network, output, batch)
+            error = reconstruction_loss(drawn, batch.parts, reduction="none")
+        pixels = batch.images[0].numel()
+        weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
+        scores = output.scores.detach()
+        correct = self.correct(Scored(scores, batch.labels)).to(error.dtype)
+        spread = scores.amax(1) - scores.amin(1)
+        return [class_loss + weight * error, class_loss, error, correct, spread]
+
+    def observe(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The scores that `validation` takes, and the loss [n]."""
+        output = network(batch.images)
+        return output.scores, self.loss(network, output, batch.labels, 1.0)
 
     @abstractmethod
     def present(self, labels: Tensor) -> Tensor:
@@ -106,8 +140,8 @@ class Task(ABC):
         """`accuracy`, and at least the figure that `selecting` names."""
 
     @abstractmethod
-    def selecting(self, balanced: bool) -> str:
-        """The figure whose highest value marks the best checkpoint."""
+    def selecting(self, balanced: bool) -> str | None:
+        """The figure whose highest value marks the best checkpoint. None keeps the last."""
 
     def worst_mistakes(self, scored: Scored, count: int) -> Tensor:
         """The wrong images in which a wrong class leads a true one by the most."""

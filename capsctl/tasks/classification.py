@@ -51,7 +51,7 @@ class _TopK(Task):
         by_class = first.bincount(correct) / first.bincount()
         return {"accuracy": float(correct.mean()), "balanced_accuracy": float(by_class.nanmean())}
 
-    def selecting(self, balanced: bool) -> str:
+    def selecting(self, balanced: bool) -> str | None:
         return "balanced_accuracy" if balanced else "accuracy"
 
     def report(self, scored: Scored) -> dict[str, Any]:

@@ -31,7 +31,7 @@ from capsctl.training.graph import accelerate
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
 from capsctl.training.stages import Stages
-from capsctl.training.step import MEASURES, TrainingStep
+from capsctl.training.step import TrainingStep
 from capsctl.training.validation import Selection, validate
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,8 @@ class Trainer:
                     record = self._close_window() | {"lr": lr}
                     if validating:
                         record |= self._validate()
-                        is_best = self.selection.observe(record, self.selecting, self.step)
+                        figure = self.selecting if self.stages.may_be_best(self.step) else None
+                        is_best = self.selection.observe(record, figure, self.step)
                     recorder.metrics(self.step, record)
                     status = _status(record, self.selection)
                 if self.finished or self.step % look_every == 0:
@@ -177,10 +178,12 @@ class Trainer:
         *sums, images = torch.stack(self.window).sum(0).tolist()
         speed = self._timed_images / (self._timed_seconds + time.perf_counter() - start)
         self.window, self._timed_images, self._timed_seconds = [], 0, 0.0
-        means = {name: value / images for name, value in zip(MEASURES[:-1], sums, strict=True)}
-        self.health.observe(self.step, means | {"images": images})
+        names = self.training_step.measures[:-1]
+        means = {name: value / images for name, value in zip(names, sums, strict=True)}
+        if "accuracy" in means:
+            self.health.observe(self.step, means | {"images": images})
         if self.network.decoder is None:
-            del means["reconstruction_error"]
+            means.pop("reconstruction_error", None)
         epoch = self.step / self.sampler.steps_per_epoch
         return {"epoch": round(epoch, 4), **means, "images_per_second": round(speed, 1)}
 
@@ -188,7 +191,7 @@ class Trainer:
         assert self.val is not None
         results = validate(self.product.eval(), self.val, self.team)
         self.product.train()
-        if not math.isfinite(results["val_class_loss"]):
+        if not all(math.isfinite(value) for name, value in results.items() if "loss" in name):
             raise diverged("The validation loss is not finite", self.step)
         return results
 
@@ -241,7 +244,8 @@ def _seed_dropout(device: torch.device, seed: int, step: int, rank: int) -> None
 
 def _status(record: dict[str, float], selection: Selection) -> str:
     val = f"  val {selection.latest_accuracy:.2%}" if selection.latest_accuracy >= 0 else ""
+    accuracy = f"  acc {record['accuracy']:.1%}" if "accuracy" in record else ""
     return (
-        f"epoch {record['epoch']:.1f}  loss {record['loss']:.4f}  acc {record['accuracy']:.1%}{val}"
+        f"epoch {record['epoch']:.1f}  loss {record['loss']:.4f}{accuracy}{val}"
         f"  {record['images_per_second']:,.0f} img/s"
     )

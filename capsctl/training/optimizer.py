@@ -1,4 +1,4 @@
-"""Adam, and perhaps Muon for the convolutions.
+"""Adam, perhaps with Muon for the convolutions, or else RMSProp.
 
 Their state is stored by parameter name, and in one layout whichever kernels ran.
 """
@@ -12,6 +12,7 @@ from capsctl.config.schema import TrainConfig
 from capsctl.models import Network
 from capsctl.runtime.devices import Runtime
 from capsctl.training.muon import Muon
+from capsctl.training.rmsprop import RMSProp
 
 
 def hidden_filters(network: Network) -> list[nn.Parameter]:
@@ -55,6 +56,10 @@ class Optimizer:
             {"params": members, "scale": scale, "weight_decay": decay, "lr": rate()}
             for (scale, decay), members in groups.items()
         ]
+        self.parts: list[torch.optim.Optimizer]
+        if config.optimizer == "rmsprop":
+            self.parts = [RMSProp(settings, epsilon=0.01 / config.batch_size**2)]
+            return
         self.adam = torch.optim.AdamW(settings, fused=fused or None, capturable=capturable)
         # Made now, not at the first step, so that loading is always a copy into the right layout.
         for members in groups.values():
@@ -64,7 +69,7 @@ class Optimizer:
                     "exp_avg": torch.zeros_like(parameter),
                     "exp_avg_sq": torch.zeros_like(parameter),
                 }
-        self.parts: list[torch.optim.Optimizer] = [self.adam]
+        self.parts = [self.adam]
         if filters:
             self.parts.append(Muon(list(filters), rate(), config.weight_decay))
 

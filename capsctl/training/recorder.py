@@ -9,9 +9,11 @@ from capsctl.analysis.routing_stats import quick_figures, routing_layers
 from capsctl.config import config_to_yaml, flat_config
 from capsctl.data.batches import Batch
 from capsctl.errors import RunError
+from capsctl.figures.parts import in_own_colours, template_sheet
 from capsctl.figures.tensorboard import EventLog
 from capsctl.files import write_text
 from capsctl.models import Network
+from capsctl.models.scae import SCAE
 from capsctl.run.checkpoint import checkpoint_of
 from capsctl.run.folder import Run
 from capsctl.tasks import task_for
@@ -62,6 +64,21 @@ class RunRecorder(Recorder):
             shown = batch.images[:: -(-len(batch.images) // 12)]
             drawn = task_for(network.spec).draw(network, network(shown)).sum(1).clamp(max=1)
             self._write(self.events.image_rows, "reconstructions", step, [shown, drawn])
+        if isinstance(model := network.encoder, SCAE):
+            shown = batch.images[:: -(-len(batch.images) // 12)]
+            parse = model.parse(shown)
+            rows = [
+                model.target(shown),
+                in_own_colours(model.draw_parts(parse)),
+                model.draw_votes(parse),
+            ]
+            self._write(self.events.image_rows, "reconstructions", step, rows)
+            self._write(
+                self.events.image_rows,
+                "templates",
+                step,
+                [template_sheet(model.templates.shown())[None]],
+            )
         if routing_layers(network):
             figures = quick_figures(network, batch.images)
             self._write(self.events.scalars, step, {f"routing/{n}": x for n, x in figures.items()})
@@ -70,7 +87,8 @@ class RunRecorder(Recorder):
         self._write(self.events.sync)  # a checkpoint must never be ahead of the logs
         self._write(self.run.save, name, checkpoint_of(self.network, step, training))
 
-    def test_results(self, step: int, accuracy: float) -> None:
-        self._write(self.events.scalars, step, {"test/accuracy": accuracy})
+    def test_results(self, step: int, accuracy: float | None) -> None:
+        if accuracy is not None:
+            self._write(self.events.scalars, step, {"test/accuracy": accuracy})
         if (confusion := self.run.figures / "confusion.png").exists():
             self._write(self.events.image_file, "test/confusion", step, confusion)

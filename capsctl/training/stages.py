@@ -64,6 +64,12 @@ class Stages:
                     backbone(network.standardize(batch.images))
                     advance(len(batch.images))
 
+    def may_be_best(self, step: int) -> bool:
+        """A head is judged once it has settled: a small validation split would only pick out a
+        lucky early one. A run that validation can stop is judged throughout."""
+        stoppable = self.config.patience or self.config.target_accuracy
+        return not self.is_frozen(step) or bool(stoppable)
+
     def reason_to_stop(self, step: int, selection: Selection) -> str | None:
         if step == self.first < self.total and selection.best_accuracy >= _NOTHING_TO_GAIN:
             return "validation leaves nothing to gain from unfreezing the backbone"

@@ -9,18 +9,14 @@ from torch.nn.parallel import DistributedDataParallel
 from capsctl.data.batches import Batch, plain_batch, training_batch
 from capsctl.data.split import Split
 from capsctl.models import Network
-from capsctl.nn import reconstruction_loss
 from capsctl.runtime.devices import Runtime
 from capsctl.runtime.distributed import Team
-from capsctl.tasks import Scored, task_for
+from capsctl.tasks import task_for
 from capsctl.training.optimizer import Optimizer
-
-# What a step reports, each summed over its images. "spread" is the longest less the shortest score.
-MEASURES = ("loss", "class_loss", "reconstruction_error", "accuracy", "spread", "images")
 
 
 class Objective(nn.Module):
-    """A batch -> each image's `MEASURES`, [B,6]."""
+    """A batch -> each image's `measures`, [B,len(measures)]."""
 
     weights: Tensor | None
 
@@ -30,26 +26,11 @@ class Objective(nn.Module):
         # Without tuned thresholds, so that a resumed run logs the same accuracy.
         self.task = task_for(network.spec.untuned())
         self.register_buffer("weights", weights)
+        self.measures = (*self.task.measures(network), "images")
 
     def forward(self, batch: Batch, progress: Tensor) -> Tensor:
-        network, config = self.network, self.network.config.loss
-        output = network(batch.images)
-        class_loss = self.task.loss(network, output, batch.labels, progress)
-        if self.weights is not None:
-            present = self.task.present(batch.labels)
-            share = (present * self.weights).sum(1) / present.sum(1)
-            class_loss = class_loss * share.nan_to_num(1)  # an image may have no label
-        error = torch.zeros_like(class_loss)
-        if network.decoder is not None:
-            drawn = self.task.draw_truth(network, output, batch)
-            error = reconstruction_loss(drawn, batch.parts, reduction="none")
-        pixels = batch.images[0].numel()
-        weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
-        scores = output.scores.detach()
-        correct = self.task.correct(Scored(scores, batch.labels)).to(error.dtype)
-        spread = scores.amax(1) - scores.amin(1)
-        loss = class_loss + weight * error
-        return torch.stack([loss, class_loss, error, correct, spread, torch.ones_like(loss)], dim=1)
+        found = self.task.measure(self.network, batch, progress, self.weights)
+        return torch.stack([*found, torch.ones_like(found[0])], dim=1)
 
 
 class TrainingStep:
@@ -65,7 +46,9 @@ class TrainingStep:
         weights = None
         if config.data.balance == "weights":
             weights = task_for(network.spec).class_weights(split)
-        self.objective: nn.Module = Objective(network, weights)
+        objective = Objective(network, weights)
+        self.measures = objective.measures
+        self.objective: nn.Module = objective
         if team.size > 1:
             staged = config.model.is_staged  # its backbone has no gradients at first
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=staged)
@@ -81,7 +64,7 @@ class TrainingStep:
         return training_batch(self.split, indices, keys, augment, spec.size, spec.fill)
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
-        """Train on the global batch of these samples. Gives the sums of its `MEASURES`."""
+        """Train on the global batch of these samples. Gives the sums of its `measures`."""
         mine = self.team.share(indices), self.team.share(keys)
         # A process without samples must still join the exchange of gradients.
         counts = float(len(mine[0]) > 0)
@@ -91,7 +74,7 @@ class TrainingStep:
         scale = counts * self.team.size / len(indices)
 
         self.network.zero_grad()
-        sums = torch.zeros(len(MEASURES), device=self.runtime.device)
+        sums = torch.zeros(len(self.measures), device=self.runtime.device)
         for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
             batch = self._batch(*piece)
             quiet = number < pieces - 1 and self.team.size > 1

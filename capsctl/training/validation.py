@@ -23,12 +23,11 @@ def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
     # A process without a share still needs tensors of the right shape.
     part = split.select(mine if len(mine) else mine.new_zeros(1))
     for batch in plain_batches(part, network.spec.size, default_batch_size(network.config)):
-        output = network(batch.images)
-        rows.append((output.scores, batch.labels, task.loss(network, output, batch.labels, 1.0)))
-    scores, labels, loss = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
+        rows.append((*task.observe(network, batch), batch.labels))
+    scores, loss, labels = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
     scores, labels, loss = scores.cpu(), labels.cpu(), loss.cpu()
-    figures = {"class_loss": float(loss.double().mean()), "images": len(loss)}
-    if math.isfinite(figures["class_loss"]):
+    figures = {task.validated_loss: float(loss.double().mean()), "images": len(loss)}
+    if math.isfinite(figures[task.validated_loss]):
         network.spec = task.tuned(Scored(scores, labels))
         figures = task_for(network.spec).validation(Scored(scores, labels)) | figures
     return {f"val_{name}": value for name, value in figures.items()}
@@ -44,9 +43,11 @@ class Selection:
     best_step: int = 0
     stale: int = 0  # validations since the accuracy last rose
 
-    def observe(self, results: dict[str, float], figure: str, step: int) -> bool:
+    def observe(self, results: dict[str, float], figure: str | None, step: int) -> bool:
         """Whether this one is the new best."""
-        self.latest_accuracy = results["val_accuracy"]
+        self.latest_accuracy = results.get("val_accuracy", -1.0)
+        if figure is None:
+            return False
         accuracy = results[f"val_{figure}"]
         self.stale = 0 if accuracy > self.best_accuracy else self.stale + 1
         is_best = (accuracy, -results["val_class_loss"]) > (self.best_accuracy, -self.best_loss)

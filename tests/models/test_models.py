@@ -10,7 +10,7 @@ from capsctl.models import Network
 from capsctl.nn import capsule_grid, set_kernels
 from capsctl.training.step import Objective
 
-from helpers import SMALL_MODELS, cli, digits, relative_error
+from helpers import SMALL_AUTOENCODERS, SMALL_MODELS, cli, digits, relative_error
 
 VARIANTS = [
     *SMALL_MODELS.values(),
@@ -33,7 +33,7 @@ def real_batch(count):
 
 
 def test_the_registry_and_these_tests_know_the_same_models():
-    assert set(MODELS) == set(SMALL_MODELS)
+    assert set(MODELS) == {*SMALL_MODELS, *SMALL_AUTOENCODERS}
 
 
 @pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)

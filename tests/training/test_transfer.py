@@ -72,6 +72,16 @@ def test_each_image_passes_the_frozen_backbone_once(tmp_path, monkeypatch):
     assert metrics(plain)[-1]["loss"] == pytest.approx(metrics(run)[-1]["loss"], rel=1e-3)
 
 
+def test_a_head_is_not_judged_before_it_has_settled(tmp_path, monkeypatch):
+    falling = iter([0.9, 0.1])
+
+    def validate(*_):
+        return {"val_accuracy": next(falling), "val_class_loss": 1.0}
+
+    monkeypatch.setattr("capsctl.training.loop.validate", validate)
+    assert results(train(tmp_path / "run", *STAGED))["step"] == 4
+
+
 def test_fine_tuning_follows_the_head_and_resumes_exactly(tmp_path, monkeypatch):
     whole = train(tmp_path / "whole", *STAGED, "train.fine_tune_steps=3")
     later = train(tmp_path / "later", *STAGED)
@@ -118,7 +128,7 @@ def test_the_size_that_a_backbone_is_given(name, image, given):
     assert network.staged_backbone.size == (given, given)
 
 
-@pytest.mark.parametrize(("name", "side"), [("test_resnet", 160), ("test_vit", 160)])
+@pytest.mark.parametrize(("name", "side"), [("test_resnet", 96), ("test_vit", 160)])
 def test_the_features_hold_what_timm_gives_after_its_own_preprocessing(name, side):
     network = Network(*network_for(f"model.backbone={name}", f"data.image_size={side}")).eval()
     model = timm.create_model(name, num_classes=0).eval()
@@ -126,7 +136,8 @@ def test_the_features_hold_what_timm_gives_after_its_own_preprocessing(name, sid
     images = torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0))
     normalize = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     expected = model(normalize.transforms[-1](images))
-    found = network.staged_backbone(network.standardize(images))[:, -expected.shape[1] :, 1, 2]
+    found = network.staged_backbone(network.standardize(images))[:, -expected.shape[1] :]
+    found = found.mean((2, 3))
     torch.testing.assert_close(found, expected)
 
 

@@ -62,6 +62,8 @@ def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
 def check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> None:
     a, b = first.config.data, other.config.data
     problem = _mismatch(first.network.spec, other.network.spec)
+    if any(run.config.model.learns_without_labels for run in (first, other)):
+        problem = "each autoencoder has clusters of its own"
     if not problem and (a.resize, a.background) != (b.resize, b.background):
         problem = "they prepare images differently (data.resize or data.background)"
     if not problem and first.network.spec.value_range != other.network.spec.value_range:
@@ -90,6 +92,7 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     spec, config = run.network.spec, run.config
     if options.data is None:
         return config.data.title, run.dataset
+    run.network.require_images()
     if isinstance(options.data, Catalog):
         return _foreign(run, options.data, options.split)
     if options.data in DATASETS:
@@ -112,5 +115,9 @@ def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset
         log.info(f"Layout   {note}")
     split = load_foreign(catalog, run.config.data, run.network.spec, name)
     names = {catalog.items[row].name: name for row in split.rows.tolist()}
-    dataset = Dataset(run.network.spec, {name: split}, names, items=catalog.items)
+    labelled = run.network.spec.labelled and (
+        bool(catalog.classes()) or not run.network.spec.clusters
+    )
+    spec = run.network.spec.model_copy(update={"labelled": labelled})
+    dataset = Dataset(spec, {name: split}, names, items=catalog.items)
     return catalog.source.resolve().name, dataset

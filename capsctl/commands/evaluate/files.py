@@ -38,6 +38,7 @@ def evaluate(
     if plot is not None:
         check_format(plot)
     if options.predictions is not None:
+        runs[0].network.require_images()
         _check_predictions_file(options.predictions)
     reports = []
     for number, group in enumerate([[run] for run in runs] if compare else [list(runs)], start=1):
@@ -72,7 +73,8 @@ def write_predictions(found: Evaluation, path: Path) -> None:
     classes, writer = task.spec.classes, csv.writer(output, lineterminator="\n")
     writer.writerow(["path", "label", "predicted", *(f"p_{name}" for name in classes)])
     answers, chances = task.answers(scores, labels), task.probabilities(scores).tolist()
-    for name, *sets, row in zip(found.names, task.truths(labels), answers, chances, strict=True):
+    truths = task.truths(labels) if found.has_classes else [[] for _ in answers]
+    for name, *sets, row in zip(found.names, truths, answers, chances, strict=True):
         texts = [name, *("|".join(classes[number] for number in chosen) for chosen in sets)]
         writer.writerow([*map(inert, texts), *(f"{chance:.6g}" for chance in row)])
     write_text(path, output.getvalue())
@@ -116,6 +118,8 @@ def _path(run: TrainedRun, options: Options, name: str) -> Path:
 def _save_for(
     run: TrainedRun, found: Evaluation, options: Options, names: Iterable[str], more: str = ""
 ) -> None:
+    if not found.has_classes:
+        return
     end = f"{more}{_suffix(run, found.report, options)}.png"
     figures = {_path(run, options, name + end): FIGURES[name](found) for name in names}
     _save({path: f for path, f in figures.items() if f or not options.out})  # that folder is theirs

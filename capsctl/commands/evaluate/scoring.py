@@ -8,12 +8,14 @@ from capsctl.analysis.attacks import attack
 from capsctl.analysis.diagnostic import add_diagnostics
 from capsctl.analysis.reconstruction import ExplainedVariance
 from capsctl.analysis.scramble import scramble_report
+from capsctl.commands.evaluate.clusters import cluster_report
 from capsctl.commands.evaluate.data import Options, check_ensemble, choose_data, prepare
 from capsctl.commands.overlap import count_seen
 from capsctl.data.split import Split
 from capsctl.errors import UserError
 from capsctl.run.trained import TrainedRun, pick_split
 from capsctl.tasks import Scored, Task, task_for
+from capsctl.tasks.clustering import Clustering
 from capsctl.tasks.scoring import Ensemble, Model, default_batch_size, score_split
 
 
@@ -23,6 +25,11 @@ class Evaluation(NamedTuple):
     split: Split
     scored: Scored
     names: list[str]  # of the images
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the images' true classes are known."""
+        return "per_class" in self.report
 
 
 def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
@@ -49,18 +56,26 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
     }
     if aids := list(dict.fromkeys(aid for run in runs for aid in run.config.aids)):
         report["aids"] = aids
+    names = [item.name for item in items]
+    if len(runs) == 1:
+        report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
+    if isinstance(task, Clustering):
+        labelled = dataset.spec.labelled and not dataset.spec.points
+        report |= cluster_report(first.network, task, split, batch_size, labelled)
+        if not labelled:
+            if options.attack or options.scramble_tiles:
+                raise UserError("--attack and --scramble need images with labels.")
+            return Evaluation(report, task, split, scored, names)
     report |= task.report(scored)
     add_diagnostics(report, task, scored, [item.group for item in items])
     if drawing is not None:
         report["explained_variance"] = drawing.share()
     if options.data is not None and options.split != "train" and dataset.assignments:
         everything = pick_split(dataset, options.split)
-        names = [name for name, side in dataset.assignments.items() if side == options.split]
+        files = [name for name, side in dataset.assignments.items() if side == options.split]
         report["training_images"] = max(
-            count_seen(r, everything, names, options.split) for r in runs
+            count_seen(r, everything, files, options.split) for r in runs
         )
-    if len(runs) == 1:
-        report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
     if options.split == "test" and "familiar" in dataset.splits:
         familiar = prepare(first, dataset, "familiar", options.limit)[0]
         report["familiar"] = task.headline(score_split(model, familiar, batch_size))
@@ -75,4 +90,4 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
         report["scramble"] = scramble_report(
             model, split, scored, batch_size, options.scramble_tiles
         )
-    return Evaluation(report, task, split, scored, [item.name for item in items])
+    return Evaluation(report, task, split, scored, names)

@@ -46,6 +46,21 @@ def read_folders(folder: Path, config: DataConfig) -> Catalog:
     return reader.finish(["/".join(parts) for parts in images])
 
 
+def read_unlabelled(folder: Path) -> Catalog:
+    """Every image, at any depth. Folders of splits are still splits."""
+    files = {name: is_image(folder, name) for name in all_files(folder)}
+    images = [tuple(name.split("/")) for name, yes in files.items() if yes]
+    if not images:
+        raise UserError(f"{folder} holds no images. Point data.path at the images' folder.")
+    places = _split_folders(folder, images)
+    catalog = Catalog(folder, folder, [])
+    for parts in images:
+        split = next((s for place, s in places.items() if parts[: len(place)] == place), None)
+        catalog.items.append(Item("/".join(parts), (), split))
+    catalog.skipped = {name: "it is no image" for name, yes in files.items() if not yes}
+    return catalog
+
+
 def _split_folders(folder: Path, images: list[Parts]) -> dict[Parts, str | None]:
     """Each folder that is a split. If there is none, the whole."""
     folders = dict.fromkeys(parts[:-1] for parts in images)

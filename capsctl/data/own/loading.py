@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from capsctl.config.data import ColumnsConfig, DataConfig
-from capsctl.data.holdout import limited
+from capsctl.data.holdout import limited, training_subset
 from capsctl.data.images import ImageFormat
 from capsctl.data.own import contents
 from capsctl.data.own.cache import Decoded, decode
 from capsctl.data.own.catalog import Catalog, Item, composed
 from capsctl.data.own.cells import TABLE_SUFFIXES
-from capsctl.data.own.folders import read_folders
+from capsctl.data.own.folders import read_folders, read_unlabelled
 from capsctl.data.own.labels import check_labels, split_joined
 from capsctl.data.own.npz import read_npz
-from capsctl.data.own.splitting import assign_splits, check_splits
+from capsctl.data.own.splitting import assign_splits, check_splits, without_folders
 from capsctl.data.own.survey import own_spec, with_value_range
 from capsctl.data.own.table import read_table
 from capsctl.data.spec import DataSpec
@@ -34,8 +34,10 @@ _BLANK_LEVELS = 20  # of 255, from an image's darkest pixel to its brightest
 def read_catalog(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
     if not path.exists():
         raise UserError(f"{path} does not exist. Point data.path at a folder, a table or an NPZ.")
+    if config.clusters and labelled:
+        return _with_labels_if_any(path, config)
     if path.is_dir():
-        catalog = read_folders(path, config)
+        catalog = read_folders(path, config) if labelled else read_unlabelled(path)
     elif path.suffix.lower() == ".npz":
         catalog = read_npz(path, labelled)
     elif path.suffix.lower() in TABLE_SUFFIXES:
@@ -50,8 +52,24 @@ def read_catalog(path: Path, config: DataConfig, labelled: bool = True) -> Catal
     return catalog
 
 
+def _with_labels_if_any(path: Path, config: DataConfig) -> Catalog:
+    """Clustering needs none, and scores with them only if every image has one."""
+    catalog = read_catalog(path, config, labelled=False)
+    catalog.items = [item._replace(labels=()) for item in catalog.items]
+    if config.use_labels:
+        with _already_said(), suppress(UserError):
+            labelled = read_catalog(path, config.model_copy(update={"clusters": None}))
+            counts = [len(item.labels) for item in labelled.items]
+            if counts == [1] * len(catalog.items) and len(labelled.classes()) > 1:
+                labelled.notes.append("the labels are only for scoring")
+                return labelled
+        catalog.notes.append("not every image has one label, so there will be no accuracy")
+    return catalog
+
+
 def new_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
-    check_labels(catalog, config)
+    if catalog.classes() or not config.clusters:
+        check_labels(catalog, config)
     return own_spec(config, catalog)
 
 
@@ -146,11 +164,12 @@ def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: st
 def _already_said() -> Iterator[None]:
     """The warnings about how the data was understood came when the run began."""
     package = logging.getLogger(__package__)
+    level = package.level
     package.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        package.setLevel(logging.NOTSET)
+        package.setLevel(level)
 
 
 def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
@@ -204,15 +223,22 @@ def _splits(
     seed: int,
 ) -> dict[str, Split]:
     splits = {}
-    for name, limit in (("train", config.train_limit), ("val", None), ("test", config.test_limit)):
-        if rows := [
-            r for r, item in enumerate(catalog.items) if assignments.get(item.name) == name
-        ]:
-            splits[name] = limited(_split(catalog, decoded, spec, rows), limit, seed)
+    for name in ("train", "val", "test"):
+        rows = [r for r, item in enumerate(catalog.items) if assignments.get(item.name) == name]
+        if config.clusters:
+            rows.sort(key=lambda row: without_folders(catalog.items[row]))
+        if not rows:
+            continue
+        split = _split(catalog, decoded, spec, rows)
+        if name == "train":
+            split = training_subset(split, config, seed)
+        splits[name] = limited(split, config.test_limit if name == "test" else None, seed)
     return splits
 
 
 def _split(catalog: Catalog, decoded: Decoded, spec: DataSpec, rows: list[int]) -> Split:
+    if spec.clusters and not (spec.labelled and catalog.items[rows[0]].labels):
+        return replace(Split.of(decoded.images, torch.zeros(len(rows))), rows=torch.tensor(rows))
     numbers = {composed(name): number for number, name in enumerate(spec.classes)}
     labels = [_known_as(catalog.items[row], spec, numbers) for row in rows]
     if spec.first_loader:

@@ -22,6 +22,11 @@ def _codes(values: Iterable[str]) -> Tensor:
     return torch.from_numpy(np.unique(list(values), return_inverse=True)[1])
 
 
+def without_folders(item: Item) -> tuple[str, str]:
+    """An order for clustering, where the folder of an image's class must change nothing."""
+    return item.name.rpartition("/")[2], item.name
+
+
 def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[str, str]:
     """Keep the splits that were given, and cut the missing ones from the training images."""
     group_splits = {item.group: item.split for item in items if item.group and item.split}
@@ -33,6 +38,8 @@ def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[
         pool = sorted(
             (item for item in items if splits[item.name] == "train"), key=lambda i: i.name
         )
+        if config.clusters:
+            pool = [item._replace(labels=("",)) for item in sorted(pool, key=without_folders)]
         if not pool:
             raise UserError(f"{config.path} has no training images.")
         if missing == "test" or config.folds or config.val_fraction:
@@ -80,7 +87,8 @@ def check_splits(items: Sequence[Item], splits: dict[str, str], config: DataConf
             classes[split].update(item.labels)
             groups[item.group].add(split)
     everything = sorted({label for item in items for label in item.labels})
-    if unseen := [name for name in everything if name not in classes["train"]]:
+    unseen = [name for name in everything if name not in classes["train"]]
+    if unseen and not config.clusters:
         raise UserError(
             f"{config.path} has no training image of the classes {some_of(unseen)}. Check their "
             "spelling in each split."

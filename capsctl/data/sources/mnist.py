@@ -123,7 +123,14 @@ def load_sample(config: DataConfig) -> dict[str, Labelled]:
         }
 
 
+def _load_padded(config: DataConfig) -> dict[str, Labelled]:
+    margins = ((0, 0), (0, 0), (6, 6), (6, 6))
+    splits = _load("MNIST", config).items()
+    return {name: Labelled(np.pad(images, margins), labels) for name, (images, labels) in splits}
+
+
 MNIST = Source(partial(_load, "MNIST"), DIGITS, (1, 28, 28))
+MNIST_40 = Source(_load_padded, DIGITS, (1, 40, 40))
 MNIST_SAMPLE = Source(load_sample, DIGITS, (1, 28, 28))
 FASHION_MNIST = Source(partial(_load, "FashionMNIST"), CLOTHES, (1, 28, 28))
 KMNIST = Source(partial(_load, "KMNIST"), HIRAGANA, (1, 28, 28))

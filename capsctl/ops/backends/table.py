@@ -158,6 +158,14 @@ def _windows_are_many(at: Place, poses: Tensor, weight: Tensor, windows: int) ->
     return len(poses) * windows * weight.numel() >= _FEWEST_VOTES
 
 
+def _can_draw(at: Place, pictures: Tensor, *layers: Tensor) -> bool:
+    return not pictures.requires_grad
+
+
+def _layers_are_many(at: Place, pictures: Tensor, means: Tensor, *rest: Tensor) -> bool:
+    return pictures.numel() * means.shape[1] >= _FEWEST_NUMBERS
+
+
 _compiled_fitter = partial(em_blocked.fitter, operator=compiled.EM_FIT)
 
 BACKENDS = (
@@ -171,6 +179,7 @@ BACKENDS = (
     _compiled("batch norm", "batch norm", compiled.NORM, _can_normalize, _map_is_large),
     _compiled("dynamic routing", "routing", compiled.ROUTING, _always, _votes_are_many),
     _compiled("em", "EM routing", _compiled_fitter, _always, _windows_are_many),
+    _compiled("templates", "templates", compiled.TEMPLATES, _can_draw, _layers_are_many),
     Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),
     Backend("convolution", "tiled convolution", winograd.conv2d, _can_tile, _tiles_pay),
     Backend("convolution", "patch convolution", patches.conv2d, _pixels_are_few, _always),

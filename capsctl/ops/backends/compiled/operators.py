@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
 from capsctl.errors import first_line
-from capsctl.ops import routing_reference
+from capsctl.ops import routing_reference, templates_reference
 from capsctl.ops.backends import em_blocked
 from capsctl.ops.backends.operator import Tensors, define_operator
 from capsctl.ops.backends.tiling import plan_for
@@ -112,6 +112,20 @@ NORM = define_operator(
     shapes=lambda x, *_: [_maps(x, *x.shape[1:]), *(x.new_empty(x.shape[1]) for _ in range(2))],
     backward=lambda grads, saved, _, *inputs: _loops("norm").backward(grads[0], *saved, *inputs),
     reference=_plain_norm,
+)
+
+TEMPLATES = define_operator(
+    "compiled_templates",
+    "Tensor means, Tensor logits, Tensor inverse, Tensor presence, Tensor background, "
+    "Tensor pictures, float deviation",
+    forward=lambda *inputs: _loops("templates").forward(*inputs),
+    shapes=lambda *inputs: [inputs[0].new_empty(x.shape) for x in (inputs[3][:, 0], *inputs[:5])],
+    backward=lambda grads, saved, *_: [
+        own * grads[0].view(-1, *[1] * (own.dim() - 1)) for own in saved
+    ],
+    reference=lambda *inputs: [
+        templates_reference.log_likelihood(templates_reference.Layers(*inputs[:5]), *inputs[5:])
+    ],
 )
 
 ROUTING = define_operator(

@@ -1,0 +1,67 @@
+"""Constellations (Kosiorek et al. 2019): the corners of two squares and a triangle, generated.
+
+A sample passes for an image [3,1,P] of its P points' x, y and presence. Its labels [P] are each
+point's shape, or -1 for an absent point.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsctl.config.data import DataConfig
+from capsctl.data.draws import uniform
+from capsctl.data.sources.arrays import Labelled
+from capsctl.data.sources.source import Source
+from capsctl.data.split import Scene
+
+_SQUARE, _TRIANGLE = [(1, 1), (1, 3), (3, 1), (3, 3)], [(1, 2), (3, 1), (3, 3)]
+_SHAPES = {"square 1": _SQUARE, "triangle": _TRIANGLE, "square 2": _SQUARE}
+_POINTS = sum(map(len, _SHAPES.values()))
+_LOWEST, _HIGHEST = -12, 28.25  # that a coordinate can be
+_EPOCH = 32_000
+
+
+def as_points(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Places [B,P,2] in [-1, 1], and presences [B,P]."""
+    return 2 * images[:, :2, 0].transpose(1, 2) - 1, images[:, 2, 0]
+
+
+class Constellations(Scene):
+    corners: Tensor  # [2,P]
+    shapes: Tensor  # [P]
+
+    def __init__(self) -> None:
+        super().__init__()
+        points = [(*corner, n) for n, shape in enumerate(_SHAPES.values()) for corner in shape]
+        self.register_buffer("corners", torch.tensor(points).T[:2].float())
+        self.register_buffer("shapes", torch.tensor(points)[:, 2].clone())
+
+    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        draws = uniform(keys, 5 * len(_SHAPES), "constellations").unflatten(0, (5, -1))
+        kept, turn, grow, right, down = draws[:, self.shapes].transpose(1, 2)  # each [B,P]
+        angle, scale, (x, y) = (turn - 0.5) * math.pi, 1 + 3 * grow, self.corners
+        places = torch.stack(
+            [
+                scale * (x * angle.cos() - y * angle.sin()) + 24 * right / scale,
+                scale * (x * angle.sin() + y * angle.cos()) + 24 * down / scale,
+            ],
+            dim=1,
+        )
+        present = (kept < 0.5)[:, None]
+        sample = torch.cat([(places - _LOWEST) / (_HIGHEST - _LOWEST) * present, present], dim=1)
+        order = uniform(keys, _POINTS, "order").T.argsort(dim=1, stable=True)
+        shapes = self.shapes.where(present[:, 0], -1).gather(1, order)
+        return 255 * sample.gather(2, order[:, None].expand_as(sample))[:, None, :, None], shapes
+
+
+def _load(config: DataConfig) -> dict[str, Labelled]:
+    """Nothing is stored: a sample is made from its key alone."""
+    blank = Labelled(np.zeros((_EPOCH, 1, 1, 1), np.uint8), np.zeros(_EPOCH, np.int64))
+    return {"train": blank, "test": blank}
+
+
+CONSTELLATIONS = Source(
+    _load, tuple(_SHAPES), (3, 1, _POINTS), lambda *_: Constellations(), generated_test=True
+)

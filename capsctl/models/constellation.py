@@ -1,0 +1,61 @@
+"""The constellation autoencoder (Kosiorek et al. 2019): the second stage alone, on given points.
+
+P points -> set transformer -> K objects of M votes. Any vote may explain any point.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from capsctl.config.autoencoders import ConstellationConfig
+from capsctl.data.sources.constellations import as_points
+from capsctl.data.spec import DataSpec
+from capsctl.models.autoencoder import Autoencoder
+from capsctl.models.base import Output
+from capsctl.nn.object_capsules import DUMMY, Objects, explain, log_density, prior_sparsity
+
+
+class ConstellationAutoencoder(Autoencoder):
+    def __init__(self, config: ConstellationConfig, spec: DataSpec) -> None:
+        super().__init__()
+        self.config = config
+        self.weights = {"parts": 1.0} | config.term_weights
+        self.add_objects(config, 2, config.votes, hard=True, similarity=True)
+        self.start_as_the_authors_code()
+        self.objects.narrow(config.initial_spread)
+
+    def parse(self, images: Tensor) -> tuple[Objects, Tensor, Tensor]:
+        """The objects, each point's log-likelihood [B,P], and the object that wins it [B,P]."""
+        points, present = as_points(images)
+        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+            objects = self.objects(self.transformer(points, present))
+        x, y, deviation, log_presence = (
+            values.flatten(1)[..., None]  # [B,K*M,1]
+            for values in (
+                objects.votes.x,
+                objects.votes.y,
+                objects.deviation,
+                objects.log_presence,
+            )
+        )
+        joint = log_presence + log_density((x, y), points[:, None].unbind(3), deviation)
+        all_weights = (log_presence.exp().sum(1) + DUMMY).log()
+        return objects, explain(joint)[0] - all_weights, joint.argmax(1) // self.config.votes
+
+    def forward(self, images: Tensor) -> Output:
+        objects = self.parse(images)[0]
+        return Output(objects.prior, objects.features)
+
+    def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        (objects, log_likelihood, winners), present = self.parse(images), as_points(images)[1]
+        wins = torch.zeros_like(objects.logit).scatter_add(1, winners, present)
+        # One point is no object, and an object that wins none is left alone.
+        wrong = F.binary_cross_entropy_with_logits(
+            objects.logit, (wins > 1).to(wins), reduction="none"
+        )
+        return winners, {
+            "parts": -(present * log_likelihood).sum(1),
+            "deformation": objects.deformation,
+            "single_points": (wrong * (wins > 0)).sum(1),
+            **prior_sparsity(objects.prior, self.config.active_objects or 1, batch_size),
+        }

@@ -1,0 +1,119 @@
+"""The stacked capsule autoencoder (Kosiorek, Sabour, Teh and Hinton, 2019).
+
+For MNIST: [B,1,40,40] -> convolutions [B,128,5,5] -> M=40 parts, whose templates explain the image
+-> set transformer [B,32,256] -> K=32 objects, whose votes explain the parts' poses.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsctl.config.autoencoders import SCAEConfig
+from capsctl.data.spec import DataSpec
+from capsctl.models.autoencoder import Autoencoder
+from capsctl.models.base import Output, size_after
+from capsctl.nn import BatchNorm2d, Conv2d, Stack
+from capsctl.nn.object_capsules import (
+    Objects,
+    explain,
+    log_density,
+    posterior_sparsity,
+    prior_sparsity,
+)
+from capsctl.nn.part_capsules import AttentionPooling, Parts, Templates
+from capsctl.ops.kernels import at_least_float32
+from capsctl.ops.poses import Pose
+
+
+class Parse(NamedTuple):
+    parts: Parts
+    templates: Tensor  # [B,M,C,h,h], coloured
+    objects: Objects
+    log_likelihood: Tensor  # [B,M], of each part's pose
+    posterior: Tensor  # [B,K,M]: each object's share of each part
+
+
+class SCAE(Autoencoder):
+    def __init__(self, config: SCAEConfig, spec: DataSpec) -> None:
+        super().__init__()
+        self.config, self.size = config, spec.size
+        self.active = config.active_objects or config.objects / (spec.clusters or 1)
+        self.weights = {"image": 1.0, "parts": 1.0} | config.term_weights
+        layers: list[nn.Module] = []
+        width, norm = spec.channels, config.norm == "batch"
+        for out, stride in zip(config.widths, config.strides, strict=True):
+            layers.append(Conv2d(width, out, 3, stride, bias=not norm))
+            layers += [*[BatchNorm2d(out)] * norm, nn.ReLU(inplace=True)]
+            width = out
+        self.features = Stack(*layers)
+        grid = size_after(spec.size, *[(3, stride, 0) for stride in config.strides])
+        parts, side, special = config.parts, config.template_size, config.special_features
+        self.parts = AttentionPooling(width, grid, parts, special)
+        self.templates = Templates(parts, spec.channels, side, special, config.alpha)
+        inputs = 7 + special + spec.channels * side * side
+        self.add_objects(config, inputs, parts, hard=config.mask == "hard", similarity=False)
+        self.start_as_the_authors_code()
+        self.objects.narrow(config.initial_spread)
+        self.parts.maps.weight.detach().mul_(config.initial_spread)
+
+    def parse(self, images: Tensor) -> Parse:
+        features = at_least_float32(self.features(images))
+        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+            parts = self.parts(features)
+            templates = self.templates(parts.special)
+            # The objects can change the first stage only through the special features.
+            pose, presence = parts.pose.stacked().detach(), parts.presence.detach()
+            members = [pose, 1 - presence[..., None], parts.special, templates.detach().flatten(2)]
+            objects = self.objects(self.transformer(torch.cat(members, dim=2), presence))
+            found = [entry.detach()[:, None] for entry in parts.pose]
+            joint = objects.log_presence + log_density(objects.votes, found, objects.deviation)
+            return Parse(parts, templates, objects, *explain(joint))
+
+    def presences(self, parse: Parse) -> Tensor:
+        """[B,K], from 0 to 1."""
+        return parse.objects.prior if self.config.presence == "prior" else parse.posterior.mean(2)
+
+    def forward(self, images: Tensor) -> Output:
+        parse = self.parse(images)
+        return Output(self.presences(parse), parse.objects.features)
+
+    def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        parse = self.parse(images)
+        (pose, presence, _), objects = parse.parts, parse.objects
+        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+            image = self.templates.log_likelihood(
+                parse.templates, pose, presence, self.target(images), self.config.pixel_deviation
+            )
+        return self.presences(parse), {
+            "image": -image,
+            "parts": -(presence.detach() * parse.log_likelihood).sum(1),
+            "deformation": objects.deformation,
+            **prior_sparsity(objects.prior, self.active, batch_size),
+            **posterior_sparsity(parse.posterior.mean(2)),
+        }
+
+    def target(self, images: Tensor) -> Tensor:
+        """What the templates should draw. Edges are Sobel's, scaled to [0, 1] in each image."""
+        if self.config.target == "pixels":
+            return images
+        padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
+        across, down = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
+        across = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
+        edges = across.hypot(down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:])
+        return edges / edges.amax((1, 2, 3), keepdim=True).clamp_min(1e-3)
+
+    def draw_parts(self, parse: Parse) -> Tensor:
+        """[B,M+1,C,H,W]: what each part, and the background, adds to the picture."""
+        return self.templates.draw(parse.templates, *parse.parts[:2], self.size)
+
+    def draw_votes(self, parse: Parse, votes: Pose | None = None) -> Tensor:
+        """[B,C,H,W], with each part where the object that explains it best expects it."""
+        winners = parse.posterior.argmax(1, keepdim=True)
+        pose = Pose(*(entry.gather(1, winners)[:, 0] for entry in votes or parse.objects.votes))
+        return self.templates.draw(parse.templates, pose, parse.parts.presence, self.size).sum(1)
+
+    def lr_scales(self) -> dict[nn.Parameter, float]:
+        own = self.templates.parameters(recurse=False)
+        return dict.fromkeys(own, self.config.template_lr_scale)

@@ -1,0 +1,58 @@
+"""From an autoencoder's presences to clusters, and from those to classes. It is fitted afterwards.
+
+B images; K objects; G clusters; J classes, or without labels, the clusters themselves.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsctl.nn.decoders import resize_to
+
+_BASELINE_SIDE = 40
+
+
+def _distances(points: Tensor, centres: Tensor) -> Tensor:
+    """Squared: [B,D], [G,D] -> [B,G]."""
+    return (points[:, None] - centres).square().sum(2)
+
+
+class Readout(nn.Module):
+    centres: Tensor  # [G,K]
+    spread: Tensor  # the mean squared distance of an image from its centre
+    classes: Tensor  # [G]
+    probe: Tensor  # [J,K+1]: a linear classifier's weights, then its bias
+    pixel_centres: Tensor  # [G,pixels], of the baseline
+    pixel_classes: Tensor  # [G]
+
+    def __init__(
+        self, objects: int, clusters: int, classes: int, shape: tuple[int, int, int]
+    ) -> None:
+        super().__init__()
+        zoom = min(1.0, _BASELINE_SIDE / max(shape[1:]))
+        self.size = (max(1, round(shape[1] * zoom)), max(1, round(shape[2] * zoom)))
+        self.register_buffer("centres", torch.zeros(clusters, objects))
+        self.register_buffer("spread", torch.ones(()))
+        self.register_buffer("classes", torch.arange(clusters) % classes)
+        self.register_buffer("probe", torch.zeros(classes, objects + 1))
+        pixels = shape[0] * self.size[0] * self.size[1]
+        self.register_buffer("pixel_centres", torch.zeros(clusters, pixels))
+        self.register_buffer("pixel_classes", torch.arange(clusters) % classes)
+
+    def forward(self, presences: Tensor) -> Tensor:
+        """[B,J]: for each class, the nearness of its nearest cluster. All clusters' sum to 1."""
+        nearness = (-_distances(presences, self.centres) / self.spread).softmax(1)
+        is_class = self.classes[:, None] == torch.arange(len(self.probe), device=presences.device)
+        return (nearness[..., None] * is_class).amax(1)
+
+    def clusters(self, presences: Tensor) -> Tensor:
+        return _distances(presences, self.centres).argmin(1)
+
+    def probed(self, presences: Tensor) -> Tensor:
+        return F.linear(presences, self.probe[:, :-1], self.probe[:, -1]).argmax(1)
+
+    def pixels(self, images: Tensor) -> Tensor:
+        return resize_to(images, self.size, antialias=True).flatten(1)
+
+    def by_pixels(self, images: Tensor) -> Tensor:
+        return self.pixel_classes[torch.cdist(self.pixels(images), self.pixel_centres).argmin(1)]
