@@ -44,7 +44,7 @@ class AutoencoderConfig(ModelConfig):
 class SCAEConfig(AutoencoderConfig):
     widths: Widths = key((128, 128, 128, 128), "Each convolution's width", min_length=1)
     strides: tuple[Stride, ...] = key((2, 2, 1, 1), "Each convolution's stride")
-    norm: Norm = key("none", "After each convolution")
+    norm: Norm = key("none", "After each convolution, and of each object's presence logit")
     parts: Width = key(40, "Part capsules, each with a template")
     special_features: Width = key(16, "A part's, besides its pose and presence")
     template_size: int = key(11, "A template's side", ge=2, le=32)
@@ -57,6 +57,9 @@ class SCAEConfig(AutoencoderConfig):
     )
     posterior_within_weight: Weight = key(0.7, "Lets few objects explain an image's parts")
     posterior_between_weight: Weight = key(0.2, "Lets all objects explain those of a batch")
+    invariance_weight: Weight = key(
+        0, "Ours: an image and a turned, sheared and scaled copy should have the same objects"
+    )
     presence: Literal["prior", "posterior"] = key(
         "prior", "What is clustered: an object's own presence, or its share of the parts"
     )

@@ -14,7 +14,14 @@ class Autoencoder(Encoder):
     weights: dict[str, float]  # of each of its loss terms
 
     def add_objects(
-        self, config: AutoencoderConfig, inputs: int, votes: int, *, hard: bool, similarity: bool
+        self,
+        config: AutoencoderConfig,
+        inputs: int,
+        votes: int,
+        *,
+        hard: bool,
+        similarity: bool,
+        norm: bool = False,
     ) -> None:
         self.class_dim = config.object_dim
         self.transformer = SetTransformer(
@@ -27,7 +34,7 @@ class Autoencoder(Encoder):
             hard,
         )
         self.objects = ObjectCapsules(
-            config.objects, config.object_inputs, config.object_dim, votes, similarity
+            config.objects, config.object_inputs, config.object_dim, votes, similarity, norm
         )
 
     def start_as_the_authors_code(self) -> None:

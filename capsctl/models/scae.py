@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsctl.config.autoencoders import SCAEConfig
+from capsctl.config.data import AugmentConfig
+from capsctl.data.augment import augment
 from capsctl.data.spec import DataSpec
 from capsctl.models.autoencoder import Autoencoder
 from capsctl.models.base import Output, size_after
@@ -19,12 +21,15 @@ from capsctl.nn.object_capsules import (
     Objects,
     explain,
     log_density,
+    mutual_information,
     posterior_sparsity,
     prior_sparsity,
 )
 from capsctl.nn.part_capsules import AttentionPooling, Parts, Templates
 from capsctl.ops.kernels import at_least_float32
 from capsctl.ops.poses import Pose
+
+_OTHER_VIEW = AugmentConfig(translate=0.08, rotate=20, scale=0.15, shear=0.3)
 
 
 class Parse(NamedTuple):
@@ -38,9 +43,11 @@ class Parse(NamedTuple):
 class SCAE(Autoencoder):
     def __init__(self, config: SCAEConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.config, self.size = config, spec.size
+        self.config, self.size, self.fill = config, spec.size, spec.fill
         self.active = config.active_objects or config.objects / (spec.clusters or 1)
         self.weights = {"image": 1.0, "parts": 1.0} | config.term_weights
+        if not config.invariance_weight:  # it costs a second pass
+            del self.weights["invariance"]
         layers: list[nn.Module] = []
         width, norm = spec.channels, config.norm == "batch"
         for out, stride in zip(config.widths, config.strides, strict=True):
@@ -53,7 +60,9 @@ class SCAE(Autoencoder):
         self.parts = AttentionPooling(width, grid, parts, special)
         self.templates = Templates(parts, spec.channels, side, special, config.alpha)
         inputs = 7 + special + spec.channels * side * side
-        self.add_objects(config, inputs, parts, hard=config.mask == "hard", similarity=False)
+        self.add_objects(
+            config, inputs, parts, hard=config.mask == "hard", similarity=False, norm=norm
+        )
         self.start_as_the_authors_code()
         self.objects.narrow(config.initial_spread)
         self.parts.maps.weight.detach().mul_(config.initial_spread)
@@ -86,13 +95,26 @@ class SCAE(Autoencoder):
             image = self.templates.log_likelihood(
                 parse.templates, pose, presence, self.target(images), self.config.pixel_deviation
             )
-        return self.presences(parse), {
+        terms = {
             "image": -image,
             "parts": -(presence.detach() * parse.log_likelihood).sum(1),
             "deformation": objects.deformation,
             **prior_sparsity(objects.prior, self.active, batch_size),
             **posterior_sparsity(parse.posterior.mean(2)),
         }
+        if "invariance" in self.weights:
+            other = self.parse(self._other_view(images)).objects.quiet_prior
+            terms["invariance"] = -mutual_information(objects.quiet_prior, other).expand(
+                len(images)
+            )
+        return self.presences(parse), terms
+
+    def _other_view(self, images: Tensor) -> Tensor:
+        """Outside training, the same for an image every time."""
+        keys = (255 * images).round().long().sum((1, 2, 3))
+        if self.training:
+            keys = torch.randint_like(keys, 2**62)
+        return augment(images, keys, _OTHER_VIEW, self.size, self.fill)
 
     def target(self, images: Tensor) -> Tensor:
         """What the templates should draw. Edges are Sobel's, scaled to [0, 1] in each image."""

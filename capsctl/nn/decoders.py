@@ -15,7 +15,7 @@ def mask_capsules(capsules: Tensor, classes: Tensor) -> Tensor:
     return (capsules * keep[..., None]).flatten(1)
 
 
-class _BatchNorm(nn.BatchNorm1d):
+class VectorNorm(nn.BatchNorm1d):
     """An epoch's last batch may hold a single image, which has no statistics of its own."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class DenseDecoder(nn.Sequential):
         sizes = [features, *widths]
         hidden: list[nn.Module] = []
         for before, after in itertools.pairwise(sizes):
-            hidden += [nn.Linear(before, after), *([_BatchNorm(after)] if norm else []), nn.ReLU()]
+            hidden += [nn.Linear(before, after), *([VectorNorm(after)] if norm else []), nn.ReLU()]
         pixels = nn.Linear(sizes[-1], math.prod(shape))
         if brightness is not None:
             brightness = min(max(brightness, 0.01), 0.99)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from capsctl.nn.decoders import VectorNorm
 from capsctl.nn.part_capsules import noisy
 from capsctl.ops.poses import Pose
 
@@ -45,6 +46,7 @@ class Objects(NamedTuple):
     log_presence: Tensor  # [B,K,M], of each vote
     deviation: Tensor  # [B,K,M]
     deformation: Tensor  # [B]: half the sum of squares
+    quiet_prior: Tensor  # [B,K]: `prior` without the noise of training
 
     @property
     def prior(self) -> Tensor:
@@ -53,11 +55,18 @@ class Objects(NamedTuple):
 
 
 class ObjectCapsules(nn.Module):
-    def __init__(self, objects: int, inputs: int, dim: int, votes: int, similarity: bool) -> None:
+    def __init__(
+        self, objects: int, inputs: int, dim: int, votes: int, similarity: bool, norm: bool
+    ) -> None:
         super().__init__()
         self.similarity = similarity
         self.encode = _mlp(objects, inputs, dim, bias=True)
         self.decode = _mlp(objects, dim, 7 + 8 * votes, bias=False)
+        self.norm: nn.Module = nn.Identity()
+        if norm:  # each object is then present in some images, and not a little in all
+            self.norm = VectorNorm(objects)
+            nn.init.constant_(self.norm.weight, 2)
+            nn.init.constant_(self.norm.bias, -2)
         self.bias = nn.Parameter(torch.zeros(objects, 7 + 2 * votes))
         # Each part's usual pose. It is like a bias of the deformations, but has no penalty.
         limit = math.sqrt(6 / (objects * (votes + 6)))
@@ -78,6 +87,8 @@ class ObjectCapsules(nn.Module):
         whole, logit, logits, scales = (others + self.bias).split([6, 1, count, count], dim=2)
         own = Pose.of(whole.split(1, dim=2), self.similarity)
         parts = Pose.of((self.usual + changes.unflatten(2, (6, count))).unbind(2), self.similarity)
+        logit = self.norm(logit[..., 0])[..., None]
+        quiet = logit[..., 0].sigmoid() * logits.amax(2).sigmoid()
         logit = noisy(logit, self.training)
         return Objects(
             features,
@@ -86,6 +97,7 @@ class ObjectCapsules(nn.Module):
             F.logsigmoid(logit) + F.logsigmoid(noisy(logits, self.training)),
             F.softplus(scales + 0.5) + 0.01,
             changes.square().sum((1, 2)) / 2,
+            quiet,
         )
 
 
@@ -115,6 +127,13 @@ def prior_sparsity(prior: Tensor, active: float, batch_size: int) -> dict[str, T
         "prior_within": (prior.sum(1) - active).square(),
         "prior_between": between.expand(len(prior)),
     }
+
+
+def mutual_information(prior: Tensor, other: Tensor) -> Tensor:
+    """Between an object drawn from each image's presences [B,K], and one from its other view's."""
+    first, second = (x / (x.sum(1, keepdim=True) + 1e-8) for x in (prior, other))
+    joint = first.T @ second + second.T @ first
+    return 2 * _entropy(joint.sum(0)) - _entropy(joint.flatten())
 
 
 def posterior_sparsity(mass: Tensor) -> dict[str, Tensor]:

@@ -26,7 +26,8 @@ LARGEST_LOGIT = 60.0  # a kernel takes their exponentials as they are
 
 def warp(templates: Tensor, inverse: Tensor, size: tuple[int, int]) -> Tensor:
     """[N,M,C,h,w] -> [N,M,C,H,W], bilinearly, and zero outside a template."""
-    y, x = ((2 * torch.arange(side).to(inverse) + 1) / side - 1 for side in size)
+    numbers = (torch.arange(side, dtype=inverse.dtype, device=inverse.device) for side in size)
+    y, x = ((2 * pixels + 1) / len(pixels) - 1 for pixels in numbers)
     xx, xy, dx, yx, yy, dy = inverse.flatten(0, 1).T[..., None, None]
     places = torch.stack([xx * x + xy * y[:, None] + dx, yx * x + yy * y[:, None] + dy], dim=-1)
     warped = F.grid_sample(templates.flatten(0, 1), places, align_corners=False)

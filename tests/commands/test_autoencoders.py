@@ -34,6 +34,7 @@ from helpers import (
 )
 
 SCAE = ["scae/mnist-fast", *SMALL_SCAE, "train.max_steps=4", "train.batch_size=8"]
+SCAE += ["data.val_fraction=0"]
 POINTS = ["scae/constellations", "model.blocks=1", "model.attention_width=8"]
 POINTS += ["train.max_steps=3", "data.generated_test_size=30"]
 
@@ -177,7 +178,8 @@ SHARED = """objects=6 object_dim=5 blocks=2 heads=2 attention_width=8 object_inp
 OWN = {
     "scae": """widths=[4,4,4,4] strides=[2,1,1,1] norm=batch parts=3 special_features=2 mask=hard
         template_size=4 template_lr_scale=2 alpha=false target=edges pixel_deviation=0.5
-        posterior_within_weight=9 posterior_between_weight=9 presence=posterior""",
+        posterior_within_weight=9 posterior_between_weight=9 presence=posterior
+        invariance_weight=1""",
     "constellation": "votes=3 single_points_weight=1",
 }
 

@@ -27,7 +27,7 @@ def cluster_report(
             rows.append((judged, labels, by_pixels, torch.stack(terms, dim=1)))
             advance(len(images))
     judged, labels, by_pixels, losses = (torch.cat(column) for column in zip(*rows, strict=True))
-    means = dict(zip(task.measures(network), losses.double().mean(0).tolist(), strict=True))
+    means = dict(zip(task.measures(network), losses.cpu().double().mean(0).tolist(), strict=True))
     report: dict[str, Any] = {"classes": list(network.spec.classes), "losses": means}
     if readout is None:
         return task.headline(Scored(judged.cpu(), labels.cpu())) | report
