@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint wheel-check lowest-check bench gpu-check reproduce pretrained
+.PHONY: demo test slow-test lint wheel-check lowest-check bench gpu-check reproduce pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/capsctl train demo --run-dir $(RUN)
@@ -13,7 +13,10 @@ demo: $(VENV)/.installed
 	@echo "For TensorBoard, run: $(BIN)/tensorboard --logdir runs"
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+slow-test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -21,7 +21,24 @@ Table = list[tuple[str, ...]]
 
 
 def read_index() -> dict[str, list[Entry]]:
-    return dict(yaml.safe_load((DOCS / "results/index.yaml").read_text()))
+    index = dict(yaml.safe_load((DOCS / "results/index.yaml").read_text()))
+    cells = [cell for row in index["backbones"] for cell in backbone_cells(row) if cell]
+    return index | {"cells of the backbones": cells}
+
+
+def backbone_cells(row: Entry) -> list[Entry | None]:
+    """The runs from scratch, with capsules and with a plain head. None if the row lacks them."""
+    backbone = f" model.backbone={row.get('backbone', 'timm/resnet18.a1_in1k')}"
+    methods = {"scratch": "", "capsules": backbone, "plain": f"{backbone} model.head=softmax"}
+    return [
+        {
+            "files": [f"{row['stem']}-{method}-{seed}" for seed in row.get("seeds", range(3))],
+            "command": f"custom {row['settings']}{more}",
+        }
+        if method in row.get("methods", methods)
+        else None
+        for method, more in methods.items()
+    ]
 
 
 def read_results(entry: Entry) -> list[dict[str, Any]]:
@@ -59,6 +76,9 @@ def accuracy_cell(runs: list[dict[str, Any]], entry: Entry) -> str:
     if runs[0].get("explained_variance") is not None:
         share = statistics.mean(run["explained_variance"] for run in runs)
         lines.append(f"the decoder explains {share:.0%}")
+    if "probe_accuracy" in runs[0]:
+        lines.append(f"a linear probe {runs[0]['probe_accuracy']:.2%}")
+        lines.append(f"k-means on the pixels {runs[0]['pixel_accuracy']:.2%}")
     if "mean_average_precision" in runs[0]:
         lines.append(f"mean average precision {runs[0]['mean_average_precision']:.3f}")
     return "<br>".join(lines + [f"with {aid}" for aid in runs[0].get("aids", [])])
@@ -86,6 +106,22 @@ def ablation_row(entry: Entry) -> tuple[str, ...]:
     minutes = statistics.mean(run["time"]["training_seconds"] for run in runs) / 60
     size = f"{runs[0]['parameters']:,}"
     return entry["title"], accuracy_cell(runs, entry), size, f"{minutes:.1f}", entry["published"]
+
+
+def backbone_row(row: Entry) -> tuple[str, ...]:
+    def cell(accuracies: list[float], files: list[str]) -> str:
+        links = [
+            f"[{100 * a:.1f}](results/{f}.json)" for a, f in zip(accuracies, files, strict=True)
+        ]
+        return f"**{statistics.mean(accuracies):.1%}**<br>{', '.join(links)}"
+
+    cells = [
+        cell([run["accuracy"] for run in read_results(entry)], entry["files"]) if entry else ""
+        for entry in backbone_cells(row)
+    ]
+    probe = json.loads((DOCS / f"results/{row['stem']}-probe.json").read_text())["accuracies"]
+    title = f"{row['title']}<br>`{row['settings']}`"
+    return title, *cells, cell(probe, [f"{row['stem']}-probe"] * len(probe))
 
 
 def unrun_rows(index: dict[str, list[Entry]]) -> Table:
@@ -138,6 +174,9 @@ def page() -> str:
                 "In the paper",
             )
             rows = list(map(ablation_row, index["ablation"]))
+        elif match[2] == "backbones":
+            header = ("Data", "From scratch", "Backbone, capsules", "Backbone, plain head", "Probe")
+            rows = list(map(backbone_row, index["backbones"]))
         elif match[2] == "robustness":
             header = ("Test", "Images", "CapsNet", "CNN")
             rows = [row for entry in index["robustness"] for row in robustness_rows(entry)]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 import onnxruntime
+import pytest
 import torch
 from nbclient import NotebookClient
 
@@ -19,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.slow
 def test_the_router_installed_as_a_package_needs_no_flag(monkeypatch):
     install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site"]
     subprocess.run([sys.executable, "-m", "pip", *install, EXAMPLES / "kmeans-router"], check=True)
@@ -50,6 +52,7 @@ def test_the_model_learns_and_draws(tmp_path):
     assert Path(cli("reconstruct", run, *plugin).out.strip()).exists()
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_shows_progress(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = NotebookClient(nbformat.read(EXAMPLES / "tour.ipynb", 4)).execute()

@@ -27,6 +27,7 @@ def test_the_page_matches_the_result_files():
 def test_every_result_file_has_a_row():
     listed = {name for entry in ENTRIES for name in entry["files"]}
     listed |= {entry["evaluation"] for entry in INDEX["robustness"]}
+    listed |= {f"{row['stem']}-probe" for row in INDEX["backbones"]}
     assert listed == {path.stem for path in (ROOT / "docs/results").glob("*.json")}
 
 

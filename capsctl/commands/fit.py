@@ -186,9 +186,8 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
         log.info(f"Clusters {spec.clusters}, to be found without labels")
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
     if (backbone := trainer.network.staged_backbone) is not None:
-        plan = "frozen, on plain images" + f"; then {tuning:,} steps on augmented ones" * (
-            tuning > 0
-        )
+        later = f"; then {tuning:,} steps on augmented ones" if tuning else ""
+        plan = f"frozen, on plain images{later}"
         log.info(f"Backbone {backbone.name} at {backbone.size[0]}x{backbone.size[1]}: {plan}")
     log.info(f"Device   {trainer.runtime.describe(kernels)}{processes}")
     log.info(f"Steps    {steps:,} of {config.train.batch_size} images{floor}{resumed}")

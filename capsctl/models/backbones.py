@@ -98,8 +98,12 @@ class StagedBackbone(Backbone):
         options: dict[str, Any] = {"num_classes": 0, "in_chans": 2 if self.channels == 2 else 3}
         with torch.device("meta"):
             model = _create(self.name, False, **options)
-        if not hasattr(model, "forward_intermediates"):
-            raise UserError(f"timm gives no stages of '{self.name}'. Try timm/resnet18.a1_in1k.")
+        if not hasattr(model, "forward_intermediates"):  # as DenseNet: its stages come another way
+            options = {
+                "features_only": True,
+                "out_indices": (-2, -1),
+                "in_chans": options["in_chans"],
+            }
         trained_on = model.pretrained_cfg
         self.mean, self.std = (trained_on[key][: options["in_chans"]] for key in ("mean", "std"))
         own = trained_on["input_size"][1:]
@@ -153,7 +157,10 @@ class StagedBackbone(Backbone):
         if images.shape[2:] != self.size:
             shrinks = self.size[0] < images.shape[2]
             images = F.interpolate(images, self.size, mode="bicubic", antialias=shrinks)
-        last, stages = self.layers.forward_intermediates(images, indices=2, norm=True)
+        if "features_only" in self.options:
+            last, stages = None, self.layers(images)
+        else:
+            last, stages = self.layers.forward_intermediates(images, indices=2, norm=True)
         rows, columns = (min(_GRID_SIDE, side) for side in stages[-1].shape[2:])
         pooled = [_averaged(stage, rows, columns) for stage in stages]
         if getattr(self.layers, "num_prefix_tokens", 0):

@@ -131,7 +131,7 @@ class Network(nn.Module):
         """Untrained, and not yet part of this network."""
         model, spec = self.config.model, self.spec
         if not (self.config.has_capsules and isinstance(model, CapsuleModelConfig)):
-            raise UserError("This model has no class capsules to decode. Use a run that has.")
+            raise UserError("This model has no capsules of classes to decode. Use one that has.")
         shape = _drawn_shape(spec, model.decoder_resolution or _REFITTED_SIDE)
         return RefittedDecoder(len(spec.classes), self.encoder.class_dim, shape, _brightness(spec))
 

@@ -72,9 +72,10 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total or bool(
-            self.stages.reason_to_stop(self.step, self.selection)
-        )
+        return self.step >= self.total or self._reason_to_stop() is not None
+
+    def _reason_to_stop(self) -> str | None:
+        return self.stages.reason_to_stop(self.step, self.selection)
 
     def accelerate(self) -> list[str]:
         """Take up the GPU techniques that work here, and name them."""
@@ -96,7 +97,7 @@ class Trainer:
                 raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
 
         run_stoppable(work, impatient=self.team.size == 1)
-        if reason := self.stages.reason_to_stop(self.step, self.selection):
+        if reason := self._reason_to_stop():
             log.info(f"Stopped early at step {self.step}: {reason}.")
         if verdict := self.stages.verdict(self.step, self.selection):
             log.info(verdict)

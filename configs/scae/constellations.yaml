@@ -1,5 +1,6 @@
 # The stacked capsule autoencoder's toy task: grouping generated points into shapes, without labels
-# Aims at the paper's error of under 4% (unchecked). The model is the authors'; the optimiser is ours.
+# Aims at the paper's error of under 4% (unchecked). The model is the authors'; the optimiser is
+# ours, and falls far short of that (docs/results.md).
 published: {accuracy: 0.96, source: "Kosiorek et al. 2019, unchecked"}
 data:
   name: constellations

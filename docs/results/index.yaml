@@ -68,6 +68,12 @@ papers:
     command: cnn/affnist data.name=affnist-generated data.val_fraction=0.05 train.validate_every=50
       train.target_accuracy=0.975 train.max_steps=1500
     published: 66% on the original files, stopped at 99.22% (Sabour et al. 2017)
+  - title: MCNet at half its widths, with Muon in place of Adam
+    files: [mcnet-cifar10-jpeg]
+    data: CIFAR-10 (JPEG copy)
+    command: mcnet/cifar10 data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    published: 79.27% on the original files (Xu et al. 2023)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
@@ -107,18 +113,6 @@ robustness:
   - evaluation: affnist-pair-fgsm-scramble
   - evaluation: affnist-pair-bim
 own:
-  - title: Chest X-rays
-    files: [custom-pneumoniamnist]
-    data: PneumoniaMNIST, a balanced part
-    command: custom data.path=pneumoniamnist.npz
-  - title: 136 classes of 20 drawings
-    files: [custom-omniglot]
-    data: Omniglot, five alphabets
-    command: custom data.path=images_background_small1 data.subfolders=classes
-  - title: Split by photograph
-    files: [custom-blood-cells]
-    data: Blood cells (BCCD)
-    command: custom data.path=blood-cells/crops.csv data.columns.group=photograph
   - title: Exactly right sets of labels
     files: [custom-digit-sets]
     data: Zero to three digits (generated)
@@ -132,13 +126,29 @@ own:
   - title: 100 classes
     files: [custom-pairs100]
     command: custom data.path=pairs100 train.optimizer=adam model.decoder_norm=false
-  - title: Few images, from scratch
-    files: [custom-cifar10-jpeg-50]
-    command: custom data.path=cifar10-jpeg-50
-  - title: Few images, pretrained backbone
-    files: [custom-cifar10-jpeg-50-resnet18]
-    command: custom data.path=cifar10-jpeg-50 model.backbone=timm/resnet18.a1_in1k train.min_steps=null
-      train.optimizer=adam model.decoder_norm=false
+backbones:
+  - title: CIFAR-10 (JPEG copy), 50 a class
+    stem: cifar10-jpeg-50
+    settings: data.path=cifar10-jpeg-50
+  - title: Chest X-rays
+    stem: pneumoniamnist
+    settings: data.path=pneumoniamnist.npz
+  - title: Omniglot, 136 classes of 20 drawings
+    stem: omniglot
+    settings: data.path=images_background_small1 data.subfolders=classes
+  - title: Blood cells, split by photograph
+    stem: blood-cells
+    settings: data.path=blood-cells/crops.csv data.columns.group=photograph
+  - title: CIFAR-10 again, with DINOv2
+    stem: cifar10-jpeg-50-dinov2
+    settings: data.path=cifar10-jpeg-50
+    backbone: timm/vit_small_patch14_dinov2.lvd142m
+    methods: [capsules]
+    seeds: [0]
+  - title: CIFAR-10 again, with the probe on the head's own features
+    stem: cifar10-jpeg-50-grid
+    settings: data.path=cifar10-jpeg-50
+    methods: []
 other:
   - title: The demo
     files: [demo]

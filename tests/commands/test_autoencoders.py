@@ -130,9 +130,10 @@ def test_the_pictures(labelled, loose_images):
     assert all(np.ptp(Image.open(name)) for name in ("r.png", "p.gif", *report["figures"]))
     events = read_events(next((labelled / "tensorboard").iterdir()))
     assert {"templates", "reconstructions"} <= {v.tag for e in events for v in e.summary.value}
-    assert "no class capsules" in refused("refit-decoder", labelled)
+    assert "no capsules of classes" in refused("refit-decoder", labelled)
 
 
+@pytest.mark.slow
 def test_python_and_onnx_give_the_presences(labelled):
     import onnxruntime
 
@@ -179,7 +180,7 @@ OWN = {
     "scae": """widths=[4,4,4,4] strides=[2,1,1,1] norm=batch parts=3 special_features=2 mask=hard
         template_size=4 template_lr_scale=2 alpha=false target=edges pixel_deviation=0.5
         posterior_within_weight=9 posterior_between_weight=9 presence=posterior
-        invariance_weight=1""",
+        invariance_weight=1e6""",
     "constellation": "votes=3 single_points_weight=1",
 }
 

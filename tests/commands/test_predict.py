@@ -200,6 +200,7 @@ def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
         assert Path(name).stat().st_size > 100
 
 
+@pytest.mark.slow
 def test_many_classes_learn_with_the_default_model(tmp_path):
     """A short run on small images; the full sets are measured in docs/results.md."""
     images, labels = digit_pairs(100, 40, (14, 28))

@@ -56,6 +56,7 @@ def test_a_mistake_starts_nothing(arguments, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_it_stops_at_its_limit_with_a_checkpoint_and_goes_on_from_it(
     monkeypatch, format_root, forked_runs
 ):

@@ -170,6 +170,7 @@ def test_a_step_never_reads_a_value_back(model):
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
+@pytest.mark.slow
 def test_every_model_and_command_keeps_the_rules_of_a_second_device(format_root):
     """A model that reads a value in its step goes along, to show that such a fault is seen."""
     script = Path(__file__).parents[1] / "second_device.py"

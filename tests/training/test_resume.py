@@ -108,6 +108,7 @@ def test_a_second_ctrl_c_stops_at_once_and_harms_nothing(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments():
     script = Path(__file__).parents[2] / "scripts/kill_and_resume.py"
     done = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)

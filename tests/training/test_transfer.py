@@ -118,6 +118,7 @@ def test_fine_tuning_needs_validation_that_leaves_something_to_gain(tmp_path, mo
         ("resnet18", 150, 150),
         ("resnet18", 400, 224),
         ("convnext_atto", 32, 96),
+        ("vgg11", 32, 96),
         ("vit_small_patch14_dinov2", 32, 98),
         ("vit_tiny_patch16_224", 400, 224),
         ("swin_tiny_patch4_window7_224", 32, 224),

@@ -58,6 +58,10 @@ def read_unlabelled(folder: Path) -> Catalog:
         split = next((s for place, s in places.items() if parts[: len(place)] == place), None)
         catalog.items.append(Item("/".join(parts), (), split))
     catalog.skipped = {name: "it is no image" for name, yes in files.items() if not yes}
+    if catalog.skipped:
+        log.warning(
+            f"Skipped, as capsctl reads no such images: {count_by_suffix(list(catalog.skipped))}."
+        )
     return catalog
 
 
