@@ -126,6 +126,11 @@ own:
   - title: 100 classes
     files: [custom-pairs100]
     command: custom data.path=pairs100 train.optimizer=adam model.decoder_norm=false
+  - title: A backbone, fine-tuned
+    files: [omniglot-fine-tuned]
+    data: Omniglot, five alphabets
+    command: custom data.path=images_background_small1 data.subfolders=classes
+      model.backbone=timm/resnet18.a1_in1k train.fine_tune_steps=200
 backbones:
   - title: CIFAR-10 (JPEG copy), 50 a class
     stem: cifar10-jpeg-50
