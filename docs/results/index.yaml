@@ -154,6 +154,12 @@ backbones:
     stem: cifar10-jpeg-50-grid
     settings: data.path=cifar10-jpeg-50
     methods: []
+unlabelled:
+  - title: Our recipe for a CPU
+    files: [scae-mnist-fast-short]
+    data: MNIST
+    command: scae/mnist-fast train.max_steps=3500
+    published: 98.7%, and a linear probe 99.0%, after 300,000 steps of `scae/mnist` (Kosiorek et al. 2019)
 other:
   - title: The demo
     files: [demo]
