@@ -86,7 +86,6 @@ class StagedBackbone(Backbone):
     """
 
     remedy = "Change model.backbone_side or data.image_size."
-    frozen = False
     memory: Memory | None = None
 
     def __init__(self, name: str, channels: int, size: tuple[int, int], least_side: int) -> None:
@@ -121,17 +120,21 @@ class StagedBackbone(Backbone):
 
     def freeze(self, memory: Memory) -> None:
         """On a CPU, each image's features are then computed once, and kept in `memory`."""
-        self.frozen, self.memory, digest = True, memory, hashlib.sha256()
+        self.memory, digest = memory, hashlib.sha256()
         for tensor in self.layers.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().data)
         self.identity = digest.digest()
+
+    @property
+    def frozen(self) -> bool:
+        return self.memory is not None
 
     @property
     def has_room(self) -> bool:
         return 4 * self.width * math.prod(self.grid) * len(self.memory or ()) < _MEMORY_BYTES
 
     def unfreeze(self) -> None:
-        self.frozen, self.memory = False, None
+        self.memory = None
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.frozen or images.requires_grad:

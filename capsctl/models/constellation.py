@@ -13,6 +13,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.models.autoencoder import Autoencoder
 from capsctl.models.base import Output
 from capsctl.nn.object_capsules import DUMMY, Objects, explain, log_density, prior_sparsity
+from capsctl.ops.kernels import without_autocast
 
 
 class ConstellationAutoencoder(Autoencoder):
@@ -27,7 +28,7 @@ class ConstellationAutoencoder(Autoencoder):
     def parse(self, images: Tensor) -> tuple[Objects, Tensor, Tensor]:
         """The objects, each point's log-likelihood [B,P], and the object that wins it [B,P]."""
         points, present = as_points(images)
-        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+        with without_autocast(images):
             objects = self.objects(self.transformer(points, present))
         x, y, deviation, log_presence = (
             values.flatten(1)[..., None]  # [B,K*M,1]

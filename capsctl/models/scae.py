@@ -26,7 +26,7 @@ from capsctl.nn.object_capsules import (
     prior_sparsity,
 )
 from capsctl.nn.part_capsules import AttentionPooling, Parts, Templates
-from capsctl.ops.kernels import at_least_float32
+from capsctl.ops.kernels import at_least_float32, without_autocast
 from capsctl.ops.poses import Pose
 
 _OTHER_VIEW = AugmentConfig(translate=0.08, rotate=20, scale=0.15, shear=0.3)
@@ -69,7 +69,7 @@ class SCAE(Autoencoder):
 
     def parse(self, images: Tensor) -> Parse:
         features = at_least_float32(self.features(images))
-        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+        with without_autocast(images):
             parts = self.parts(features)
             templates = self.templates(parts.special)
             # The objects can change the first stage only through the special features.
@@ -91,7 +91,7 @@ class SCAE(Autoencoder):
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         parse = self.parse(images)
         (pose, presence, _), objects = parse.parts, parse.objects
-        with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+        with without_autocast(images):
             image = self.templates.log_likelihood(
                 parse.templates, pose, presence, self.target(images), self.config.pixel_deviation
             )
