@@ -89,8 +89,9 @@ def measured_row(entry: Entry) -> tuple[str, ...]:
     first, hardware = runs[0], runs[0]["hardware"]
     minutes = max(run["time"]["training_seconds"] for run in runs) / 60
     threads = f", {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
+    command = f"--resume RUN {entry['resumed']}" if "resumed" in entry else entry["command"]
     return (
-        f"{entry['title']}<br>`capsctl train {entry['command']}`",
+        f"{entry['title']}<br>`capsctl train {command}`",
         entry.get("data", first["data"]),
         "**Short:** " * is_short(entry)
         + f"{minutes:.1f} min, {first['steps']:,} steps, {first['epochs']:.1f} epochs",

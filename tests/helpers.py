@@ -41,6 +41,15 @@ SMALL_MODELS = {
     "efficient": ["model.name=efficient", "model.primary_types=4"],
     "fast": ["model.name=fast", "model.widths=[8,16]", "model.strides=[2,2]"],
 }
+FIRST_MODELS = list(SMALL_MODELS)  # those of the first release
+SMALL_MODELS |= {
+    "ms-capsnet": ["model.name=ms-capsnet", "model.filters=8", "model.primary_types=1"],
+    "mlcn": ["model.name=mlcn", "model.lanes=2"],
+    "pathcapsnet": ["model.name=pathcapsnet", "model.filters=2", "model.primary_types=2"],
+    "hitnet": ["model.name=hitnet", "model.filters=8"],
+    "deepcaps": ["model.name=deepcaps", "model.filters=8", "model.primary_types=2"],
+    "vb": ["model.name=vb", "model.filters=8", "model.primary_types=2", "model.conv_types=[3,3]"],
+}
 SMALL_SCAE = ["model.widths=[8,8,8,8]", "model.parts=4", "model.objects=5", "model.blocks=1"]
 SMALL_SCAE += ["model.object_inputs=8", "model.object_dim=4", "model.template_size=5"]
 SMALL_AUTOENCODERS = {

@@ -34,7 +34,7 @@ def test_every_result_file_has_a_row():
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["files"][0])
 def test_a_rows_command_gives_the_config_that_was_run(entry):
     """So a preset cannot change without its figures being measured again."""
-    preset, *overrides = shlex.split(entry["command"])
+    preset, *overrides = shlex.split(f"{entry['command']} {entry.get('resumed', '')}")
     for found in SCRIPT["read_results"](entry):
         stored = config_from_dict(found["config"], "a result file")
         assert recipe(load_config(preset, overrides)) == recipe(stored)

@@ -47,11 +47,11 @@ def grid_axes(network: Network, image: Tensor) -> list[Axis]:
 
     def follow(layer: nn.Module, inputs: Any, output: Any) -> None:
         nonlocal axes, begun
-        outputs = [None, None]
+        outputs: Any = [None, None]
         if torch.is_tensor(inputs[0]) and inputs[0].dim() == 4:
             given, outputs = inputs[0].shape[2:], output.shape[2:]
             is_side_branch = begun and given[0] * given[1] > axes[0].size * axes[1].size
-            if is_side_branch or given[0] < grid[0]:  # the latter works on a pooled summary
+            if is_side_branch or min(given[0], outputs[0]) < grid[0]:  # or it comes after the grid
                 return
             axes = [axis.resized(side) for axis, side in zip(axes, given, strict=True)]
         dilations, kernels = _pair(layer, "dilation", 1), _pair(layer, "kernel_size", 1)

@@ -67,7 +67,7 @@ def vote_maps(network: Network, image: Tensor) -> Tensor:
     support = first.support[0]
     for trace in later:
         support = (support / support.abs().sum(0).clamp_min(1e-12)) @ trace.support[0]
-    return support.unflatten(0, (*network.encoder.grid, -1)).sum(2).permute(2, 0, 1)
+    return network.encoder.on_grid(support).permute(2, 0, 1)
 
 
 class CouplingStatistics:

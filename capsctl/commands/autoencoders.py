@@ -55,7 +55,7 @@ def constellations(run: TrainedRun, model: ConstellationAutoencoder, count: int)
         split, torch.arange(min(2 * count + 20, len(split))), run.network.spec.size
     )
     chosen = (shapes >= 0).any(1).nonzero()[:count, 0]
-    objects, _, winners = model.parse(images[chosen])
+    objects, _, winners, _ = model.parse(images[chosen])
     votes = torch.stack([objects.votes.x, objects.votes.y], dim=-1)
     shown = as_points(images[chosen])[0], shapes[chosen], winners, votes
     return parts.constellations_picture(*(x.cpu() for x in shown))

@@ -27,7 +27,8 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
     """Figures on a balanced subset of the test images, and the votes within one `image`."""
     network, config, spec = run.network, run.config, run.network.spec
     if not routing_stats.routing_layers(network):
-        raise UserError("This model has no capsules, so there is no routing to inspect.")
+        why = "does not route its capsules" if config.has_capsules else "has no capsules"
+        raise UserError(f"This model {why}, so there is no routing to inspect.")
     split = limited(run.split("test"), limit or DEFAULT_IMAGES, config.seed)
     batch_size = default_batch_size(config)
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from capsctl.config.models import ModelConfig, Norm, Stride, Widths, built_in
+from capsctl.config.models import ModelConfig, Norm, Stride, Widths, built_in, check_strides
 from capsctl.config.section import Width, key
 
 Weight = Annotated[float, Field(ge=0)]
@@ -66,8 +66,7 @@ class SCAEConfig(AutoencoderConfig):
 
     @model_validator(mode="after")
     def _one_stride_for_each_layer(self) -> Self:
-        if len(self.widths) != len(self.strides):
-            raise ValueError("model.strides needs one stride for each of model.widths")
+        check_strides(self.widths, self.strides)
         return self
 
 
@@ -75,6 +74,11 @@ class SCAEConfig(AutoencoderConfig):
 class ConstellationConfig(AutoencoderConfig):
     votes: Width = key(4, "Points that an object expects")
     single_points_weight: Weight = key(10, "Turns off an object that wins only one point")
+    count_weight: Weight = key(0, "Ours: turns on only as many objects as the points need")
+    crowding_weight: Weight = key(0, "Ours: an object should take no more points than it has votes")
+    posterior_within_weight: Weight = key(0, "Lets few objects explain an image's parts")
+    vote_presence: bool = key(True, "A vote has a presence of its own, besides its object's")
+    small_start: bool = key(False, "Ours: objects and their deviations start near the shapes' size")
     objects: Width = 3
     blocks: int = Field(4, ge=0, le=64)
     heads: Width = 4

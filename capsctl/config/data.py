@@ -14,8 +14,8 @@ ResizeRule = Literal["stretch", "pad", "crop"]
 OTHER_DATA = "the run would mix two sets or orders of data"
 # The data may move: its fingerprint, not its path, shows whether it is the same.
 _MOVABLE = {"fixed": "", "adjustable": True}
-_PAIRS = ("multimnist", "multimnist-sample")
-_GENERATED = (*_PAIRS, "affnist-generated", "constellations")
+_PAIRS = ("multimnist", "multimnist-sample", "multimnist-novel")
+_GENERATED = (*_PAIRS, "affnist-generated", "mnist-scrambled", "constellations")
 _OWN = Need("data.path", "data.name", lambda c: c.data.path)
 _NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
 LABELS = Need(

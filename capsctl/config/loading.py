@@ -117,8 +117,9 @@ def _check_keys(settings: Layer) -> None:
     valid = dict(config_keys(model))
     for holder, (chooser, registry) in OPTIONS.items():
         valid.pop(holder, None)
-        if chooser in valid and chooser in settings and settings[chooser].value:
-            valid |= section_keys(registry[settings[chooser].value].options, f"{holder}.")
+        if chooser in valid:
+            name = settings[chooser].value if chooser in settings else valid[chooser].field.default
+            valid |= section_keys(registry[name].options, f"{holder}.") if name else {}
     for key, setting in list(settings.items()):
         if key in valid:
             continue

@@ -1,6 +1,6 @@
 """The `model` section: one class for each architecture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -10,10 +10,15 @@ from capsctl.config.section import Iterations, Need, Section, Share, Width, key
 
 Widths = Annotated[tuple[Width, ...], Field(max_length=64)]
 Stride = Annotated[int, Field(ge=1, le=4)]
-Decoder = Literal["dense", "deconv"]
+Decoder = Literal["dense", "deconv", "class-independent"]
 Norm = Literal["none", "batch"]
 
 CAPSULES = Need("a model with capsules", "model.head model.name", lambda c: c.has_capsules)
+_SIZED = Need(
+    "a model with capsules, or model.head=dense",
+    CAPSULES.switches,
+    lambda c: c.has_capsules or getattr(c.model, "head", None) == "dense",
+)
 DECODER = Need(
     "capsules and a loss.reconstruction_weight above 0",
     "loss.reconstruction_weight model.head model.name",
@@ -40,6 +45,11 @@ def _router_takes(what: str) -> tuple[Need, Need]:
         lambda c: what in ROUTERS[c.model.routing].takes,
     )
     return takes, CAPSULES
+
+
+def check_strides(widths: Sequence[int], strides: Sequence[int]) -> None:
+    if len(widths) != len(strides):
+        raise ValueError("model.strides needs one stride for each of model.widths")
 
 
 class ModelConfig(Section):
@@ -87,15 +97,15 @@ class VectorCapsuleConfig(CapsuleModelConfig):
 
     has_positions: ClassVar[bool] = True
 
-    primary_types: Width = key(32, _TYPES, needs=(CAPSULES,))
-    primary_dim: Width = key(8, "Dimensions of a primary capsule", needs=(CAPSULES,))
-    class_dim: Width = key(16, "Dimensions of a routed capsule", needs=(CAPSULES,))
+    primary_types: Width = key(32, _TYPES, needs=(_SIZED,))
+    primary_dim: Width = key(8, "Dimensions of a primary capsule", needs=(_SIZED,))
+    class_dim: Width = key(16, "Dimensions of a routed capsule", needs=(_SIZED,))
     hidden_capsules: Widths = key(
         (), "Routed layers before the classes, such as `[32]`", needs=(CAPSULES,)
     )
     routing: str = key(
         "dynamic",
-        "`dynamic`, `attention`, `uniform`, or a [plug-in's router](extending.md)",
+        "One of [the routers](models.md#routers), or a [plug-in's](extending.md)",
         needs=(CAPSULES,),
         clears=("model.router.", "published."),
     )
@@ -136,7 +146,7 @@ C = TypeVar("C", bound=type[ModelConfig])
 
 def built_in(name: str, encoder: str) -> Callable[[C], C]:
     def register(config: C) -> C:
-        MODELS.add(name, Entry(f"capsctl.models.{name}:{encoder}", config))
+        MODELS.add(name, Entry(f"capsctl.models.{name.replace('-', '_')}:{encoder}", config))
         return config
 
     return register
@@ -228,7 +238,10 @@ class FastConfig(VectorCapsuleConfig):
     backbone_lr_scale: float = key(
         0.05, "Its share of the learning rate; 0 freezes it", ge=0, needs=_BACKBONE
     )
-    head: Literal["capsules", "softmax"] = key("capsules", "`softmax` is the control")
+    head: Literal["capsules", "softmax", "dense"] = key(
+        "capsules",
+        "The controls: `softmax` averages over positions, and `dense` is of the capsules' size",
+    )
     primary_types: Width = 8
     decoder_widths: Widths = (128, 256)
     decoder_resolution: Width | None = 40
@@ -239,6 +252,5 @@ class FastConfig(VectorCapsuleConfig):
 
     @model_validator(mode="after")
     def _one_stride_for_each_layer(self) -> Self:
-        if len(self.widths) != len(self.strides):
-            raise ValueError("model.strides needs one stride for each of model.widths")
+        check_strides(self.widths, self.strides)
         return self

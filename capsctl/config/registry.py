@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
+from capsctl.config.routers import AdaptiveOptions, FanInOptions, MaxMinOptions
 from capsctl.config.section import Section
 from capsctl.errors import UserError, suggest
 
@@ -58,6 +59,11 @@ ROUTER_INPUTS = ("iterations", "priors", "bias", "none_of_the_above")
 ROUTERS.add("dynamic", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=ROUTER_INPUTS))
 ROUTERS.add("attention", Entry(f"{_ROUTERS}.attention:AttentionRouter", takes=("priors",)))
 ROUTERS.add("uniform", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=("bias",)))
+ROUTERS.add("max-min", Entry(f"{_ROUTERS}.max_min:MaxMinRouter", MaxMinOptions, ("iterations",)))
+ROUTERS.add("adaptive", Entry(f"{_ROUTERS}.adaptive:AdaptiveRouter", AdaptiveOptions))
+ROUTERS.add("self", Entry(f"{_ROUTERS}.self_routing:SelfRouter"))
+ROUTERS.add("inverted", Entry(f"{_ROUTERS}.inverted:InvertedRouter", takes=("iterations",)))
+ROUTERS.add("fan-in", Entry(f"{_ROUTERS}.fan_in:FanInRouter", FanInOptions, ("iterations",)))
 
 DATASETS.add("mnist", Entry(f"{_SOURCES}.mnist:MNIST"))
 DATASETS.add("mnist-sample", Entry(f"{_SOURCES}.mnist:MNIST_SAMPLE"))
@@ -71,6 +77,8 @@ DATASETS.add("affnist", Entry(f"{_SOURCES}.affnist:ORIGINAL"))
 DATASETS.add("affnist-generated", Entry(f"{_SOURCES}.affnist:GENERATED"))
 DATASETS.add("multimnist", Entry(f"{_SOURCES}.multimnist:MULTIMNIST"))
 DATASETS.add("multimnist-sample", Entry(f"{_SOURCES}.multimnist:MULTIMNIST_SAMPLE"))
+DATASETS.add("multimnist-novel", Entry(f"{_SOURCES}.multimnist:MULTIMNIST_NOVEL"))
+DATASETS.add("mnist-scrambled", Entry(f"{_SOURCES}.scrambled:MNIST_SCRAMBLED"))
 DATASETS.add("cifar10", Entry(f"{_SOURCES}.cifar:CIFAR10"))
 DATASETS.add("cifar100", Entry(f"{_SOURCES}.cifar:CIFAR100"))
 DATASETS.add("svhn", Entry(f"{_SOURCES}.svhn:SVHN"))

@@ -41,7 +41,7 @@ def show_headline(report: dict[str, Any]) -> None:
     if "aids" in report:
         say(f"With {' and '.join(report['aids'])}")
     if "familiar" in report:
-        say(f"Accuracy in the familiar poses: {accuracy_line(report['familiar'])}")
+        say(f"Accuracy on familiar images, as in training: {accuracy_line(report['familiar'])}")
     if (share := report.get("explained_variance")) is not None:
         say(f"The decoder explains {share:.0%} of the variance within a class")
 

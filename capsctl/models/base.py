@@ -17,7 +17,7 @@ from capsctl.ops.kernels import at_least_float32
 class Output(NamedTuple):
     scores: Tensor  # [B,J] in [0, 1]: capsule lengths, activations or probabilities
     capsules: Tensor | None = None  # [B,J,E]
-    logits: Tensor | None = None  # [B,J], from a plain head
+    logits: Tensor | None = None  # [B,J], if the loss is cross-entropy
 
 
 class Encoder(nn.Module):
@@ -39,6 +39,10 @@ class Encoder(nn.Module):
         """[paths,T]: how often capsule pooling keeps each type in these standardised images."""
         return None
 
+    def on_grid(self, values: Tensor) -> Tensor:
+        """Of each capsule that enters routing, [I,J] -> their sum at each place, [*grid,J]."""
+        return values.unflatten(0, (*self.grid, -1)).sum(2)
+
     def load_pretrained(self) -> None:
         """Fetch the weights that a new run starts from, if there are any."""
 
@@ -58,9 +62,11 @@ class VectorEncoder(Encoder):
         spec: DataSpec,
         grid: tuple[int, int],
         types: int,
+        more_positions: int = 0,
     ) -> None:
-        self.grid, self.class_dim = grid, config.class_dim
-        self.primary_capsules = self.routed_capsules = grid[0] * grid[1] * types
+        """With `more_positions` beyond the grid's, `on_grid` must say where those lie."""
+        self.grid, self.class_dim, self._spec = grid, config.class_dim, spec
+        self.primary_capsules = self.routed_capsules = (grid[0] * grid[1] + more_positions) * types
         self.routing = nn.Sequential()
         children, dim = self.routed_capsules, config.primary_dim
         for parents in (*config.hidden_capsules, len(spec.classes)):
@@ -81,10 +87,13 @@ class VectorEncoder(Encoder):
             )
             self.routing.append(layer)
             children, dim = parents, config.class_dim
+        self.class_logits = layer.router.head(dim)
 
     def route(self, children: Tensor) -> Output:
         capsules = self.routing(children)
-        return Output(ops.length(capsules), capsules)
+        if self.class_logits is None:
+            return Output(ops.length(capsules), capsules)
+        return plain_output(self.class_logits(capsules), self._spec)._replace(capsules=capsules)
 
 
 def plain_output(logits: Tensor, spec: DataSpec) -> Output:

@@ -3,6 +3,8 @@
 P points -> set transformer -> K objects of M votes. Any vote may explain any point.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,8 +14,22 @@ from capsctl.data.sources.constellations import as_points
 from capsctl.data.spec import DataSpec
 from capsctl.models.autoencoder import Autoencoder
 from capsctl.models.base import Output
-from capsctl.nn.object_capsules import DUMMY, Objects, explain, log_density, prior_sparsity
+from capsctl.nn.object_capsules import (
+    DUMMY,
+    Objects,
+    explain,
+    log_density,
+    posterior_sparsity,
+    prior_sparsity,
+)
 from capsctl.ops.kernels import without_autocast
+
+
+class Grouping(NamedTuple):
+    objects: Objects
+    log_likelihood: Tensor  # [B,P], of each point
+    winners: Tensor  # [B,P]: the object with the best vote for each point
+    mass: Tensor  # [B,K]: how many points each object explains
 
 
 class ConstellationAutoencoder(Autoencoder):
@@ -24,12 +40,19 @@ class ConstellationAutoencoder(Autoencoder):
         self.add_objects(config, 2, config.votes, hard=True, similarity=True)
         self.start_as_the_authors_code()
         self.objects.narrow(config.initial_spread)
+        if config.small_start:
+            self.objects.shrink()
+            # Points lie close together, and attention must tell them apart from the first step.
+            self.transformer.embed.weight.detach().mul_(4)
+            self.transformer.embed.bias.detach().normal_()
 
-    def parse(self, images: Tensor) -> tuple[Objects, Tensor, Tensor]:
-        """The objects, each point's log-likelihood [B,P], and the object that wins it [B,P]."""
+    def parse(self, images: Tensor) -> Grouping:
         points, present = as_points(images)
         with without_autocast(images):
             objects = self.objects(self.transformer(points, present))
+        if not self.config.vote_presence:
+            whole = F.logsigmoid(objects.logit)[..., None].expand_as(objects.log_presence)
+            objects = objects._replace(log_presence=whole)
         x, y, deviation, log_presence = (
             values.flatten(1)[..., None]  # [B,K*M,1]
             for values in (
@@ -41,22 +64,33 @@ class ConstellationAutoencoder(Autoencoder):
         )
         joint = log_presence + log_density((x, y), points[:, None].unbind(3), deviation)
         all_weights = (log_presence.exp().sum(1) + DUMMY).log()
-        return objects, explain(joint)[0] - all_weights, joint.argmax(1) // self.config.votes
+        log_likelihood, shares = explain(joint)
+        mass = (shares * present[:, None]).unflatten(1, (-1, self.config.votes)).sum((2, 3))
+        winners = joint.argmax(1) // self.config.votes
+        return Grouping(objects, log_likelihood - all_weights, winners, mass)
 
     def forward(self, images: Tensor) -> Output:
-        objects = self.parse(images)[0]
+        objects = self.parse(images).objects
         return Output(objects.prior, objects.features)
 
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        (objects, log_likelihood, winners), present = self.parse(images), as_points(images)[1]
+        (objects, log_likelihood, winners, mass), present = self.parse(images), as_points(images)[1]
         wins = torch.zeros_like(objects.logit).scatter_add(1, winners, present)
         # One point is no object, and an object that wins none is left alone.
         wrong = F.binary_cross_entropy_with_logits(
             objects.logit, (wins > 1).to(wins), reduction="none"
         )
+        points, votes = present.sum(1), self.config.votes
+        needed = mass.argsort(1, descending=True).argsort(1) < (points / votes)[:, None]
+        miscounted = F.binary_cross_entropy_with_logits(
+            objects.logit, needed.to(wins), reduction="none"
+        )
         return winners, {
             "parts": -(present * log_likelihood).sum(1),
             "deformation": objects.deformation,
             "single_points": (wrong * (wins > 0)).sum(1),
+            "count": miscounted.sum(1),
+            "crowding": (mass - votes).relu().square().sum(1),
+            "posterior_within": mass.sum(1) * posterior_sparsity(mass)["posterior_within"],
             **prior_sparsity(objects.prior, self.config.active_objects or 1, batch_size),
         }

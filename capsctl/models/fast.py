@@ -1,7 +1,7 @@
 """A small modern capsule network, for the `custom` preset and for quick results.
 
 For 32x32: [B,3,32,32] -> 3x3 convolutions with batch norm [B,128,4,4] -> primary [B,128,8]
--> classes [B,J,16]. A pretrained backbone can replace the convolutions, and a plain softmax head
+-> classes [B,J,16]. A pretrained backbone can replace the convolutions, and a plain head
 can replace the capsules.
 """
 
@@ -57,12 +57,19 @@ class FastNet(VectorEncoder):
             self.prepare.extend([nn.BatchNorm2d(width, affine=False), nn.Dropout(0.5)])
         if config.head == "softmax":
             positions = math.prod(grid) if config.is_staged else 1
-            self.head = nn.Linear(width * positions, len(spec.classes))
+            self.head: nn.Module = nn.Linear(width * positions, len(spec.classes))
             return
         channels = config.primary_types * config.primary_dim
         self.primary = nn.Sequential(
             nn.Conv2d(width, channels, 1, bias=False), nn.BatchNorm2d(channels)
         )
+        if config.head == "dense":  # a unit for each of the class capsules' values
+            hidden = len(spec.classes) * config.class_dim
+            self.head = nn.Sequential(
+                *(nn.ReLU(), nn.Flatten(), nn.Linear(channels * math.prod(grid), hidden)),
+                *(nn.ReLU(), nn.Linear(hidden, len(spec.classes))),
+            )
+            return
         self.add_routing(config, spec, grid, config.primary_types)
 
     def forward(self, images: Tensor) -> Output:
@@ -70,6 +77,8 @@ class FastNet(VectorEncoder):
         if self.config.head == "softmax":
             summary = features.flatten(1) if self.config.is_staged else features.mean((2, 3))
             return plain_output(self.head(summary), self.spec)
+        if self.config.head == "dense":
+            return plain_output(self.head(self.primary(features)), self.spec)
         grid = capsule_grid(self.primary(features), self.config.primary_dim)
         return self.route(grid.flatten(1, 3))
 

@@ -15,7 +15,7 @@ from capsctl.errors import UserError
 from capsctl.models.backbones import StagedBackbone
 from capsctl.models.base import Output
 from capsctl.models.building import build_encoder
-from capsctl.nn import DeconvDecoder, DenseDecoder
+from capsctl.nn import ClassIndependentDecoder, DeconvDecoder, DenseDecoder
 from capsctl.nn.decoders import resize_to
 from capsctl.nn.readout import Readout
 from capsctl.nn.refitted import RefittedDecoder
@@ -161,6 +161,8 @@ def _decoder(config: CapsuleModelConfig, spec: DataSpec, class_dim: int) -> nn.M
     features, shape = len(spec.classes) * class_dim, _drawn_shape(spec, config.decoder_resolution)
     if config.decoder == "deconv":
         return DeconvDecoder(features, shape)
+    if config.decoder == "class-independent":
+        return ClassIndependentDecoder(class_dim, shape)
     if not config.decoder_norm:
         return DenseDecoder(features, shape, config.decoder_widths)
     widths = config.decoder_widths

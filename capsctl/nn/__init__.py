@@ -5,9 +5,10 @@ from capsctl.nn.capsules import (
     PrimaryCapsules,
     RoutedCapsules,
     capsule_grid,
+    drop_capsules,
     pool_capsules,
 )
-from capsctl.nn.decoders import DeconvDecoder, DenseDecoder, mask_capsules
+from capsctl.nn.decoders import ClassIndependentDecoder, DeconvDecoder, DenseDecoder, mask_capsules
 from capsctl.nn.losses import margin_loss, reconstruction_loss, spread_loss
 from capsctl.nn.matrix_capsules import (
     ClassMatrixCapsules,
@@ -20,6 +21,7 @@ from capsctl.nn.tunable import BatchNorm2d, Conv2d, MaxPool2d, Stack, set_kernel
 
 __all__ = [
     "BatchNorm2d",
+    "ClassIndependentDecoder",
     "ClassMatrixCapsules",
     "Conv2d",
     "ConvCapsules",
@@ -34,6 +36,7 @@ __all__ = [
     "Router",
     "Stack",
     "capsule_grid",
+    "drop_capsules",
     "margin_loss",
     "mask_capsules",
     "pool_capsules",

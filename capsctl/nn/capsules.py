@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsctl import ops
-from capsctl.nn.routers.base import Inputs, Shape
+from capsctl.nn.routers.base import Inputs
 from capsctl.nn.routers.building import build_router
 from capsctl.nn.tunable import BatchNorm2d, Conv2d, Tunable
-from capsctl.ops import routing_reference
 from capsctl.ops.kernels import check_choice
 from capsctl.ops.routing import RoutingPass
 
@@ -35,6 +34,11 @@ def pool_capsules(grid: Tensor, mode: Literal["longest", "mean", "none"]) -> Ten
         return grid.mean(-2, keepdim=True)
     longest = ops.length(grid.detach(), keepdim=True).argmax(-2, keepdim=True)
     return grid.gather(-2, longest.expand(-1, -1, -1, -1, grid.shape[-1]))
+
+
+def drop_capsules(capsules: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout of whole capsules [...,D], which leaves the others' directions as they are."""
+    return capsules * F.dropout(torch.ones_like(capsules[..., :1]), rate, training)
 
 
 class PrimaryCapsules(nn.Module):
@@ -119,15 +123,13 @@ class RoutedCapsules(RoutingLayer):
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(shape), std=weight_std))
         self.priors = nn.Parameter(torch.zeros(distinct, out_capsules)) if learned_priors else None
         self.bias = nn.Parameter(torch.zeros(out_capsules, out_dim)) if bias else None
-        self.router = build_router(routing, self._shape(), options or {})
+        self.router = build_router(routing, in_capsules, self.weight, options or {})
+        self.router.start(self.weight.detach())
         self.iterations = iterations if "iterations" in self.router.takes else 1
         asked = {"priors": learned_priors, "bias": bias, "none_of_the_above": none_of_the_above}
         idle = [name for name, on in asked.items() if on and name not in self.router.takes]
         if idle and routing != "uniform":  # which is one pass of dynamic routing, and takes all
             raise ValueError(f"{routing} routing takes no {' and no '.join(idle)}")
-
-    def _shape(self) -> Shape:
-        return Shape(self.in_capsules, self.weight.shape[1], self.weight.shape[3])
 
     @property
     def routing(self) -> str:
@@ -135,7 +137,7 @@ class RoutedCapsules(RoutingLayer):
 
     @routing.setter
     def routing(self, name: str) -> None:
-        self.router = build_router(name, self._shape(), {}).to(self.weight.device)
+        self.router = build_router(name, self.in_capsules, self.weight, {}).to(self.weight.device)
 
     def _inputs(self, u: Tensor) -> Inputs:
         weight: Tensor = self.weight
@@ -154,10 +156,8 @@ class RoutedCapsules(RoutingLayer):
 
     def trace(self, capsules: Tensor) -> Trace:
         inputs = self._inputs(capsules)
-        v, couplings, weights = self.router.explain(inputs)
-        votes = routing_reference.votes_of(capsules, inputs.weight)
-        along_output = torch.einsum("bije,bje->bij", votes, F.normalize(v, dim=-1))
-        return Trace(ops.length(capsules), couplings, weights * along_output)
+        found = self.router.explain(inputs)
+        return Trace(ops.length(capsules), found.couplings, self.router.support(inputs, found))
 
 
 class ConvCapsules(nn.Module):

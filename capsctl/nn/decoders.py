@@ -75,6 +75,30 @@ class DeconvDecoder(nn.Module):
         return self.layers(self.dense(masked))[..., : self.height, : self.width]
 
 
+class ClassIndependentDecoder(nn.Module):
+    """DeepCaps' decoder. It sees the chosen capsule but not whose it is, so that a dimension means
+    the same in every class. As in the authors' code, there is no ReLU between its layers."""
+
+    def __init__(self, dim: int, shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.dim, (channels, self.height, self.width) = dim, shape
+        widths = (64, 32, 16) if max(shape[1:]) <= 32 else (64, 32, 16, 8)
+        seed = (16, *(math.ceil(side / 2 ** (len(widths) - 1)) for side in shape[1:]))
+        self.dense = nn.Sequential(
+            nn.Linear(dim, math.prod(seed)), nn.ReLU(), nn.Unflatten(1, seed), nn.BatchNorm2d(16)
+        )
+        self.layers = nn.Sequential(
+            nn.ConvTranspose2d(16, widths[0], 3, padding=1),
+            *(nn.ConvTranspose2d(a, b, 3, 2, 1, 1) for a, b in itertools.pairwise(widths)),
+            nn.ConvTranspose2d(widths[-1], channels, 3, padding=1),
+            nn.Sigmoid(),
+        )
+
+    def forward(self, masked: Tensor) -> Tensor:
+        chosen = masked.unflatten(1, (-1, self.dim)).sum(1)
+        return self.layers(self.dense(chosen))[..., : self.height, : self.width]
+
+
 def resize_to(images: Tensor, size: tuple[int, int], antialias: bool = False) -> Tensor:
     """Bilinear, and nothing at all if the size already fits."""
     if tuple(images.shape[-2:]) == size:

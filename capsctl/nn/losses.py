@@ -28,13 +28,21 @@ def _reduce(losses: Tensor, reduction: Reduction) -> Tensor:
     return losses.mean() if reduction == "mean" else losses
 
 
-def margin_loss(lengths: Tensor, targets: Tensor, *, reduction: Reduction = "mean") -> Tensor:
+def margin_loss(
+    lengths: Tensor,
+    targets: Tensor,
+    *,
+    reduction: Reduction = "mean",
+    margin: Tensor | float = 0.1,
+    absent_weight: Tensor | float = 0.5,
+) -> Tensor:
     """Equation 4 of Sabour et al. (2017), summed over classes: `lengths` [B,J] are |v|."""
     lengths = at_least_float32(lengths)
     present = _present(lengths, targets)
-    too_short = (0.9 - lengths).relu().square()
-    too_long = (lengths - 0.1).relu().square()
-    return _reduce((present * too_short + 0.5 * (1 - present) * too_long).sum(1), reduction)
+    too_short = (1 - margin - lengths).relu().square()
+    too_long = (lengths - margin).relu().square()
+    losses = present * too_short + absent_weight * (1 - present) * too_long
+    return _reduce(losses.sum(1), reduction)
 
 
 def spread_loss(

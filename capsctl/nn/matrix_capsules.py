@@ -33,7 +33,9 @@ class PrimaryMatrixCapsules(nn.Module):
         return MatrixCapsules(values[..., :16].unflatten(2, (4, 4)), values[..., 16].sigmoid())
 
 
-class _EMLayer(RoutingLayer):
+class MatrixLayer(RoutingLayer):
+    """It routes by EM. For another algorithm, replace `_add_weights` and `_route`."""
+
     children_of: Tensor
     slots_of: Tensor
     offsets: Tensor | None
@@ -43,21 +45,27 @@ class _EMLayer(RoutingLayer):
     ) -> None:
         super().__init__()
         self.iterations = iterations
-        self.weight = nn.Parameter(
-            torch.eye(4) + _WEIGHT_STD * torch.randn(matrices, parents, 4, 4)
-        )
-        self.beta_u = nn.Parameter(torch.zeros(parents))
-        self.beta_a = nn.Parameter(torch.zeros(parents))
+        self._add_weights(matrices, parents)
         device = self.weight.device
         self.register_buffer("children_of", windows.children.to(device), persistent=False)
         self.register_buffer("slots_of", windows.slots.to(device), persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
 
+    def _add_weights(self, matrices: int, parents: int) -> None:
+        noise = _WEIGHT_STD * torch.randn(matrices, parents, 4, 4)
+        self.weight = nn.Parameter(torch.eye(4) + noise)
+        self.beta_u = nn.Parameter(torch.zeros(parents))
+        self.beta_a = nn.Parameter(torch.zeros(parents))
+
+    def _transforms(self) -> Tensor:
+        """[N,J,4,4], for each slot of a window."""
+        return self.weight.repeat(len(self.children_of) // len(self.weight), 1, 1, 1)
+
     def _route(self, capsules: MatrixCapsules, iterations: int) -> Routed:
         return em_routing(
             capsules.poses,
             capsules.activations,
-            self.weight.repeat(len(self.children_of) // len(self.weight), 1, 1, 1),
+            self._transforms(),
             self.beta_u,
             self.beta_a,
             Windows(self.children_of, self.slots_of),
@@ -77,7 +85,7 @@ class _EMLayer(RoutingLayer):
         return self._parents(capsules, 1)
 
 
-class ConvMatrixCapsules(_EMLayer):
+class ConvMatrixCapsules(MatrixLayer):
     """An unpadded capsule convolution, in which parents at different positions compete."""
 
     def __init__(
@@ -94,7 +102,7 @@ class ConvMatrixCapsules(_EMLayer):
         self.kernel_size, self.stride = kernel_size, stride
 
 
-class ClassMatrixCapsules(_EMLayer):
+class ClassMatrixCapsules(MatrixLayer):
     """One transform for each type at all positions. Each vote gets its child's place: the scaled
     row and column are added to the first two entries of its right-hand column."""
 

@@ -76,6 +76,11 @@ class ObjectCapsules(nn.Module):
         """Start nearer to upright poses in the middle, where their `tanh` is not flat."""
         self.decode.get_parameter("2.weight").detach().mul_(factor)
 
+    def shrink(self) -> None:
+        """Start with objects of a fifth of the largest size, and deviations of 0.2."""
+        self.bias.detach()[:, :2] = -1.5
+        self.bias.detach()[:, -self.usual.shape[2] :] = -2
+
     def forward(self, inputs: Tensor) -> Objects:
         """From the set transformer's [B,K,inputs]."""
         return self.vote(self.encode(inputs.transpose(0, 1)).transpose(0, 1))

@@ -70,18 +70,16 @@ def em_routing(
     fitter = choose("em", kernels, poses, weight, positions) or reference_fitter
 
     with without_autocast(poses):
-        poses = at_least_float32(poses).permute(1, 3, 2, 0)[windows.children]  # [N,P,4,4,B]
-        poses = poses.permute(0, 2, 3, 1, 4).flatten(3)  # [N,4,4,X]
-        child_activations = at_least_float32(activations).T[windows.children].flatten(1)  # [N,X]
-        weight = weight.mT.flatten(1, 2)  # [N,J*4,4]
-        shift = None if offsets is None else offsets.mT.flatten(1)[:, None, :, None]
-        fit = fitter(poses, weight, shift, VARIANCE_FLOOR)
+        poses, child_activations = in_windows(poses, activations, windows)
+        fit = fitter(poses, *as_columns(weight, offsets), VARIANCE_FLOOR)
 
-        r = _normalise(poses.new_zeros(len(poses), parents, poses.shape[-1]), windows)  # [N,J,X]
+        r = share_among_parents(
+            poses.new_zeros(len(poses), parents, poses.shape[-1]), windows
+        )  # [N,J,X]
         assignments = []
         for iteration in range(iterations):
             last = iteration == iterations - 1
-            assignments.append(r.unflatten(2, (positions, -1)).permute(3, 0, 2, 1))
+            assignments.append(r)
             # M-step: each parent's Gaussian, and what it costs to describe its children with it.
             data = r * child_activations[:, None]
             amount = data.sum(0)  # [J,X]
@@ -90,12 +88,35 @@ def em_routing(
             cost = (16 * beta_u[:, None] + log_sigma) * amount / usual_amount
             logit = INVERSE_TEMPERATURE * (1 - 0.95 ** (iteration + 1)) * (beta_a[:, None] - cost)
             if not last:  # E-step, in logs
-                r = _normalise(F.logsigmoid(logit) - log_sigma - 0.5 * distance, windows)
-    mean = mean.unflatten(2, (positions, -1)).unflatten(1, (4, 4)).permute(4, 3, 0, 2, 1)
-    return Routed(mean, logit.sigmoid().unflatten(1, (positions, -1)).permute(2, 1, 0), assignments)
+                r = share_among_parents(F.logsigmoid(logit) - log_sigma - 0.5 * distance, windows)
+    return as_routed(mean, logit.sigmoid(), assignments, positions)
 
 
-def _normalise(logits: Tensor, windows: Windows) -> Tensor:
+def in_windows(poses: Tensor, activations: Tensor, windows: Windows) -> tuple[Tensor, Tensor]:
+    """[B,I,4,4], [B,I] -> [N,4,4,X], [N,X]"""
+    poses = at_least_float32(poses).permute(1, 3, 2, 0)[windows.children]  # [N,P,4,4,B]
+    activations = at_least_float32(activations).T[windows.children]
+    return poses.permute(0, 2, 3, 1, 4).flatten(3), activations.flatten(1)
+
+
+def as_columns(weight: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """[N,J,4,4], [N,4,4] -> [N,J*4,4], [N,1,16,1]"""
+    shift = None if offsets is None else offsets.mT.flatten(1)[:, None, :, None]
+    return weight.mT.flatten(1, 2), shift
+
+
+def as_routed(
+    mean: Tensor, activations: Tensor, assignments: list[Tensor], positions: int
+) -> Routed:
+    """From [J,16,X], [J,X] and each [N,J,X]."""
+    return Routed(
+        mean.unflatten(2, (positions, -1)).unflatten(1, (4, 4)).permute(4, 3, 0, 2, 1),
+        activations.unflatten(1, (positions, -1)).permute(2, 1, 0),
+        [r.unflatten(2, (positions, -1)).permute(3, 0, 2, 1) for r in assignments],
+    )
+
+
+def share_among_parents(logits: Tensor, windows: Windows) -> Tensor:
     """[N,J,X]: a softmax over all of a child's parents, of every type and at every position."""
     slots, positions = windows.children.shape
     within = logits.logsumexp(1).view(slots * positions, -1)  # [N*P,B]

@@ -7,6 +7,7 @@ equations; the tuned forms here factor them so that the [B,I,J,E] votes never ex
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from capsctl.ops import routing_reference
@@ -50,7 +51,7 @@ def dynamic_routing(
         return squash(s if bias is None else s + bias.unsqueeze(-1), dim=1)
 
     with without_autocast(u):
-        u, weight, priors = _batch_last(u, weight, priors)
+        u, weight, priors = batch_last(u, weight, priors)
         # The first couplings are the same for every image, so they fold into the weights.
         if priors is None:
             s = _sum_of_votes(u, weight) / (len(weight) + none_of_the_above)
@@ -80,12 +81,36 @@ def attention_routing(
     if (tuned := choose("routing", kernels, u, weight, 1, False, False)) is None:
         return routing_reference.attention_routing(u, weight, priors)[0]
     with without_autocast(u):
-        u, weight, priors = _batch_last(u, weight, priors)
+        u, weight, priors = batch_last(u, weight, priors)
         consensus = _sum_of_votes(u, weight) / math.sqrt(weight.shape[1])
         s = (routing_pass or tuned)(u, weight, consensus, None, False)
         if priors is not None:
             s = s + _sum_of_votes(u, weight * priors[:, None, :, None])
     return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
+
+
+def sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:
+    """u [B,I,D], weight [I,J,D,E] -> [B,J,E], as one matrix product."""
+    return at_least_float32(torch.einsum("bid,ijde->bje", u, weight))
+
+
+def agreeing_sum(
+    u: Tensor,
+    weight: Tensor,
+    guess: Tensor,
+    *,
+    kernels: Kernels | Policy = "auto",
+    routing_pass: RoutingPass | None = None,
+) -> Tensor:
+    """The sum of each parent's votes [B,J,E], where a child is shared among the parents by the
+    softmax of its votes' dot products with `guess` [B,J,E]."""
+    _check_shapes(u, weight)
+    if (tuned := choose("routing", kernels, u, weight, 1, False, False)) is None:
+        return routing_reference.agreeing_sum(routing_reference.votes_of(u, weight), guess)[0]
+    with without_autocast(u):
+        u, weight, _ = batch_last(u, weight, None)
+        guess = guess.to(u.dtype).permute(1, 2, 0).contiguous()
+        return (routing_pass or tuned)(u, weight, guess, None, False).permute(2, 0, 1)
 
 
 def _check_shapes(u: Tensor, weight: Tensor) -> None:
@@ -95,7 +120,7 @@ def _check_shapes(u: Tensor, weight: Tensor) -> None:
         )
 
 
-def _batch_last(
+def batch_last(
     u: Tensor, weight: Tensor, priors: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """-> u [I,D,B], weight [J,E,I,D], priors [J,I]."""

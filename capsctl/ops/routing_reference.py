@@ -59,3 +59,9 @@ def attention_routing(
     c = at_least_float32(agreement).softmax(-1)
     s = torch.einsum("bij,bije->bje", c if priors is None else c + priors, votes)
     return exponential_squash(at_least_float32(s)), [c]
+
+
+def agreeing_sum(votes: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
+    """The sums [B,J,E] and couplings [B,I,J] of one pass, from a guess at the parents."""
+    c = at_least_float32(torch.einsum("bije,bje->bij", votes, guess)).softmax(-1)
+    return at_least_float32(torch.einsum("bij,bije->bje", c, votes)), c

@@ -29,13 +29,16 @@ class _TopK(Task):
 
     def _best(self, scores: Tensor, labels: Tensor | None = None) -> Tensor:
         """[n,K]. Of a pair, a right answer is put beside its own label."""
-        top = scores.topk(self.spec.objects).indices
         if labels is None:
-            return top
+            return scores.topk(self.spec.objects).indices
+        top = scores.topk(labels.shape[1]).indices  # a model of pairs may learn from single objects
         return torch.where((top.flip(1) == labels).any(1, keepdim=True), top.flip(1), top)
 
     def decide(self, scores: Tensor) -> Tensor:
         return self.present(self._best(scores)).bool()
+
+    def correct(self, scored: Scored) -> Tensor:
+        return (self.present(self._best(*scored)) == self.present(scored.labels)).all(1)
 
     def answers(self, scores: Tensor, labels: Tensor | None = None) -> list[list[int]]:
         return self._best(scores, labels).tolist()
@@ -113,5 +116,5 @@ class SeveralObjects(_TopK):
         return 1 / math.comb(len(self.spec.classes), self.spec.objects)
 
     def headline(self, scored: Scored) -> dict[str, Any]:
-        found = self.decide(scored.scores).gather(1, scored.labels)
+        found = self.present(self._best(*scored)).gather(1, scored.labels)
         return super().headline(scored) | {"half_credit_accuracy": int(found.sum()) / found.numel()}

@@ -48,6 +48,14 @@ papers:
     files: [capsnet-mnist-20-epochs]
     data: MNIST
     command: capsnet/mnist train.epochs=20 train.schedule=triangle
+  - title: CapsNet, as in the paper's text
+    files: [capsnet-mnist-600-steps]
+    data: MNIST
+    command: capsnet/mnist train.schedule=triangle train.batch_size=64 train.max_steps=600
+  - title: CapsNet, as in the authors' code
+    files: [capsnet-mnist-authors-600-steps]
+    data: MNIST
+    command: capsnet/mnist-authors train.schedule=triangle train.batch_size=64 train.max_steps=600
   - title: CapsNet †
     files: [capsnet-fashion-mnist]
     data: Fashion-MNIST
@@ -74,6 +82,13 @@ papers:
     command: mcnet/cifar10 data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
       train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
     published: 79.27% on the original files (Xu et al. 2023)
+  - title: That run, resumed for four more epochs
+    files: [mcnet-cifar10-jpeg-longer]
+    data: CIFAR-10 (JPEG copy)
+    command: mcnet/cifar10 data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    resumed: train.epochs=12
+    published: 79.27% on the original files (Xu et al. 2023)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
@@ -82,6 +97,21 @@ papers:
     files: [efficient-mnist-short]
     data: MNIST
     command: efficient/mnist train.epochs=3
+narrow:
+  - title: Digits
+    files: [mcnet-mnist-narrow]
+    data: MNIST
+    command: mcnet/mnist model.filters=64 model.primary_types=8 train.batch_size=50 train.max_steps=600
+  - title: Trained on translations only
+    files: [mcnet-affnist-stand-in-narrow]
+    data: The affNIST stand-in (generated)
+    command: mcnet/affnist data.name=affnist-generated data.test_limit=2000
+      model.filters=64 model.primary_types=8 train.batch_size=50 train.max_steps=600
+  - title: Exact pairs
+    files: [mcnet-multimnist-narrow]
+    data: MultiMNIST (generated)
+    command: mcnet/multimnist data.test_limit=2000
+      model.filters=64 model.primary_types=8 train.batch_size=50 train.max_steps=600
 ablation:
   - title: The baseline CapsNet
     files: [mcnet-ablation-plain-0, mcnet-ablation-plain-1, mcnet-ablation-plain-2]
@@ -156,10 +186,14 @@ backbones:
     methods: []
 unlabelled:
   - title: Our recipe for a CPU
-    files: [scae-mnist-fast-short]
+    files: [scae-mnist-fast]
     data: MNIST
-    command: scae/mnist-fast train.max_steps=3500
+    command: scae/mnist-fast
     published: 98.7%, and a linear probe 99.0%, after 300,000 steps of `scae/mnist` (Kosiorek et al. 2019)
+  - title: Points given to the right shape
+    files: [scae-constellations]
+    data: Constellations (generated)
+    command: scae/constellations
 other:
   - title: The demo
     files: [demo]

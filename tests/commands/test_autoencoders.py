@@ -1,6 +1,7 @@
 """Stacked capsule autoencoders through the commands."""
 
 import csv
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ from helpers import (
     refused,
     results,
     same_weights,
+    spawn,
     train,
     write_images,
 )
@@ -181,7 +183,8 @@ OWN = {
         template_size=4 template_lr_scale=2 alpha=false target=edges pixel_deviation=0.5
         posterior_within_weight=9 posterior_between_weight=9 presence=posterior
         invariance_weight=1e6""",
-    "constellation": "votes=3 single_points_weight=1",
+    "constellation": """votes=3 single_points_weight=1 count_weight=1 crowding_weight=1
+        posterior_within_weight=1 vote_presence=false small_start=true""",
 }
 
 
@@ -228,3 +231,24 @@ def test_rmsprop_is_tensorflows():
         momentum = 0.9 * momentum + 0.1 * grad / (square + 0.01) ** 0.5
         expected -= momentum
     assert weight.item() == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_the_constellations_recipe_learns(tmp_path):
+    run = train(tmp_path, "scae/constellations", "train.max_steps=2500", "data.test_limit=1000")
+    assert results(run)["accuracy"] > 0.85
+
+
+@pytest.mark.slow
+def test_an_autoencoder_runs_under_torchrun_and_in_a_sweep():
+    small = [*SCAE, "data.name=mnist-sample", "data.train_limit=100", "data.test_limit=20"]
+    launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = f"--master-port={free.getsockname()[1]}"
+    process = spawn("train", *small, "--run-dir", "team", launcher=(*launcher, port))
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert results(Path("team"))["accuracy"] == cli("eval", "team", "--json").json["accuracy"]
+    cli("sweep", *small, "seed=0,1", "--run-dir", "sweep")
+    cli("report", "sweep", "--out", "page.html")
+    assert [results(Path(f"sweep/seed={seed}"))["total"] for seed in (0, 1)] == [20, 20]

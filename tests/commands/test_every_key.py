@@ -58,6 +58,9 @@ CHANGES = {
     " ".join(SMALL_MODELS["em"]): "model.conv_types=[2,2] model.routing_iterations=2",
     " ".join(SMALL_MODELS["fast"]): """model.strides=[2,4] model.largest_grid=4 model.head=softmax
         model.downsample=pool train.accumulate=2""",
+    " ".join(SMALL_MODELS["fast"]) + " model.head=dense": "model.primary_types=2 model.class_dim=2",
+    " ".join(SMALL_MODELS["mlcn"]): "model.lanes=1 model.lane_size=2 model.lane_type=1",
+    " ".join(SMALL_MODELS["ms-capsnet"]): "model.dropout=0.5 model.primary_dim=6",
     "model.name=fast model.backbone=test_resnet": """model.backbone=test_efficientnet
         model.backbone_side=64 model.backbone_lr_scale=1 model.transfer=staged""",
 }

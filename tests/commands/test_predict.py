@@ -17,6 +17,7 @@ from PIL import Image
 import capsctl
 
 from helpers import (
+    FIRST_MODELS,
     SMALL_MODELS,
     TINY_CUSTOM,
     checkpoint,
@@ -30,7 +31,10 @@ from helpers import (
 )
 
 
-@pytest.mark.parametrize("model", SMALL_MODELS)
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(m, marks=[pytest.mark.slow] * (m not in FIRST_MODELS)) for m in SMALL_MODELS],
+)
 def test_predict_and_onnx_agree_with_eval_for_every_model(model, tmp_path):
     for split, count in (("train", 100), ("test", 30)):
         write_images(tmp_path / "d" / split, *digits(split, count))

@@ -285,3 +285,20 @@ def test_any_damage_gives_an_array_or_our_error(read, write, edits, length, zipp
 
 def test_summary_needs_no_data():
     assert cli("summary", "capsnet/smallnorb", "--json").json["input"] == [2, 32, 32]
+
+
+def test_data_whose_test_images_alone_are_altered(format_root, tmp_path):
+    small = ["fast/trunk", "model.widths=[8,8,16,16]", f"data.root={format_root}"]
+    small += ["train.max_steps=60", "train.batch_size=16", "loss.reconstruction_weight=0.001"]
+    small += ["data.generated_test_size=100"]
+    for name, objects in (("multimnist-novel", 2), ("mnist-scrambled", 1)):
+        splits = load(name, format_root)
+        widths = {
+            side: split.take(torch.arange(4), split.keys[:4])[1].shape[1]
+            for side, split in splits.items()
+        }
+        assert widths == {"train": 1, "familiar": 1, "test": objects}
+        run = train(tmp_path / name, *small, f"data.name={name}", "data.val_fraction=0.1")
+        report = cli("eval", run, "--json", figures=True).json
+        assert report["familiar"]["accuracy"] > report["accuracy"] + 0.15
+        assert results(run)["best_val_accuracy"] > 0.4

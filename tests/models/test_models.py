@@ -17,6 +17,7 @@ VARIANTS = [
     [*SMALL_MODELS["capsnet"], "model.hidden_capsules=[12]"],
     [*SMALL_MODELS["capsnet"], "model.routing=uniform", "model.share_transforms=true"],
     [*SMALL_MODELS["fast"], "model.head=softmax"],
+    [*SMALL_MODELS["fast"], "model.head=dense"],
     [*SMALL_MODELS["fast"], "model.downsample=pool", "model.decoder_norm=true"],
 ]
 

@@ -9,12 +9,12 @@ import torch
 import capsctl
 from capsctl.run.checkpoint import FORMAT_VERSION
 
-from helpers import SMALL_MODELS, checkpoint, cli, digits, refused, results
+from helpers import FIRST_MODELS, checkpoint, cli, digits, refused, results
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.mark.parametrize("model", SMALL_MODELS)
+@pytest.mark.parametrize("model", FIRST_MODELS)
 def test_stored_checkpoints_load_evaluate_and_resume(model):
     folder = STORED / "format-1"
     expected, path = (

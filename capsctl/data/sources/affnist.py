@@ -93,12 +93,7 @@ def load_original(config: DataConfig) -> dict[str, Labelled]:
     )
     parts = [_parse(data, file) for file, data in _files(path)]
     test = Labelled(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-    return load_digits(config) | {"test": test}
-
-
-def load_digits(config: DataConfig) -> dict[str, Labelled]:
-    digits = mnist.MNIST.load(config)
-    return digits | {"familiar": digits["test"]}
+    return mnist.load_with_familiar(config) | {"test": test}
 
 
 def original_scene(name: str, split: Split, config: DataConfig) -> Scene:
@@ -110,4 +105,6 @@ def generated_scene(name: str, split: Split, config: DataConfig) -> Scene:
 
 
 ORIGINAL = Source(load_original, mnist.DIGITS, (1, SIDE, SIDE), original_scene)
-GENERATED = Source(load_digits, mnist.DIGITS, (1, SIDE, SIDE), generated_scene, generated_test=True)
+GENERATED = Source(
+    mnist.load_with_familiar, mnist.DIGITS, (1, SIDE, SIDE), generated_scene, generated_test=True
+)

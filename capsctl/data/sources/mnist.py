@@ -134,3 +134,9 @@ MNIST_40 = Source(_load_padded, DIGITS, (1, 40, 40))
 MNIST_SAMPLE = Source(load_sample, DIGITS, (1, 28, 28))
 FASHION_MNIST = Source(partial(_load, "FashionMNIST"), CLOTHES, (1, 28, 28))
 KMNIST = Source(partial(_load, "KMNIST"), HIRAGANA, (1, 28, 28))
+
+
+def load_with_familiar(config: DataConfig) -> dict[str, Labelled]:
+    """For a data set that alters MNIST's test digits, and also scores them unaltered."""
+    digits = MNIST.load(config)
+    return digits | {"familiar": digits["test"]}

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from capsctl.config.data import DataConfig
 from capsctl.data.draws import below, uniform
 from capsctl.data.geometry import crop_at
-from capsctl.data.sources.mnist import DIGITS, MNIST, load_sample
+from capsctl.data.sources.mnist import DIGITS, MNIST, load_sample, load_with_familiar
 from capsctl.data.sources.source import Source
 from capsctl.data.split import Scene, Split
 from capsctl.errors import UserError
@@ -60,9 +60,26 @@ class Overlapped(Scene):
         return torch.stack([first, second], dim=1), both
 
 
+class Alone(Scene):
+    """One digit, placed as each of a pair is."""
+
+    def __init__(self, shift: int) -> None:
+        super().__init__()
+        self.shift = shift
+
+    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        margin, draws = (SIDE - images.shape[-1]) // 2, uniform(keys, 2, "placement")
+        return place(images, draws, margin, self.shift)[:, None], labels[:, None]
+
+
+def novel_scene(name: str, split: Split, config: DataConfig) -> Scene:
+    return scene(name, split, config) if name == "test" else Alone(config.digit_shift)
+
+
 def scene(name: str, split: Split, config: DataConfig) -> Scene:
     return Overlapped(split, config.digit_shift)
 
 
 MULTIMNIST = Source(MNIST.load, DIGITS, (1, SIDE, SIDE), scene, generated_test=True, objects=2)
 MULTIMNIST_SAMPLE = replace(MULTIMNIST, load=load_sample)
+MULTIMNIST_NOVEL = replace(MULTIMNIST, load=load_with_familiar, scene=novel_scene)

@@ -1,6 +1,5 @@
 """Efficient-CapsNet's single pass of self-attention (Mazzia et al. 2021)."""
 
-import torch
 from torch import Tensor
 
 from capsctl import ops
@@ -17,5 +16,5 @@ class AttentionRouter(Router):
         return Explanation(parents, [c], c if inputs.priors is None else c + inputs.priors)
 
     def uniform(self, inputs: Inputs) -> Tensor:
-        total = torch.einsum("bid,ijde->bje", inputs.u, inputs.weight)
+        total = ops.sum_of_votes(inputs.u, inputs.weight)
         return ops.exponential_squash(total / inputs.weight.shape[1])

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from capsctl import ops
 from capsctl.errors import UserError, plugin_code
 from capsctl.ops import routing_reference
 from capsctl.ops.kernels import at_least_float32
+from capsctl.ops.votes import Votes, votes_for
 
 
 class Shape(NamedTuple):
@@ -31,6 +33,11 @@ class Inputs(NamedTuple):
     none_of_the_above: bool
     tuning: dict[str, Any]  # `kernels` and `routing_pass`, for the functions of `ops`
 
+    @property
+    def votes(self) -> Votes:
+        """Their sums and agreements, by the layer's choice of kernels."""
+        return votes_for(self.u, self.weight, self.tuning["kernels"])
+
 
 class Explanation(NamedTuple):
     parents: Tensor  # [B,J,E]
@@ -42,7 +49,7 @@ class Router(nn.Module):
     """Subclass it and write `forward`. The other methods follow from that, and can be replaced.
 
     The constructor's keyword parameters are the options under `model.router`. One called `shape`
-    is given the layer's `Shape` instead.
+    is given the layer's `Shape` instead, and one called `weight_shape` that of its transforms.
     """
 
     name = ""  # the layer sets these two from the registry
@@ -55,6 +62,14 @@ class Router(nn.Module):
         """
         raise NotImplementedError("it has no `forward`")
 
+    def start(self, weight: Tensor) -> None:
+        """May change a new layer's transforms in place. They are drawn for couplings of 1/J."""
+
+    def head(self, dim: int) -> nn.Module | None:
+        """What gives the classes' logits [B,J] from the last layer's parents, for cross-entropy.
+        Without it, a parent's length is its score."""
+        return None
+
     def route(self, inputs: Inputs) -> Tensor:
         """The parents. This is the place for a kernel of one's own."""
         if inputs.u.is_meta:  # sizing a model, with no values for `forward` to look at
@@ -64,6 +79,11 @@ class Router(nn.Module):
     def explain(self, inputs: Inputs) -> Explanation:
         rounds = [self._checked(inputs, count + 1) for count in range(inputs.iterations)]
         return Explanation(rounds[-1][0], [couplings for _, couplings in rounds], rounds[-1][1])
+
+    def support(self, inputs: Inputs, found: Explanation) -> Tensor:
+        """[B,I,J]: how much each child gave to each parent's score."""
+        direction = F.normalize(found.parents, dim=-1)
+        return found.weights * inputs.votes.agreement(direction)
 
     def uniform(self, inputs: Inputs) -> Tensor:
         """The parents if every child were shared equally among them."""

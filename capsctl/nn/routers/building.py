@@ -34,18 +34,20 @@ def router_entry(code: Any) -> Entry:
     takes = {p.name for p in parameters} & set(ROUTER_INPUTS)
     if len(given) == 2:
         takes.add("iterations")
-    options = options_of(code, ["shape"] if is_class else [*given, *takes])
+    options = options_of(code, ["shape", "weight_shape"] if is_class else [*given, *takes])
     return Entry(code, options, sorted(takes), origin(code))
 
 
-def build_router(name: str, shape: Shape, options: Mapping[str, Any]) -> Router:
+def build_router(name: str, children: int, weight: Tensor, options: Mapping[str, Any]) -> Router:
     if name not in ROUTERS:
         load_plugins()
     check_choice("routing", name, ROUTERS)
     entry = ROUTERS[name]
     code, options = entry.code(), dict(entry.options.model_validate(options))
     if not inspect.isfunction(code):
-        given = {"shape": shape} if "shape" in inspect.signature(code).parameters else {}
+        shape = Shape(children, weight.shape[1], weight.shape[3])
+        known, asked = {"shape": shape, "weight_shape": weight.shape}, inspect.signature(code)
+        given = {key: value for key, value in known.items() if key in asked.parameters}
         with plugin_code(f"the router '{name}'"):
             router = code(**given, **options)
     else:

@@ -1,0 +1,15 @@
+"""The keys under `model.router`, for the built-in routers that have any."""
+
+from capsctl.config.section import Section, Share, key
+
+
+class MaxMinOptions(Section):
+    lowest: Share = key(0.01, "The coupling to a child's least agreeing parent; the highest is 1")
+
+
+class AdaptiveOptions(Section):
+    gain: float = key(3, "Times the sum of the votes", gt=0)
+
+
+class FanInOptions(Section):
+    start_with_sum: bool = key(False, "The first iteration adds the votes, and does not average")

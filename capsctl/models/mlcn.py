@@ -1,0 +1,80 @@
+"""MLCN (do Rosario, Borin and Breternitz, "The multi-lane capsule network", 2019).
+
+For MNIST, each of L lanes: [B,1,28,28] -> convolutions [B,16,23,23] -> primary [B,162,16] -> one
+capsule with a value for each class. Side by side, those are the classes' capsules [B,10,L].
+A child with a single parent has no choice to make, so a lane's routing is a sum: a linear layer.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsctl import ops
+from capsctl.config.relatives import MLCNConfig
+from capsctl.data.spec import DataSpec
+from capsctl.models.base import Encoder, Output, size_after
+from capsctl.nn import Conv2d, PrimaryCapsules, Stack
+
+_DIM = 16
+_MARGIN = 0.9
+
+
+class Separable(nn.Module):
+    """A 1x1 convolution, a 6x6 one of each channel alone, and another 1x1. Nothing lies between
+    them, so they are multiplied into one filter, which is far less work on an image."""
+
+    kernel_size, stride = 6, 1
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        shapes = (width, channels), (width, 1, 6, 6), (width, width)
+        self.first, self.own, self.last = (
+            nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape))) for shape in shapes
+        )
+        self.first_bias, self.last_bias = (nn.Parameter(torch.zeros(width)) for _ in range(2))
+
+    def forward(self, images: Tensor) -> Tensor:
+        weight = torch.einsum("ok,kcyx->ocyx", self.last, self.first[..., None, None] * self.own)
+        bias = self.last @ (self.own.sum((1, 2, 3)) * self.first_bias) + self.last_bias
+        return F.conv2d(images, weight, bias)
+
+
+def _features(lane_type: int, channels: int, width: int) -> list[nn.Module]:
+    if lane_type == 1:
+        return [Conv2d(channels, width, 9), nn.ReLU()]
+    layers = [Separable(channels, width), nn.ReLU()]
+    for _ in range(3):
+        layers += [Conv2d(width, width, 3, padding=1), nn.ReLU()]
+    return layers
+
+
+class MLCN(Encoder):
+    def __init__(self, config: MLCNConfig, spec: DataSpec) -> None:
+        super().__init__()
+        width, types = 16 * config.lane_size, 2 * config.lane_size
+        grid = size_after(spec.size, (9 if config.lane_type == 1 else 6, 1, 0), (6, 2, 0))
+        children, self.class_dim = math.prod(grid) * types, config.lanes
+        self.primary_capsules = self.routed_capsules = config.lanes * children
+        self.lanes = nn.ModuleList(
+            Stack(
+                *_features(config.lane_type, spec.channels, width),
+                PrimaryCapsules(width, types, _DIM, 6, 2),
+                nn.Flatten(),
+                nn.Linear(children * _DIM, len(spec.classes), bias=False),
+            )
+            for _ in range(config.lanes)
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+    def forward(self, images: Tensor) -> Output:
+        capsules = ops.squash(torch.stack([lane(images) for lane in self.lanes], dim=2), dim=1)
+        # A length can reach the root of L. What lies above the margin is pressed into the rest of
+        # a score's range, which keeps the classes' order.
+        lengths, slope = ops.length(capsules), (1 - _MARGIN) / (math.sqrt(self.class_dim) - _MARGIN)
+        return Output(lengths - (1 - slope) * (lengths - _MARGIN).relu(), capsules)

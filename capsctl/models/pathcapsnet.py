@@ -1,0 +1,41 @@
+"""PathCapsNet (Amer and Maul, "Path capsule networks", 2019).
+
+A path's layers are our reconstruction, as no code is public. For MNIST, each of 10 paths:
+[B,1,28,28] -> four 9x9 convolutions and two poolings -> 7x7 capsules of 8. Then path dropout,
+and fan-in routing from [B,490,8] to the classes [B,10,16].
+"""
+
+import torch
+from torch import Tensor, nn
+
+from capsctl.config.relatives import PathCapsNetConfig
+from capsctl.data.spec import DataSpec
+from capsctl.models.base import Output, VectorEncoder, size_after
+from capsctl.nn import Conv2d, MaxPool2d, Stack, capsule_grid, drop_capsules
+
+
+def _path(channels: int, width: int, dim: int) -> nn.Module:
+    def conv(inputs: int, outputs: int) -> nn.Module:
+        layer = Conv2d(inputs, outputs, 9, padding=4)
+        nn.init.kaiming_normal_(layer.weight)
+        return layer
+
+    return Stack(
+        *(conv(channels, width), nn.ReLU(), conv(width, width), nn.ReLU(), MaxPool2d(2)),
+        *(conv(width, width), nn.ReLU(), conv(width, dim), MaxPool2d(2)),
+    )
+
+
+class PathCapsNet(VectorEncoder):
+    def __init__(self, config: PathCapsNetConfig, spec: DataSpec) -> None:
+        super().__init__()
+        self.dim, self.dropout, paths = config.primary_dim, config.dropout, config.primary_types
+        self.paths = nn.ModuleList(
+            _path(spec.channels, config.filters, self.dim) for _ in range(paths)
+        )
+        self.add_routing(config, spec, size_after(spec.size, (2, 2, 0), (2, 2, 0)), paths)
+
+    def forward(self, images: Tensor) -> Output:
+        grid = capsule_grid(torch.cat([path(images) for path in self.paths], dim=1), self.dim)
+        kept = drop_capsules(torch.ones_like(grid[:, :1, :1]), self.dropout, self.training)
+        return self.route((grid * kept).flatten(1, 3))

@@ -1,0 +1,27 @@
+"""Fan-in routing (Amer and Maul 2019): each parent shares its attention among the children."""
+
+from torch import Tensor
+
+from capsctl import ops
+from capsctl.nn.routers.agreement import AgreementRouter
+from capsctl.nn.routers.base import Inputs
+
+_WEIGHT_STD = 0.5  # MS-CapsNet's. A parent is a mean of votes, so each of them must be long
+
+
+class FanInRouter(AgreementRouter):
+    def __init__(self, start_with_sum: bool) -> None:
+        super().__init__()
+        self.start_with_sum = start_with_sum
+
+    def start(self, weight: Tensor) -> None:
+        weight.normal_(std=_WEIGHT_STD)
+
+    def first_coupling(self, children: int) -> float:
+        return 1 if self.start_with_sum else 1 / children
+
+    def couple(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
+
+    def uniform(self, inputs: Inputs) -> Tensor:
+        return ops.squash(inputs.votes.sum() / len(inputs.weight))

@@ -1,0 +1,47 @@
+"""Inverted dot-product attention (Tsai et al. 2020).
+
+A layer norm replaces the squash, so a parent's length says nothing: one linear map, shared by the
+classes, gives their logits.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from capsctl import ops
+from capsctl.nn.routers.base import Inputs, Router, Shape
+from capsctl.ops import routing_reference
+
+
+class InvertedRouter(Router):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape, self.norm = shape, nn.LayerNorm(shape.dim)
+
+    def start(self, weight: Tensor) -> None:
+        weight.normal_(std=math.sqrt(self.shape.parents / (self.shape.children * weight.shape[2])))
+
+    def head(self, dim: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(dim, 1), nn.Flatten())
+
+    def forward(self, votes: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+        couplings = torch.full_like(votes[..., 0], 1 / self.shape.parents)
+        parents = self.norm(votes.sum(1) / self.shape.parents)
+        for _ in range(iterations - 1):
+            total, couplings = routing_reference.agreeing_sum(votes, self._guess(parents))
+            parents = self.norm(total)
+        return parents, couplings
+
+    def route(self, inputs: Inputs) -> Tensor:
+        parents = self.uniform(inputs)
+        for _ in range(inputs.iterations - 1):
+            guess = self._guess(parents)
+            parents = self.norm(ops.agreeing_sum(inputs.u, inputs.weight, guess, **inputs.tuning))
+        return parents
+
+    def uniform(self, inputs: Inputs) -> Tensor:
+        return self.norm(ops.sum_of_votes(inputs.u, inputs.weight) / self.shape.parents)
+
+    def _guess(self, parents: Tensor) -> Tensor:
+        return parents / math.sqrt(self.shape.dim)

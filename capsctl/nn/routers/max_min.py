@@ -1,0 +1,23 @@
+"""Routing by agreement with max-min normalisation in place of the softmax (Zhao et al. 2019)."""
+
+from torch import Tensor
+
+from capsctl.nn.routers.agreement import AgreementRouter
+
+_TIE = 1e-12  # a child whose logits are all equal keeps the highest coupling, as at the start
+
+
+class MaxMinRouter(AgreementRouter):
+    def __init__(self, lowest: float) -> None:
+        super().__init__()
+        self.lowest = lowest
+
+    def start(self, weight: Tensor) -> None:
+        weight /= weight.shape[1]
+
+    def first_coupling(self, children: int) -> float:
+        return 1
+
+    def couple(self, logits: Tensor) -> Tensor:
+        gaps = logits.amax(2, keepdim=True) - logits
+        return 1 - (1 - self.lowest) * gaps / gaps.amax(2, keepdim=True).clamp_min(_TIE)

@@ -1,0 +1,60 @@
+"""Self-routing (Hahn, Pyeon and Kim 2019): each child chooses its parents from its own pose.
+
+The paper's capsule is a pose and an activation. Here those are a vector's direction and its length.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from capsctl import ops
+from capsctl.nn.routers.base import Explanation, Inputs, Router
+from capsctl.ops.kernels import at_least_float32
+
+_NOTHING = 1e-12
+
+
+class LogShares(nn.Module):
+    """The activations sum to 1, so the softmax gives them back. An even share has a logit of 0."""
+
+    def forward(self, parents: Tensor) -> Tensor:
+        return (ops.length(parents) * parents.shape[1]).log()
+
+
+class SelfRouter(Router):
+    def __init__(self, weight_shape: torch.Size) -> None:
+        super().__init__()
+        self.gate = nn.Parameter(torch.zeros(weight_shape[:3]))  # [I,J,D], or [types,J,D]
+        self.gate_bias = nn.Parameter(torch.zeros(weight_shape[:2]))
+
+    def head(self, dim: int) -> nn.Module:
+        return LogShares()
+
+    def _couplings(self, u: Tensor) -> Tensor:
+        # Entries of about 1, as the paper's batch norm gives.
+        poses = math.sqrt(u.shape[2]) * F.normalize(at_least_float32(u), dim=2, eps=_NOTHING)
+        logits = torch.einsum("bpid,ijd->bpij", poses.unflatten(1, (-1, len(self.gate))), self.gate)
+        return (logits + self.gate_bias).flatten(1, 2).softmax(2)
+
+    def _parents(self, inputs: Inputs, couplings: Tensor) -> Tensor:
+        """A vote of `u` is that of its pose, times its activation."""
+        activations = ops.length(inputs.u, keepdim=True)
+        shares = (couplings * activations).sum(1) / activations.sum(1)  # [B,J]
+        poses = inputs.votes.weighted_sum(couplings)
+        return shares[..., None] * F.normalize(poses, dim=2, eps=_NOTHING)
+
+    def route(self, inputs: Inputs) -> Tensor:
+        return self._parents(inputs, self._couplings(inputs.u))
+
+    def explain(self, inputs: Inputs) -> Explanation:
+        couplings = self._couplings(inputs.u)
+        return Explanation(self._parents(inputs, couplings), [couplings], couplings)
+
+    def support(self, inputs: Inputs, found: Explanation) -> Tensor:
+        return found.weights * ops.length(inputs.u, keepdim=True)
+
+    def uniform(self, inputs: Inputs) -> Tensor:
+        couplings = self._couplings(inputs.u)
+        return self._parents(inputs, torch.full_like(couplings, 1 / couplings.shape[2]))

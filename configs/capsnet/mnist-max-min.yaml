@@ -1,0 +1,6 @@
+# CapsNet on MNIST, with max-min routing (Zhao et al. 2019)
+# Aims at 99.55% (quoted in a survey).
+extends: capsnet/mnist
+published: {accuracy: 0.9955, source: "Zhao et al. 2019, quoted in a survey"}
+model:
+  routing: max-min

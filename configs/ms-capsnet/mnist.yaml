@@ -1,0 +1,16 @@
+# MS-CapsNet on MNIST, after Xiang et al. (2018)
+# Aims at no published figure that we could find.
+# Its 9x9 first layer and the dropout rate are our reconstruction (docs/models.md).
+data:
+  name: mnist
+model:
+  name: ms-capsnet
+  routing_iterations: 4
+  router: {start_with_sum: true}
+loss:
+  reconstruction_weight: 0
+train:
+  epochs: 50
+  batch_size: 128
+  lr: 1e-3
+  schedule: constant

@@ -1,0 +1,20 @@
+# sweeps/mcnet-rivals for a CPU: each model at about a quarter of its width, briefly, with one seed
+rows:
+  capsnet: {base: capsnet/mnist, model.filters: 64, model.primary_types: 8}
+  mcnet: {base: mcnet/mnist, model.filters: 64, model.primary_types: 8}
+  ms-capsnet: {base: ms-capsnet/mnist, model.filters: 64, model.primary_types: 7}
+  mlcn: {base: mlcn/mnist, model.lanes: 4}
+  pathcapsnet: {base: pathcapsnet/mnist, model.filters: 8, model.primary_types: 5}
+  hitnet: {base: hitnet/mnist, model.filters: 64}
+  max-min: {base: capsnet/mnist-max-min, model.filters: 64, model.primary_types: 8}
+  adaptive: {base: capsnet/mnist-adaptive, model.filters: 64, model.primary_types: 8}
+grid:
+  data.name: [fashion-mnist, cifar10]
+  data.standardize: dataset
+  data.augment.shift: 2
+  seed: 0
+  train.max_steps: 1000
+  train.batch_size: 50
+  train.lr: 2e-3
+  train.schedule: triangle
+  train.warmup: 0.05
