@@ -1,7 +1,5 @@
 """The `model` sections of CapsNet's later relatives."""
 
-from typing import Literal
-
 from capsctl.config.models import (
     CapsuleModelConfig,
     Decoder,
@@ -29,7 +27,7 @@ class MSCapsNetConfig(VectorCapsuleConfig):
 class MLCNConfig(CapsuleModelConfig):
     lanes: Width = key(4, "Each gives one dimension of every class's capsule")
     lane_size: Width = key(1, "A lane has 16 times as many channels, and twice as many types")
-    lane_type: Literal[1, 2] = key(2, "One 9x9 convolution, or five smaller ones")
+    lane_type: int = key(2, "1 is one 9x9 convolution, and 2 five smaller ones", ge=1, le=2)
 
 
 @built_in("pathcapsnet", "PathCapsNet")
