@@ -87,13 +87,13 @@ class VectorEncoder(Encoder):
             )
             self.routing.append(layer)
             children, dim = parents, config.class_dim
-        self.class_logits = layer.router.head(dim)
+        self.class_logits = layer.router.class_head(dim)
 
     def route(self, children: Tensor) -> Output:
         capsules = self.routing(children)
-        if self.class_logits is None:
+        if (head := getattr(self, "class_logits", None)) is None:  # a plug-in may skip add_routing
             return Output(ops.length(capsules), capsules)
-        return plain_output(self.class_logits(capsules), self._spec)._replace(capsules=capsules)
+        return plain_output(head(capsules), self._spec)._replace(capsules=capsules)
 
 
 def plain_output(logits: Tensor, spec: DataSpec) -> Output:

@@ -124,7 +124,7 @@ class RoutedCapsules(RoutingLayer):
         self.priors = nn.Parameter(torch.zeros(distinct, out_capsules)) if learned_priors else None
         self.bias = nn.Parameter(torch.zeros(out_capsules, out_dim)) if bias else None
         self.router = build_router(routing, in_capsules, self.weight, options or {})
-        self.router.start(self.weight.detach())
+        self.router.start_transforms(self.weight.detach())
         self.iterations = iterations if "iterations" in self.router.takes else 1
         asked = {"priors": learned_priors, "bias": bias, "none_of_the_above": none_of_the_above}
         idle = [name for name, on in asked.items() if on and name not in self.router.takes]
@@ -157,7 +157,7 @@ class RoutedCapsules(RoutingLayer):
     def trace(self, capsules: Tensor) -> Trace:
         inputs = self._inputs(capsules)
         found = self.router.explain(inputs)
-        return Trace(ops.length(capsules), found.couplings, self.router.support(inputs, found))
+        return Trace(ops.length(capsules), found.couplings, self.router.support_of(inputs, found))
 
 
 class ConvCapsules(nn.Module):

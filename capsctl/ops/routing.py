@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from capsctl.ops import routing_reference
+from capsctl.ops.backends.factored import batch_last
 from capsctl.ops.backends.table import choose
 from capsctl.ops.kernels import Kernels, Policy, at_least_float32, without_autocast
+from capsctl.ops.routing_reference import Votes
 from capsctl.ops.vectors import exponential_squash, squash
 
 RoutingPass = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
@@ -89,6 +91,12 @@ def attention_routing(
     return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
 
 
+def votes_for(u: Tensor, weight: Tensor, kernels: Kernels | Policy = "auto") -> Votes:
+    """For a routing that has no kernel of its own. u [B,I,D], weight [I,J,D,E]."""
+    tuned = choose("votes", kernels, u, weight)
+    return tuned(u, weight) if tuned else Votes(routing_reference.votes_of(u, weight))
+
+
 def sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:
     """u [B,I,D], weight [I,J,D,E] -> [B,J,E], as one matrix product."""
     return at_least_float32(torch.einsum("bid,ijde->bje", u, weight))
@@ -118,19 +126,6 @@ def _check_shapes(u: Tensor, weight: Tensor) -> None:
         raise ValueError(
             f"expected u [B,I,D] and weight [I,J,D,E], not {list(u.shape)} and {list(weight.shape)}"
         )
-
-
-def batch_last(
-    u: Tensor, weight: Tensor, priors: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """-> u [I,D,B], weight [J,E,I,D], priors [J,I]."""
-    children, parents, dims, parent_dims = weight.shape
-    # As two-dimensional transposes, which PyTorch copies in cache-sized tiles.
-    u = at_least_float32(u).flatten(1).T.contiguous().view(children, dims, -1)
-    weight = weight.to(u.dtype).transpose(1, 2).reshape(children * dims, -1).T.contiguous()
-    if priors is not None:
-        priors = priors.to(u.dtype).T.contiguous()
-    return u, weight.view(parents, parent_dims, children, dims), priors
 
 
 def _sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:

@@ -61,7 +61,26 @@ def attention_routing(
     return exponential_squash(at_least_float32(s)), [c]
 
 
+class Votes:
+    """What any routing asks of its votes [B,I,J,E]."""
+
+    def __init__(self, votes: Tensor) -> None:
+        self.votes, self.children = votes, votes.shape[1]
+
+    def sum(self) -> Tensor:
+        """[B,J,E]"""
+        return self.votes.sum(1)
+
+    def weighted_sum(self, couplings: Tensor) -> Tensor:
+        """[B,I,J] -> [B,J,E]"""
+        return at_least_float32(torch.einsum("bij,bije->bje", couplings, self.votes))
+
+    def agreement(self, parents: Tensor) -> Tensor:
+        """[B,J,E] -> each vote's dot product with its parent, [B,I,J]."""
+        return at_least_float32(torch.einsum("bije,bje->bij", self.votes, parents))
+
+
 def agreeing_sum(votes: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
     """The sums [B,J,E] and couplings [B,I,J] of one pass, from a guess at the parents."""
-    c = at_least_float32(torch.einsum("bije,bje->bij", votes, guess)).softmax(-1)
-    return at_least_float32(torch.einsum("bij,bije->bje", c, votes)), c
+    c = Votes(votes).agreement(guess).softmax(-1)
+    return Votes(votes).weighted_sum(c), c

@@ -120,6 +120,7 @@ def summary(*arguments):
         ("em/smallnorb", pytest.approx(68e3, rel=0.03)),
         ("em/smallnorb-large", pytest.approx(310e3, rel=0.03)),
         ("cnn/smallnorb", pytest.approx(4.2e6, rel=0.02)),
+        ("vb/smallnorb", 68_714 - 2 * (16 + 16 + 5)),  # the authors' code, less its idle offsets
         ("efficient/mnist loss.reconstruction_weight=0", pytest.approx(161e3, rel=0.03)),
     ],
 )

@@ -12,7 +12,7 @@ class AdaptiveRouter(Router):
         super().__init__()
         self.gain = gain
 
-    def start(self, weight: Tensor) -> None:
+    def start_transforms(self, weight: Tensor) -> None:
         weight /= self.gain * weight.shape[1]
 
     def forward(self, votes: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from capsctl import ops
 from capsctl.nn.routers.base import Explanation, Inputs, Router
-from capsctl.ops.votes import Votes
+from capsctl.ops.routing_reference import Votes
 
 
 class AgreementRouter(Router):

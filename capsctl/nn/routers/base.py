@@ -11,7 +11,8 @@ from capsctl import ops
 from capsctl.errors import UserError, plugin_code
 from capsctl.ops import routing_reference
 from capsctl.ops.kernels import at_least_float32
-from capsctl.ops.votes import Votes, votes_for
+from capsctl.ops.routing import votes_for
+from capsctl.ops.routing_reference import Votes
 
 
 class Shape(NamedTuple):
@@ -62,10 +63,10 @@ class Router(nn.Module):
         """
         raise NotImplementedError("it has no `forward`")
 
-    def start(self, weight: Tensor) -> None:
+    def start_transforms(self, weight: Tensor) -> None:
         """May change a new layer's transforms in place. They are drawn for couplings of 1/J."""
 
-    def head(self, dim: int) -> nn.Module | None:
+    def class_head(self, dim: int) -> nn.Module | None:
         """What gives the classes' logits [B,J] from the last layer's parents, for cross-entropy.
         Without it, a parent's length is its score."""
         return None
@@ -80,7 +81,7 @@ class Router(nn.Module):
         rounds = [self._checked(inputs, count + 1) for count in range(inputs.iterations)]
         return Explanation(rounds[-1][0], [couplings for _, couplings in rounds], rounds[-1][1])
 
-    def support(self, inputs: Inputs, found: Explanation) -> Tensor:
+    def support_of(self, inputs: Inputs, found: Explanation) -> Tensor:
         """[B,I,J]: how much each child gave to each parent's score."""
         direction = F.normalize(found.parents, dim=-1)
         return found.weights * inputs.votes.agreement(direction)

@@ -14,7 +14,7 @@ class FanInRouter(AgreementRouter):
         super().__init__()
         self.start_with_sum = start_with_sum
 
-    def start(self, weight: Tensor) -> None:
+    def start_transforms(self, weight: Tensor) -> None:
         weight.normal_(std=_WEIGHT_STD)
 
     def first_coupling(self, children: int) -> float:

@@ -19,10 +19,10 @@ class InvertedRouter(Router):
         super().__init__()
         self.shape, self.norm = shape, nn.LayerNorm(shape.dim)
 
-    def start(self, weight: Tensor) -> None:
+    def start_transforms(self, weight: Tensor) -> None:
         weight.normal_(std=math.sqrt(self.shape.parents / (self.shape.children * weight.shape[2])))
 
-    def head(self, dim: int) -> nn.Module:
+    def class_head(self, dim: int) -> nn.Module:
         return nn.Sequential(nn.Linear(dim, 1), nn.Flatten())
 
     def forward(self, votes: Tensor, iterations: int) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ class MaxMinRouter(AgreementRouter):
         super().__init__()
         self.lowest = lowest
 
-    def start(self, weight: Tensor) -> None:
+    def start_transforms(self, weight: Tensor) -> None:
         weight /= weight.shape[1]
 
     def first_coupling(self, children: int) -> float:

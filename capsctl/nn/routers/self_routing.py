@@ -29,7 +29,7 @@ class SelfRouter(Router):
         self.gate = nn.Parameter(torch.zeros(weight_shape[:3]))  # [I,J,D], or [types,J,D]
         self.gate_bias = nn.Parameter(torch.zeros(weight_shape[:2]))
 
-    def head(self, dim: int) -> nn.Module:
+    def class_head(self, dim: int) -> nn.Module:
         return LogShares()
 
     def _couplings(self, u: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class SelfRouter(Router):
         couplings = self._couplings(inputs.u)
         return Explanation(self._parents(inputs, couplings), [couplings], couplings)
 
-    def support(self, inputs: Inputs, found: Explanation) -> Tensor:
+    def support_of(self, inputs: Inputs, found: Explanation) -> Tensor:
         return found.weights * ops.length(inputs.u, keepdim=True)
 
     def uniform(self, inputs: Inputs) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from capsctl.ops.backends import (
     em_blocked,
+    factored,
     patches,
     routing_blocked,
     tiling,
@@ -185,6 +186,7 @@ BACKENDS = (
     Backend("convolution", "patch convolution", patches.conv2d, _pixels_are_few, _always),
     Backend("routing", "Triton routing", triton_check.routing_pass, _can_fuse, _votes_are_many),
     Backend("routing", "blocked routing", routing_blocked.routing_pass, _always, _votes_are_many),
+    Backend("votes", "factored votes", factored.FactoredVotes, _always, _votes_are_many),
     Backend("em", "blocked EM routing", em_blocked.fitter, _always, _em_blocks_pay),
 )
 
