@@ -124,12 +124,17 @@ def test_deepcaps_margins_harden_and_its_decoder_knows_no_class():
         "hitnet/mnist model.filters=32",
         "deepcaps/mnist model.filters=32 model.primary_types=8",
         "vb/mnist",
-        *(
-            f"capsnet/mnist-{r} model.filters=32"
-            for r in ("max-min", "adaptive", "self", "inverted")
-        ),
+        "capsnet/mnist-self model.filters=32",
+        "capsnet/mnist-inverted model.filters=32",
     ],
 )
 def test_it_learns_the_packaged_digits_in_200_steps(settings, tmp_path):
     short = ["data.name=mnist-sample", "train.max_steps=200", "train.batch_size=32"]
     assert results(train(tmp_path, *settings.split(), *short))["accuracy"] > 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("router", ["max-min", "adaptive"])
+def test_large_couplings_do_not_saturate_the_full_capsnet(router, tmp_path):
+    short = ["data.name=mnist-sample", "train.max_steps=60", "train.batch_size=32"]
+    assert results(train(tmp_path, f"capsnet/mnist-{router}", *short))["accuracy"] > 0.7
