@@ -17,6 +17,7 @@ from capsctl.errors import UserError, suggest
 from capsctl.files import read_text
 
 _FILE_KEYS = ("base", "rows", "grid")
+_SOURCES = ("data.name", "data.path")
 Grid = dict[str, list[Setting]]
 
 
@@ -30,8 +31,9 @@ def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
         rows, grid = _read_file(tree, path)
     else:
         rows[""] = file_layers(path)
-    if any(argument.startswith(LENGTHS) for argument in arguments):
-        grid = {key: values for key, values in grid.items() if key not in LENGTHS}
+    for rivals in (LENGTHS, _SOURCES):  # an argument replaces the file's way of saying the same
+        if any(argument.startswith(rivals) for argument in arguments):
+            grid = {key: values for key, values in grid.items() if key not in rivals}
     for argument in arguments:
         key, equals, values = argument.partition("=")
         # Commas inside brackets belong to one value, as in data.image_size=[32,48],[64,96].

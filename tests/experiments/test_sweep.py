@@ -39,6 +39,8 @@ def test_the_shipped_sweeps_are_the_papers_tables():
     ]
     ablation = plan_sweep("sweeps/mcnet-ablation", ["seed=0"]).values()
     assert len({(c.model.extractor, c.model.pooling) for c in ablation}) == 5
+    own = plan_sweep("sweeps/mcnet-rivals-narrow", ["data.path=photos"]).values()
+    assert len(own) == 8 and {(c.data.name, c.published.accuracy) for c in own} == {(None, None)}
     assert all(
         c.train.max_steps is None
         for c in plan_sweep("sweeps/data-efficiency", ["train.epochs=1"]).values()
