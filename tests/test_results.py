@@ -1,5 +1,7 @@
 """docs/results.md says what the result files say, and its commands give those runs."""
 
+import json
+import re
 import runpy
 import shlex
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from capsctl.config import config_from_dict, flat_config, load_config
+from capsctl.config.sweep import plan_sweep
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = runpy.run_path(str(ROOT / "scripts/results_page.py"))
@@ -38,3 +41,18 @@ def test_a_rows_command_gives_the_config_that_was_run(entry):
     for found in SCRIPT["read_results"](entry):
         stored = config_from_dict(found["config"], "a result file")
         assert recipe(load_config(preset, overrides)) == recipe(stored)
+
+
+def test_the_comparisons_match_their_result_files_and_those_their_commands():
+    page = (ROOT / "docs/do-capsules-help.md").read_text()
+    assert runpy.run_path(str(ROOT / "scripts/comparison_page.py"))["page"]() == page
+    planned = {}
+    commands = re.findall(r"^capsctl sweep (\S+) (.*) --run-dir runs/(\S+)", page, re.M)
+    for sweep, overrides, folder in commands:
+        runs = plan_sweep(sweep, shlex.split(overrides))
+        planned |= {(folder, run): recipe(config) for run, config in runs.items()}
+    stored = {
+        (path.parent.name, path.stem): json.loads(path.read_text())["config"]
+        for path in (ROOT / "docs/results").glob("*/*.json")
+    }
+    assert planned == {key: recipe(config_from_dict(c, "a result")) for key, c in stored.items()}

@@ -27,7 +27,7 @@ def test_the_shipped_sweeps_are_the_papers_tables():
         "sweeps/mcnet-rivals": 48,
         "sweeps/mcnet-rivals-narrow": 16,
         "sweeps/routers": 30,
-        "sweeps/when-capsules-help": 57,
+        "sweeps/when-capsules-help": 60,
     }
     table = plan_sweep("sweeps/capsnet-routing", ["seed=0", "train.epochs=1"])
     assert [c.published.accuracy for c in table.values()] == [
