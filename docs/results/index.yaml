@@ -89,6 +89,18 @@ papers:
       train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
     resumed: train.epochs=12
     published: 79.27% on the original files (Xu et al. 2023)
+  - title: Its baseline, with the same keys
+    files: [mcnet-cifar10-jpeg-baseline]
+    data: CIFAR-10 (JPEG copy)
+    command: mcnet/cifar10-baseline data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    published: 70.6% or 72.9% on the original files (Xu et al. 2023)
+  - title: MCNet on clothes
+    files: [mcnet-fashion-mnist]
+    data: Fashion-MNIST
+    command: mcnet/fashion-mnist model.filters=128 model.primary_types=16 train.epochs=10
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    published: Above 93% (Xu et al. 2023, unchecked)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
