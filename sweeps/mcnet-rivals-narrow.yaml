@@ -1,5 +1,5 @@
 # sweeps/mcnet-rivals for a CPU: each model at about a quarter of its width, briefly, with one seed
-# At the others' rate, max-min and adaptive saturate on CIFAR-10. Theirs is the best of three on validation.
+# At the others' rate, max-min and adaptive fail on CIFAR-10. Theirs was chosen on validation images.
 rows:
   capsnet: {base: capsnet/mnist, model.filters: 64, model.primary_types: 8, train.lr: 2e-3}
   mcnet: {base: mcnet/mnist, model.filters: 64, model.primary_types: 8, train.lr: 2e-3}
