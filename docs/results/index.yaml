@@ -101,6 +101,13 @@ papers:
     command: mcnet/fashion-mnist model.filters=128 model.primary_types=16 train.epochs=10
       train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
     published: Above 93% (Xu et al. 2023, unchecked)
+  - title: That run, resumed for six more epochs
+    files: [mcnet-fashion-mnist-longer]
+    data: Fashion-MNIST
+    command: mcnet/fashion-mnist model.filters=128 model.primary_types=16 train.epochs=10
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    resumed: train.epochs=16
+    published: Above 93% (Xu et al. 2023, unchecked)
   - title: Small EM model
     files: [em-mnist-short]
     data: MNIST
