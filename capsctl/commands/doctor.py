@@ -25,6 +25,7 @@ from capsctl.ops.backends.table import planning
 from capsctl.ops.backends.triton_check import difference
 from capsctl.ops.em_routing import Windows, em_routing, make_windows
 from capsctl.ops.kernels import Policy
+from capsctl.ops.routing import votes_for
 from capsctl.runtime import devices
 from capsctl.runtime.cores import usable_cores
 from capsctl.training.memory import plan_step, skeleton
@@ -110,6 +111,11 @@ def _em(*tensors: Tensor, kernels: Policy) -> Tensor:
     ).poses
 
 
+def _votes(u: Tensor, weight: Tensor, kernels: Policy) -> Tensor:
+    votes = votes_for(u, weight, kernels)
+    return votes.weighted_sum(votes.agreement(ops.squash(votes.sum())).softmax(1))
+
+
 def _templates(*tensors: Tensor, kernels: Policy) -> Tensor:
     layers = templates.Layers(*tensors)._replace(presence=tensors[3].sigmoid())
     pictures = torch.linspace(0, 1, 24, device=tensors[0].device).view(2, 3, 4)
@@ -125,6 +131,7 @@ def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
         (_em, [(2, 40, 4, 4), (2, 40), (18, 3, 4, 4), (3,)]),
     ]
     cases = [(*case, Policy("tuned", compiled=False)) for case in operations]
+    cases.append((_votes, operations[2][1], Policy("tuned")))
     if runtime.device.type == "cuda":
         cases.append((*operations[2], Policy("tuned", triton=True)))
     elif runtime.device.type == "cpu" and compiled.works():
