@@ -95,6 +95,13 @@ papers:
     command: mcnet/cifar10-baseline data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
       train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
     published: 70.6% or 72.9% on the original files (Xu et al. 2023)
+  - title: That run, resumed for four more epochs
+    files: [mcnet-cifar10-jpeg-baseline-longer]
+    data: CIFAR-10 (JPEG copy)
+    command: mcnet/cifar10-baseline data.path=cifar10-jpeg model.filters=128 model.primary_types=16 train.epochs=8
+      train.optimizer=muon train.lr=5e-3 train.weight_decay=0.05
+    resumed: train.epochs=12
+    published: 70.6% or 72.9% on the original files (Xu et al. 2023)
   - title: MCNet on clothes
     files: [mcnet-fashion-mnist]
     data: Fashion-MNIST
