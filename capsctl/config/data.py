@@ -21,6 +21,9 @@ _NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
 LABELS = Need(
     "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
 )
+_OWN_OR_CLASSES = Need(
+    "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes")
+)
 _CLUSTERING = Need("model.name=scae", "model.name", lambda c: c.model.name == "scae")
 _NO_CANVAS = Need(
     "a data set that is not drawn on a canvas of its own",
@@ -95,6 +98,23 @@ class DataConfig(Section):
         None, "What results call the data", text=True, incidental=True, **_MOVABLE
     )
 
+    task: Literal["classes", "regression", "ordinal"] | None = key(
+        None,
+        "What is learned: `classes` (which is what unset means), numbers by `regression`, or "
+        "`ordinal` classes, which have an order",
+        needs=(LABELS, _OWN_OR_CLASSES),
+        neutral="classes",
+        later=True,
+    )
+    class_order: tuple[str, ...] | None = key(
+        None,
+        "The ordered classes, from lowest to highest. Without it, by the numbers in their names",
+        needs=(Need("data.task=ordinal", "data.task", lambda c: c.data.task == "ordinal"),),
+        later=True,
+    )
+    input: Literal["images"] | None = key(
+        None, "What goes in. Without it, the named data set's kind, or `images`", later=True
+    )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
         None,
         "How many [clusters](autoencoders.md) to find. Labels are then only for scoring",
