@@ -20,7 +20,7 @@ from capsctl.data.loading import describe_data
 from capsctl.errors import first_line
 from capsctl.files import cache_folder
 from capsctl.ops import templates
-from capsctl.ops.backends.compiled import operators as compiled
+from capsctl.ops.backends.numba import operators as numba_kernels
 from capsctl.ops.backends.table import planning
 from capsctl.ops.backends.triton_check import difference
 from capsctl.ops.em_routing import Windows, em_routing, make_windows
@@ -134,7 +134,7 @@ def _parity(runtime: devices.Runtime) -> list[dict[str, Any]]:
     cases.append((_votes, operations[2][1], Policy("tuned")))
     if runtime.device.type == "cuda":
         cases.append((*operations[2], Policy("tuned", triton=True)))
-    elif runtime.device.type == "cpu" and compiled.works():
+    elif runtime.device.type == "cpu" and numba_kernels.works():
         operations.append((partial(ops.max_pool2d, size=3, stride=2), [(3, 9, 20, 23)]))
         operations.append((partial(ops.batch_norm, relu=True), [(3, 9, 7, 5), (9,), (9,)]))
         operations.append((_templates, [(2, 3, 4, 5), (2, 3, 4, 5), (2, 3, 6), (2, 3), (2, 2)]))

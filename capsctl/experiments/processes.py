@@ -23,7 +23,7 @@ IMPORTS = [
     "capsctl.commands.resuming",
     "capsctl.figures.charts",
     "capsctl.figures.pictures",
-    "capsctl.ops.backends.compiled.launch",
+    "capsctl.ops.backends.numba.launch",
     "sklearn.metrics",
     "sklearn.model_selection",
     "torch._dynamo",  # which PyTorch's optimisers import

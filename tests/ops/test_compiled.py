@@ -9,7 +9,7 @@ from torch import nn
 
 from capsctl import ops
 from capsctl.nn import BatchNorm2d, Stack, set_kernels
-from capsctl.ops.backends.compiled import launch, operators
+from capsctl.ops.backends.numba import launch, operators
 from capsctl.ops.backends.table import planning
 from capsctl.ops.em_routing import em_routing, make_windows
 

@@ -22,7 +22,7 @@ from capsctl.ops.backends import (
     triton_check,
     winograd,
 )
-from capsctl.ops.backends.compiled import operators as compiled
+from capsctl.ops.backends.numba import operators as numba_kernels
 from capsctl.ops.kernels import Kernels, Policy, policy_of
 
 _FEWEST_TILED_CHANNELS = 8
@@ -114,7 +114,7 @@ def _compiled(
         return at.policy.compiled and is_eager and is_single and can(at, *given)
 
     return Backend(
-        operation, f"compiled {name}", run, can_compile, pays, compiled.works, _FEWEST_IMAGES
+        operation, f"compiled {name}", run, can_compile, pays, numba_kernels.works, _FEWEST_IMAGES
     )
 
 
@@ -167,20 +167,20 @@ def _layers_are_many(at: Place, pictures: Tensor, means: Tensor, *rest: Tensor) 
     return pictures.numel() * means.shape[1] >= _FEWEST_NUMBERS
 
 
-_compiled_fitter = partial(em_blocked.fitter, operator=compiled.EM_FIT)
+_compiled_fitter = partial(em_blocked.fitter, operator=numba_kernels.EM_FIT)
 
 BACKENDS = (
     _compiled(
-        "convolution", "patches", compiled.patch_conv2d, _can_compile_patches, _output_is_large
+        "convolution", "patches", numba_kernels.patch_conv2d, _can_compile_patches, _output_is_large
     ),
     _compiled(
-        "convolution", "tiles", compiled.tiled_conv2d, _can_compile_tiles, _compiled_tiles_pay
+        "convolution", "tiles", numba_kernels.tiled_conv2d, _can_compile_tiles, _compiled_tiles_pay
     ),
-    _compiled("pooling", "pooling", compiled.max_pool2d, _can_pool, _map_is_large),
-    _compiled("batch norm", "batch norm", compiled.NORM, _can_normalize, _map_is_large),
-    _compiled("dynamic routing", "routing", compiled.ROUTING, _always, _votes_are_many),
+    _compiled("pooling", "pooling", numba_kernels.max_pool2d, _can_pool, _map_is_large),
+    _compiled("batch norm", "batch norm", numba_kernels.NORM, _can_normalize, _map_is_large),
+    _compiled("dynamic routing", "routing", numba_kernels.ROUTING, _always, _votes_are_many),
     _compiled("em", "EM routing", _compiled_fitter, _always, _windows_are_many),
-    _compiled("templates", "templates", compiled.TEMPLATES, _can_draw, _layers_are_many),
+    _compiled("templates", "templates", numba_kernels.TEMPLATES, _can_draw, _layers_are_many),
     Backend("convolution", "patch convolution", patches.conv2d, _can_patch, _patches_pay),
     Backend("convolution", "tiled convolution", winograd.conv2d, _can_tile, _tiles_pay),
     Backend("convolution", "patch convolution", patches.conv2d, _pixels_are_few, _always),

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     Array,
     if_above,
     if_nan,
@@ -10,7 +10,7 @@ from capsctl.ops.backends.compiled.lanes import (
     repeat,
     store_channels,
 )
-from capsctl.ops.backends.compiled.launch import blocks_of, empty, loop
+from capsctl.ops.backends.numba.launch import blocks_of, empty, loop
 
 
 @loop

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops.backends.compiled.lanes import Array, Vector, inline, load, repeat, store
+from capsctl.ops.backends.numba.lanes import Array, Vector, inline, load, repeat, store
 
 
 @inline

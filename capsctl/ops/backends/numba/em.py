@@ -7,7 +7,7 @@ and variance [V,J,16,L]. `em_blocked.reference_fitter` has the equations.
 
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     Array,
     inline,
     load,
@@ -16,8 +16,8 @@ from capsctl.ops.backends.compiled.lanes import (
     swapped,
     total,
 )
-from capsctl.ops.backends.compiled.launch import empty, from_lanes, loop, scratch, to_lanes
-from capsctl.ops.backends.compiled.products import multiply, sums
+from capsctl.ops.backends.numba.launch import empty, from_lanes, loop, scratch, to_lanes
+from capsctl.ops.backends.numba.products import multiply, sums
 
 
 @inline

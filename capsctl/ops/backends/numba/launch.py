@@ -23,7 +23,7 @@ from numba import types
 from numba.core import cgutils, event
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import LANES, Array, inline, intrinsic, repeat, store
+from capsctl.ops.backends.numba.lanes import LANES, Array, inline, intrinsic, repeat, store
 
 log = logging.getLogger(__name__)
 

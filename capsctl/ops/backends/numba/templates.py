@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops.backends.compiled.lanes import Array, inline
-from capsctl.ops.backends.compiled.launch import loop
+from capsctl.ops.backends.numba.lanes import Array, inline
+from capsctl.ops.backends.numba.launch import loop
 
 
 @inline

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     LANES,
     Array,
     inline,
@@ -27,8 +27,8 @@ from capsctl.ops.backends.compiled.lanes import (
     store,
     store_channels,
 )
-from capsctl.ops.backends.compiled.launch import blocks_of, empty, loop, scratch
-from capsctl.ops.backends.compiled.products import multiply, multiply_small, with_zeros_after
+from capsctl.ops.backends.numba.launch import blocks_of, empty, loop, scratch
+from capsctl.ops.backends.numba.products import multiply, multiply_small, with_zeros_after
 from capsctl.ops.backends.tiling import Axis, Plan
 from capsctl.ops.backends.toom_cook import MOST_POINTS, transforms
 

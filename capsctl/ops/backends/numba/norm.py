@@ -8,7 +8,7 @@ the offset of what the two sums take from the gradient.
 import torch
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     LANES,
     Array,
     Vector,
@@ -19,7 +19,7 @@ from capsctl.ops.backends.compiled.lanes import (
     store,
     store_channels,
 )
-from capsctl.ops.backends.compiled.launch import blocks_of, empty, loop, to_lanes
+from capsctl.ops.backends.numba.launch import blocks_of, empty, loop, to_lanes
 
 _TASKS = 32
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     LANES,
     Array,
     if_above,
@@ -17,8 +17,8 @@ from capsctl.ops.backends.compiled.lanes import (
     store,
     store_channels,
 )
-from capsctl.ops.backends.compiled.launch import blocks_of, empty, loop, scratch
-from capsctl.ops.backends.compiled.products import multiply
+from capsctl.ops.backends.numba.launch import blocks_of, empty, loop, scratch
+from capsctl.ops.backends.numba.products import multiply
 
 _PIXELS = 60  # at a time
 _TASKS = 32

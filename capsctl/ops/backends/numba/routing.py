@@ -10,7 +10,7 @@ V vectors of L images: u [V,I,D,L], weight [I,J,D,E], priors [I,J]; a, s and ds 
 import torch
 from torch import Tensor
 
-from capsctl.ops.backends.compiled.lanes import (
+from capsctl.ops.backends.numba.lanes import (
     Array,
     exp,
     if_above,
@@ -21,8 +21,8 @@ from capsctl.ops.backends.compiled.lanes import (
     swapped,
     total,
 )
-from capsctl.ops.backends.compiled.launch import empty, from_lanes, loop, scratch, to_lanes
-from capsctl.ops.backends.compiled.products import multiply, sums
+from capsctl.ops.backends.numba.launch import empty, from_lanes, loop, scratch, to_lanes
+from capsctl.ops.backends.numba.products import multiply, sums
 from capsctl.ops.vectors import length, squash
 
 _CHILDREN = 128  # that add into one partial sum
