@@ -131,6 +131,7 @@ class DataConfig(Section):
     image_dir: str | None = key(
         None, "Where a table's images lie", path="if it exists", **_NEW_OWN | _MOVABLE
     )
+    sheet: str | None = key(None, "The sheet of a workbook to read", text=True, **_NEW_OWN)
     subfolders: Literal["merge", "classes", "groups"] | None = key(
         None,
         "What the folders inside a class's folder are. Without it, merged with a warning",

@@ -69,6 +69,7 @@ class Catalog:
     notes: list[str] = field(default_factory=list)  # how it was understood
     skipped: dict[str, str] = field(default_factory=dict)  # why each file is left out
     class_names: list[str] = field(default_factory=list)  # in the source's order, if it has one
+    doubts: list[str] = field(default_factory=list)  # see `doubts.py`
 
     def image(self, index: int, first_loader: bool = False) -> Source:
         return self.folder / self.items[index].name

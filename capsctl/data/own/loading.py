@@ -16,6 +16,7 @@ from capsctl.data.own import contents
 from capsctl.data.own.cache import Decoded, decode
 from capsctl.data.own.catalog import Catalog, Item, composed
 from capsctl.data.own.cells import TABLE_SUFFIXES
+from capsctl.data.own.doubts import keeping_doubts
 from capsctl.data.own.folders import read_folders, read_unlabelled
 from capsctl.data.own.labels import check_labels, split_joined
 from capsctl.data.own.npz import read_npz
@@ -32,6 +33,14 @@ _BLANK_LEVELS = 20  # of 255, from an image's darkest pixel to its brightest
 
 
 def read_catalog(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
+    doubts: list[str] = []
+    with keeping_doubts(doubts):
+        catalog = _read_catalog(path, config, labelled)
+    catalog.doubts += doubts
+    return catalog
+
+
+def _read_catalog(path: Path, config: DataConfig, labelled: bool) -> Catalog:
     if not path.exists():
         raise UserError(f"{path} does not exist. Point data.path at a folder, a table or an NPZ.")
     if config.clusters and labelled:
@@ -68,16 +77,23 @@ def _with_labels_if_any(path: Path, config: DataConfig) -> Catalog:
 
 
 def new_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
-    if catalog.classes() or not config.clusters:
-        check_labels(catalog, config)
-    return own_spec(config, catalog)
+    with keeping_doubts(catalog.doubts):
+        if catalog.classes() or not config.clusters:
+            check_labels(catalog, config)
+        return own_spec(config, catalog)
 
 
 def load_own(
     catalog: Catalog, config: DataConfig, seed: int, spec: DataSpec | None = None
 ) -> Dataset:
     """For a new run. `spec` is `new_spec`'s, if the caller has it already."""
-    spec, items = spec or new_spec(config, catalog), catalog.items
+    with keeping_doubts(catalog.doubts):
+        dataset = _load_own(catalog, config, seed, spec or new_spec(config, catalog))
+    return replace(dataset, spec=dataset.spec.model_copy(update={"doubts": tuple(catalog.doubts)}))
+
+
+def _load_own(catalog: Catalog, config: DataConfig, seed: int, spec: DataSpec) -> Dataset:
+    items = catalog.items
     assignments = assign_splits(items, config, seed)
     training = [row for row, item in enumerate(items) if assignments[item.name] == "train"]
     spec = with_value_range(spec, catalog, training)
