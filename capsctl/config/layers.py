@@ -81,22 +81,42 @@ def with_inherited(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def merge(layers: Sequence[Layer]) -> Layer:
-    """Later layers win."""
+    """Return the settings of all the layers as one, in which a later layer wins.
+
+    Setting one key can also clear others: a new `data.path` makes an earlier `data.name` wrong.
+    """
     merged: Layer = {"model.name": Setting("capsnet", "the default")}
     for layer in layers:
-        cleared = tuple(start for key in layer for start in _cleared(key, merged, layer[key].value))
-        kept = {k: v for k, v in merged.items() if k not in layer and not k.startswith(cleared)}
+        cleared: list[str] = []
+        for key, setting in layer.items():
+            cleared += _keys_cleared_by(key, setting.value, merged)
+        kept = {
+            key: setting
+            for key, setting in merged.items()
+            if key not in layer and not _is_among(key, cleared)
+        }
         merged = kept | layer
     return merged
 
 
-def _cleared(key: str, earlier: Layer, value: Any) -> tuple[str, ...]:
-    facts, old = facts_of(key), earlier[key].value if key in earlier else None
+def _is_among(key: str, names: Sequence[str]) -> bool:
+    """Return whether `key` is one of `names`. A name that ends in a dot means a whole section."""
+    sections = tuple(name for name in names if name.endswith("."))
+    return key in names or key.startswith(sections)
+
+
+def _keys_cleared_by(key: str, value: Any, earlier: Layer) -> list[str]:
+    """Return the keys whose `earlier` settings are forgotten when `key` is set to `value`."""
     if value is None:
-        return ()
-    cleared = facts.replaces + facts.clears * (str(old) != str(value))
-    with suppress(TypeError, ValueError):  # what is no number is reported later
-        cleared += facts.lowering_clears * (float(value) < float(old or 0))
+        return []
+    facts = facts_of(key)
+    old_value = earlier[key].value if key in earlier else None
+    cleared = list(facts.replaces)
+    if str(old_value) != str(value):
+        cleared += facts.clears
+    with suppress(TypeError, ValueError):  # a value that is no number is reported later
+        if float(value) < float(old_value or 0):
+            cleared += facts.lowering_clears
     return cleared
 
 

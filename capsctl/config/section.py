@@ -32,7 +32,8 @@ class Facts:
     incidental: bool = False  # runs that differ only in it share a row of a report
     local: bool = False  # it describes the machine, so a sweep may go on with another value
     later: bool = False  # it came after the first release: its default names no sweep's folder
-    # A layer forgets what earlier layers said of the keys that start so...
+    # Each of the next three lists keys, or whole sections if they end in a dot, like "published.".
+    # A layer forgets what earlier layers said of those...
     replaces: tuple[str, ...] = ()  # ...when it sets this key,
     clears: tuple[str, ...] = ()  # when it changes it,
     lowering_clears: tuple[str, ...] = ()  # or when it lowers it
