@@ -21,6 +21,10 @@ _NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
 LABELS = Need(
     "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
 )
+_PLAIN_CLASSES = Need("data.task=classes", "data.task", lambda c: c.data.task in (None, "classes"))
+_ANY_CLASSES = Need(
+    "data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression"
+)
 _OWN_OR_CLASSES = Need(
     "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes")
 )
@@ -112,8 +116,11 @@ class DataConfig(Section):
         needs=(Need("data.task=ordinal", "data.task", lambda c: c.data.task == "ordinal"),),
         later=True,
     )
-    input: Literal["images"] | None = key(
-        None, "What goes in. Without it, the named data set's kind, or `images`", later=True
+    input: Literal["images", "points"] | None = key(
+        None,
+        "What goes in: `images`, or the `points` of constellations. Without it, the named data "
+        "set's kind, or images",
+        later=True,
     )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
         None,
@@ -131,7 +138,11 @@ class DataConfig(Section):
     image_dir: str | None = key(
         None, "Where a table's images lie", path="if it exists", **_NEW_OWN | _MOVABLE
     )
-    sheet: str | None = key(None, "The sheet of a workbook to read", text=True, **_NEW_OWN)
+    sheet: str | tuple[str, ...] | None = key(
+        None,
+        "A workbook's sheet, or a list of sheets to read together. Without it, the active one",
+        **_NEW_OWN,
+    )
     subfolders: Literal["merge", "classes", "groups"] | None = key(
         None,
         "What the folders inside a class's folder are. Without it, merged with a warning",
@@ -140,7 +151,8 @@ class DataConfig(Section):
     multi_label: bool | None = key(
         None,
         "`true`: any number of labels an image. `false`: joined labels are one class's name",
-        needs=(_OWN, LABELS),
+        needs=(_OWN, LABELS, _PLAIN_CLASSES),
+        neutral=False,
         later=True,
     )
     label_separator: str | None = key(
@@ -158,8 +170,17 @@ class DataConfig(Section):
         "The stored values that mean black and white. Without it, found from the training images",
         **_NEW_OWN,
     )
+    channel_axis: Annotated[int, Field(ge=-4, le=3)] | None = key(
+        None,
+        "Which axis of a TIFF's or an NPZ's array holds the channels, where that is unclear: "
+        "counted from 0, or -1 for the last",
+        **_NEW_OWN,
+    )
     duplicates: Literal["warn", "drop"] = key(
-        "warn", "`drop` trains on no copy of a held-out image, and on one of any other", **_NEW_OWN
+        "warn",
+        "`drop` keeps one image of each set of copies: a test image, or else a validation image, "
+        "if the set has one",
+        **_NEW_OWN,
     )
 
     image_size: tuple[Side, Side] | None = key(
@@ -203,7 +224,9 @@ class DataConfig(Section):
     train_limit: Count | None = key(None, "A seeded, class-balanced subset", clears=("published.",))
     test_limit: Count | None = key(None, "A seeded, class-balanced subset", adjustable=True)
     balance: Literal["none", "weights", "sampling"] = key(
-        "none", "For uneven classes; `best.pt` then follows balanced accuracy", needs=(LABELS,)
+        "none",
+        "For uneven classes; `best.pt` then follows balanced accuracy",
+        needs=(LABELS, _ANY_CLASSES),
     )
 
     generated_test_size: int = key(
@@ -234,6 +257,14 @@ class DataConfig(Section):
     @classmethod
     def _options_of_the_data_set(cls, options: Any, info: ValidationInfo) -> dict[str, Any]:
         return checked_options(DATASETS, info.data.get("name"), options)
+
+    @field_validator("input")
+    @classmethod
+    def _kind_of_the_data(cls, value: str | None, info: ValidationInfo) -> str | None:
+        kind = "points" if info.data.get("name") == "constellations" else "images"
+        if value not in (None, kind):
+            raise ValueError(f"this data can only be read as {kind}")
+        return value
 
     @field_validator("image_size", "crop", mode="before")
     @classmethod

@@ -67,7 +67,8 @@ CHANGES = {
 TESTED_ELSEWHERE = {
     **{f"data.columns.{role}": "test_tables.py" for role in ("path", "label", "split", "group")},
     **dict.fromkeys(["data.task", "data.class_order", "data.input"], "test_targets.py"),
-    "data.sheet": "test_tables.py",
+    "data.sheet": "test_workbooks.py",
+    "data.channel_axis": "test_tiff.py",
     "data.image_dir": "test_tables.py",
     "data.subfolders": "test_layouts.py",
     "data.value_range": "test_check_data.py",
