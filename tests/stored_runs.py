@@ -18,7 +18,7 @@ from PIL import Image
 import capsctl
 from capsctl.training.step import TrainingStep
 
-from helpers import cli, digits, write_images
+from helpers import SMALL_SCAE, cli, digits, write_images
 
 MODEL = "model.widths=[4,4] model.strides=[2,4] model.primary_types=1 model.primary_dim=4"
 SHARED = f"""{MODEL} model.class_dim=4 model.decoder_widths=[2] model.decoder_resolution=4
@@ -27,6 +27,19 @@ SWEEP = "demo model.filters=2 model.primary_types=1 model.class_dim=2 loss.recon
 SWEEP += " data.train_limit=40 data.test_limit=20 train.max_steps=6 seed=0,1"
 STOPPED_AT = 10
 DATA = {"folders": "folders", "deep": "deep", "floats": "floats.npz", "table": "folders/list.csv"}
+SHORT = "train.max_steps=14 train.batch_size=8 runtime.device=cpu"
+KINDS = {
+    "autoencoder": f"""scae/mnist-fast data.path=folders data.clusters=3 {" ".join(SMALL_SCAE)}
+        model.attention_width=4 model.heads=1 model.special_features=2 model.objects=3 {SHORT}""",
+    "constellations": f"""scae/constellations model.blocks=1 model.attention_width=4
+        model.object_inputs=4 model.object_dim=4 data.generated_test_size=30 {SHORT}""",
+    "multi-label": f"custom data.path=folders/list.csv data.multi_label=true {SHARED}",
+    "backbone": f"""custom data.path=folders model.backbone=test_efficientnet
+        model.pretrained=false model.backbone_side=64 model.primary_types=1 model.primary_dim=4
+        model.class_dim=4 loss.reconstruction_weight=0 train.optimizer=adam {SHORT}""",
+    "relative": f"""hitnet/mnist data.path=folders model.filters=2 model.class_dim=4
+        model.decoder_widths=[2] model.decoder_resolution=4 {SHORT}""",
+}
 
 
 def write_data():
@@ -53,6 +66,15 @@ def answers(run, files):
         "step": report["step"],
         "scores": capsctl.load(run).scores(files).tolist(),
     }
+
+
+def answers_of_kind(run, files):
+    """Give what any run says. A model of points takes no files, so its losses stand in."""
+    report = cli("eval", run, "--json").json
+    found = {key: report[key] for key in ("classes", "step", "correct", "total")}
+    if report["data"] == "constellations":
+        return found | {"scores": list(report["losses"].values())}
+    return found | {"scores": capsctl.load(run).scores(files).tolist()}
 
 
 def _stop_in_step(number):
@@ -89,9 +111,26 @@ def store(target):
     (target / "runs/expected.json").write_text(json.dumps(expected) + "\n")
 
 
+def store_kinds(target):
+    """Store a stopped run of each of `KINDS`, with its answers then and once it has finished."""
+    files, expected = write_data()[:1], {}
+    for name, arguments in KINDS.items():
+        with _stop_in_step(STOPPED_AT):
+            cli("train", *arguments.split(), "--run-dir", f"kinds/{name}", status=130)
+        cli("train", "--resume", shutil.copytree(f"kinds/{name}", f"whole/{name}"))
+        expected[name] = {
+            "stopped": answers_of_kind(f"kinds/{name}", files),
+            "finished": answers_of_kind(f"whole/{name}", files),
+        }
+    skipped = shutil.ignore_patterns("figures", ".lock", "tensorboard")
+    shutil.copytree("kinds", target / "kinds", ignore=skipped)
+    (target / "kinds/expected.json").write_text(json.dumps(expected) + "\n")
+
+
 if __name__ == "__main__":
     destination = Path(sys.argv[1]).resolve()
     # Paths stay relative, so that the stored runs work in any folder.
     with tempfile.TemporaryDirectory() as scratch, mock.patch("capsctl.config.layers.anchor_paths"):
         os.chdir(scratch)
         store(destination)
+        store_kinds(destination)

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 from helpers import cli, metrics
-from stored_runs import DATA, STOPPED_AT, SWEEP, answers, write_data
+from stored_runs import DATA, STOPPED_AT, SWEEP, answers, answers_of_kind, write_data
 
 FORMATS = sorted((Path(__file__).parent / "stored").glob("format-*"))
+KINDS = [run for folder in FORMATS for run in sorted(folder.glob("kinds/*")) if run.is_dir()]
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
@@ -36,6 +37,15 @@ def test_a_stopped_run_on_own_data_answers_and_ends_as_it_would_have(expected, n
     assert_same(answers(run, files), expected[name]["finished"], 1e-3)
     assert json.loads((run / "splits.json").read_text()) == json.loads(splits)
     assert metrics(run)[0]["step"] < STOPPED_AT
+
+
+@pytest.mark.parametrize("stored", KINDS, ids=lambda run: f"{run.parents[1].name}-{run.name}")
+def test_a_stopped_run_of_each_kind_answers_and_ends_as_it_would_have(stored):
+    expected = json.loads((stored.parent / "expected.json").read_text())[stored.name]
+    files, run = write_data()[:1], shutil.copytree(stored, "run")
+    assert_same(answers_of_kind(run, files), expected["stopped"], 1e-4)
+    assert f"resuming after step {STOPPED_AT}" in cli("train", "--resume", run).err
+    assert_same(answers_of_kind(run, files), expected["finished"], 1e-3)
 
 
 def test_a_half_done_sweep_goes_on_in_its_folder(expected, forked_runs):

@@ -1,9 +1,11 @@
+import dataclasses
 import inspect
 import os
 import re
 import runpy
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,12 @@ from helpers import cli, refused, spawn
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
+PROMISED_METHODS = {
+    "Classifier": "predict scores probabilities capsules presences prepare reconstruct",
+    "nn.Router": "forward route explain start_transforms class_head uniform support_of",
+    "models.Encoder": "loss pooling_winners on_grid load_pretrained lr_scales",
+    "models.VectorEncoder": "add_routing route",
+}
 
 
 @pytest.mark.parametrize(
@@ -100,10 +108,15 @@ def public_names():
             names |= signature(f"python capsctl.{name}", function)
     names |= {f"python capsctl.models.{name}" for name in capsctl.models.__all__}
     names |= {f"data {name}" for name in DATASETS}
-    for method in ("predict", "scores", "capsules", "prepare", "reconstruct"):
-        names |= signature(
-            f"python capsctl.Classifier.{method}", getattr(capsctl.Classifier, method)
-        )
+    for owner, methods in PROMISED_METHODS.items():
+        for method in (f"{owner}.{name}" for name in methods.split()):
+            names |= signature(f"python capsctl.{method}", attrgetter(method)(capsctl))
+    fields = {
+        "models.Output": capsctl.models.Output._fields,
+        "Prediction": [field.name for field in dataclasses.fields(capsctl.Prediction)],
+    }
+    for owner, own in fields.items():
+        names |= {f"python capsctl.{owner} field {at} {name}" for at, name in enumerate(own)}
     for module in (capsctl.nn, capsctl.ops):
         for name in set(module.__all__) - {"Kernels"}:
             names |= signature(f"python {module.__name__}.{name}", getattr(module, name))
