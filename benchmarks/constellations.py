@@ -6,8 +6,8 @@ import torch
 
 from capsctl.config import load_config
 from capsctl.data.batches import plain_batch
+from capsctl.data.kinds.points import as_points
 from capsctl.data.loading import load_dataset
-from capsctl.data.sources.constellations import as_points
 from capsctl.tasks import Scored, task_for
 from capsctl.tasks.clustering import k_means
 
@@ -16,9 +16,7 @@ SAMPLES = 2000
 
 def main() -> None:
     dataset = load_dataset(load_config("scae/constellations").data, 0)
-    images, shapes, _ = plain_batch(
-        dataset.splits["test"], torch.arange(SAMPLES), dataset.spec.size
-    )
+    images, shapes, _ = plain_batch(dataset.splits["test"], torch.arange(SAMPLES), dataset.spec)
     found = torch.zeros_like(shapes)
     for own, points, present in zip(found, as_points(images)[0], shapes >= 0, strict=True):
         if present.any():

@@ -52,7 +52,7 @@ def main(out: str, *settings: str, grid: bool = False) -> None:
     for seed in SEEDS:
         start, dataset, data = time.perf_counter(), load_dataset(config.data, seed), {}
         for name, split in dataset.splits.items():
-            batches = plain_batches(split, dataset.spec.size, 16)
+            batches = plain_batches(split, dataset.spec, 16)
             data[name] = torch.cat([features(batch.images) for batch in batches]), split.labels
         probes = [
             make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=1000)).fit(

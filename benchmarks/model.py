@@ -42,7 +42,7 @@ def make_trainer(preset: str, overrides: list[str], images: int) -> Trainer:
 
 def time_evaluation(trainer: Trainer, size: int, repeats: int) -> float:
     network = trainer.network.eval()
-    images = plain_batch(trainer.train, torch.arange(size), network.spec.size).images
+    images = plain_batch(trainer.train, torch.arange(size), network.spec).images
     with torch.no_grad():
         return median_seconds(lambda: network(images), repeats, trainer.runtime.device)
 
@@ -65,7 +65,7 @@ def time_epoch(trainer: Trainer) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, handlers_allowed():  # as the command line runs it
         trainer.run(RunRecorder(Run(Path(folder)), trainer.network, 0))
     # The step makes its own batch, so that part is timed alone and moved across.
-    arguments = (*trainer.sampler(0), trainer.config.data.augment, trainer.network.spec.size)
+    arguments = (*trainer.sampler(0), trainer.config.data.augment, trainer.network.spec)
     batching = trainer.total * median_seconds(lambda: training_batch(trainer.train, *arguments), 50)
     return {"epoch": trainer.seconds, "overhead": 1 - (inside - batching) / trainer.seconds}
 

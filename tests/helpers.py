@@ -15,6 +15,7 @@ from PIL import Image
 
 from capsctl.cli.main import run
 from capsctl.data.sources.mnist import SAMPLE
+from capsctl.data.spec import DataSpec
 from capsctl.training.step import TrainingStep
 
 # The paper's architecture, narrow enough to train in a moment.
@@ -131,6 +132,11 @@ def same_weights(first, second):
 
 def relative_error(found, expected):
     return float((found - expected).detach().norm() / expected.detach().norm().clamp_min(1e-30))
+
+
+def spec_of(size, classes="ab", **facts):
+    shape = {"channels": 1, "stored_size": size, "size": size, "mean": (0,), "std": (1,)}
+    return DataSpec(classes=tuple(classes), **shape, **facts)
 
 
 def digits(split="train", count=None):

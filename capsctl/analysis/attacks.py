@@ -29,7 +29,7 @@ def attack(
     """Images within `epsilon` of the batch's in every pixel. BIM takes ten steps of a quarter."""
     steps, size = (1, epsilon) if method == "fgsm" else (BIM_STEPS, epsilon / 4)
     lowest, highest = (batch.images - epsilon).clamp(min=0), (batch.images + epsilon).clamp(max=1)
-    images, present = batch.images, task.present(batch.labels)
+    images, present = batch.images, task.present(batch.targets)
     for _ in range(steps if epsilon else 0):
         images = images.detach().requires_grad_()
         with torch.enable_grad():

@@ -34,8 +34,8 @@ def pose_response(
 ) -> dict[str, list[dict[str, Any]]]:
     """For each amount: the accuracy, the capsule's mean distance from where it was, and each
     dimension's mean change. That is for one class, as each uses its dimensions in its own way."""
-    batches = list(plain_batches(split, network.spec.size, batch_size))
-    labels = torch.cat([batch.labels for batch in batches])
+    batches = list(plain_batches(split, network.spec, batch_size))
+    labels = torch.cat([batch.targets for batch in batches])
     task = task_for(network.spec)
     first = torch.tensor([(row or [0])[0] for row in task.truths(labels)], device=labels.device)
     rows, shown = torch.arange(len(labels), device=labels.device), first.min()

@@ -20,8 +20,8 @@ class ExplainedVariance:
         self.label_label = self.label_pixel = torch.zeros(())  # [J+1,J+1] and [J+1,pixels]
 
     def add(self, batch: Batch, output: Output) -> None:
-        drawn = self.task.draw(self.network, output, batch.labels)
-        shown = self.task.shown(batch.labels)
+        drawn = self.task.draw(self.network, output, batch.targets)
+        shown = self.task.shown(batch.targets)
         if drawn.shape != batch.parts.shape:  # pairs from a file, whose objects are not known apart
             drawn, shown = drawn.sum(1, keepdim=True).clamp(max=1), shown.any(1, keepdim=True)
         pixels = batch.parts.flatten(0, 1).flatten(1).cpu().double()

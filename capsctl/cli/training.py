@@ -56,7 +56,7 @@ def check_data(
 
     settings = load_config("custom", [f"data.path={path}", *(overrides or [])])
     from capsctl.commands.check_data import check_data as check
-    from capsctl.figures.summaries import show_data
+    from capsctl.figures.data_check import show_data
 
     (print_json if json else show_data)(check(settings, preview))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from capsctl.data.batches import plain_batch, plain_batches
 from capsctl.data.holdout import limited
-from capsctl.data.sources.constellations import as_points
+from capsctl.data.kinds.points import as_points
 from capsctl.errors import UserError
 from capsctl.figures import parts, pictures
 from capsctl.figures.canvas import FORMATS, Figure, check_format, save_figure
@@ -52,7 +52,7 @@ def constellations(run: TrainedRun, model: ConstellationAutoencoder, count: int)
     """The first test samples that have any points."""
     split = run.split("test")
     images, shapes, _ = plain_batch(
-        split, torch.arange(min(2 * count + 20, len(split))), run.network.spec.size
+        split, torch.arange(min(2 * count + 20, len(split))), run.network.spec
     )
     chosen = (shapes >= 0).any(1).nonzero()[:count, 0]
     objects, _, winners, _ = model.parse(images[chosen])
@@ -72,7 +72,7 @@ def _moves(a: Tensor) -> list[Pose]:
 def _directions(run: TrainedRun, chosen: int, principal: bool) -> Tensor:
     """[E,E], each a standard deviation long, among the images that have most of that object."""
     split = limited(run.split("train"), _MEASURED_IMAGES, run.config.seed)
-    batches = plain_batches(split, run.network.spec.size, default_batch_size(run.config))
+    batches = plain_batches(split, run.network.spec, default_batch_size(run.config))
     outputs = [run.network.encoder(batch.images)[:2] for batch in batches]
     presences, features = (torch.cat(column)[:, chosen] for column in zip(*outputs, strict=True))
     features = features[presences.topk(min(len(split), max(2, len(split) // 10))).indices]
@@ -115,7 +115,7 @@ def perturb_dims(
 
 @torch.no_grad()
 def inspect(run: TrainedRun, limit: int, out: Path | None) -> dict[str, Any]:
-    model, size = scae_of(run), run.network.spec.size
+    model, size = scae_of(run), run.network.spec
     split = limited(run.split("test"), limit, run.config.seed)
     parses = map(
         model.parse, (b.images for b in plain_batches(split, size, default_batch_size(run.config)))

@@ -91,7 +91,7 @@ def _draw(catalog: Catalog, dataset: Dataset, path: Path) -> None:
     items = [catalog.items[row] for row in train.rows[chosen].tolist()]
     labels = [", ".join(item.labels) or "no label" for item in items]
     figure = image_rows(
-        {"": plain_batch(train, chosen, dataset.spec.size).images},
+        {"": plain_batch(train, chosen, dataset.spec).images},
         [Caption(folded(name, 14)) for name in distinct(labels, 28)],
         [Caption(folded(name, 14)) for name in distinct([Path(i.name).name for i in items], 28)],
         "Training images, as the network will see them",

@@ -58,7 +58,7 @@ def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> 
 def sample_sheet(run: TrainedRun, split: Split, names: Sequence[str], count: int) -> Figure:
     """The classes take turns. The images are not chosen by how well they do."""
     chosen = balanced_order(split.labels.cpu(), 0)[:count]
-    images = plain_batch(split, chosen, run.network.spec.size).images
+    images = plain_batch(split, chosen, run.network.spec).images
     return sheet(run, [explained(run, i) for i in images], [names[n] for n in chosen.tolist()])
 
 

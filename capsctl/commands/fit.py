@@ -17,6 +17,7 @@ from capsctl.commands.evaluate.scoring import evaluate_runs
 from capsctl.commands.fine_tuning import start_from
 from capsctl.commands.refit import add_refitted
 from capsctl.config import Config, config_to_dict
+from capsctl.data.kinds import kind_of
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
@@ -174,9 +175,8 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
     steps, tuning = trainer.stages.first, trainer.total - trainer.stages.first
     floor = " (train.min_steps)" * (steps == config.train.min_steps)
-    shape = f"{spec.size[0]}x{spec.size[1]}, {spec.channels} channel{'s' * (spec.channels > 1)}"
     log.info(f"Run      {run.path if run else ''}")
-    log.info(f"Data     {config.data.title}: {sizes}; {'generated' if spec.points else shape}")
+    log.info(f"Data     {config.data.title}: {sizes}; {kind_of(spec).describe()}")
     if spec.value_range:
         log.info("Values   {:g} is black and {:g} is white".format(*spec.value_range))
     kind = "Labels" if spec.multi_label else "Classes"

@@ -42,7 +42,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         by_iterations.append({"iterations": count, **run.task.headline(scored)})
     statistics = routing_stats.CouplingStatistics()
     with track("Tracing couplings", len(split)) as advance:
-        for batch in plain_batches(split, spec.size, batch_size):
+        for batch in plain_batches(split, spec, batch_size):
             statistics.add(network, batch.images)
             advance(len(batch.images))
 
@@ -71,7 +71,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         "pose_images": len(pose_split),
         "pose": pose_response(network, pose_split, batch_size),
     }
-    images = (batch.images for batch in plain_batches(split, spec.size, batch_size))
+    images = (batch.images for batch in plain_batches(split, spec, batch_size))
     if paths_shares := routing_stats.type_shares(network, images):
         report["pooling"] = [
             {"path": path, "commonest_type_share": max(shares), "type_shares": shares}

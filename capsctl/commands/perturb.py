@@ -44,9 +44,7 @@ def class_axes(run: TrainedRun, number: int) -> ClassAxes:
     members = split.scene.has_class(split.labels, number).nonzero()[:_MEASURED_IMAGES, 0]
     if len(members) < 2:
         raise UserError("Principal axes need two training images of the class. Use --axes raw.")
-    batches = plain_batches(
-        split.select(members), network.spec.size, default_batch_size(run.config)
-    )
+    batches = plain_batches(split.select(members), network.spec, default_batch_size(run.config))
     axes = ClassAxes(len(network.spec.classes), network.encoder.class_dim)
     axes.measure(number, torch.cat([network(b.images).capsules[:, number] for b in batches]))
     return axes.to(run.runtime.device)

@@ -41,7 +41,7 @@ def sample_reconstructions(run: TrainedRun, count: int) -> Figure:
         return autoencoders.constellations(run, run.network.encoder, count)
     network, split = run.network, run.split("test")
     chosen = balanced_order(split.labels.cpu(), 0)[:count]
-    images, labels, _ = plain_batch(split, chosen, network.spec.size)
+    images, labels, _ = plain_batch(split, chosen, network.spec)
     output = network.classify(images)
     above, below = captions(run.task, output.scores, labels)
     if not network.spec.labelled:
@@ -117,5 +117,5 @@ def pick_image(
         index = int(matches[0])
     if not 0 <= (index or 0) < len(split):
         raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
-    image = plain_batch(split, torch.tensor([index or 0]), spec.size).images
+    image = plain_batch(split, torch.tensor([index or 0]), spec).images
     return image, int(run.network(image).scores.argmax()) if chosen is None else chosen

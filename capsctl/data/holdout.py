@@ -30,16 +30,16 @@ def limited(split: Split, limit: int | None, seed: int) -> Split:
 def limited_indices(split: Split, limit: int | None, seed: int) -> Tensor:
     if limit is None or limit >= len(split):
         return torch.arange(len(split))
-    return balanced_order(split.labels.cpu(), seed)[:limit].sort().values
+    return balanced_order(split.strata.cpu(), seed)[:limit].sort().values
 
 
 def stratifying_labels(split: Split, config: DataConfig) -> Tensor:
     """In clustering, labels must not even decide which images train."""
-    return torch.zeros_like(split.labels) if config.clusters else split.labels
+    return torch.zeros_like(split.strata) if config.clusters else split.strata
 
 
 def training_subset(split: Split, config: DataConfig, seed: int) -> Split:
-    blind = replace(split, labels=stratifying_labels(split, config))
+    blind = replace(split, strata=stratifying_labels(split, config))
     return split.select(limited_indices(blind, config.train_limit, seed))
 
 

@@ -64,7 +64,7 @@ def measured(dataset: Dataset) -> Dataset:
     """With the training images' statistics and fingerprint in its spec."""
     train, spec = dataset.splits["train"], dataset.spec
     sample = _spread(train, _VALUES_MEASURED // (spec.channels * spec.size[0] * spec.size[1]))
-    images = torch.cat([batch.images for batch in plain_batches(sample, spec.size, 1024)])
+    images = torch.cat([batch.images for batch in plain_batches(sample, spec, 1024)])
     std, mean = torch.std_mean(images, dim=(0, 2, 3), correction=0)
     facts = {
         # Rounded, so that the number of threads cannot change the model.
@@ -92,7 +92,7 @@ def _background(images: Tensor) -> tuple[float, ...]:
 
 def fingerprint(split: Split) -> str:
     """Of all the labels, and all the pixels or, in a very large set, an even share of them."""
-    digest = hashlib.sha256(split.labels.numpy().tobytes())
+    digest = hashlib.sha256(split.targets.numpy().tobytes())
     if isinstance(split.scene, LabelSets):
         digest.update(split.scene.sets.numpy().tobytes())
     for rows in _spread(split, _BYTES_FINGERPRINTED // split.images[0].numel()).rows.split(1024):

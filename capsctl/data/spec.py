@@ -1,6 +1,6 @@
 """What a model must know about its data. Every checkpoint holds one."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,7 +10,12 @@ from capsctl.errors import UserError
 
 
 class DataSpec(Section):
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    """Says what goes into a network and what comes out. With a config, it fixes the model."""
+
+    task: Literal["classes", "regression", "ordinal"] = "classes"
+    input: Literal["images", "points"] = "images"
+    # Ordinal classes are in rising order. For regression, these are the targets' names.
+    classes: Annotated[tuple[str, ...], Field(min_length=1)]
     channels: int = Field(ge=1, le=4)
     stored_size: tuple[Side, Side]  # images are resized to this...
     size: tuple[Side, Side]  # ...and the network sees a crop of this size
@@ -18,11 +23,12 @@ class DataSpec(Section):
     multi_label: bool = False  # any number of labels an image
     clusters: int | None = None  # to be found without labels
     labelled: bool = True  # if not, `classes` name the clusters
-    points: bool = False  # the samples are constellations, and no images
     thresholds: tuple[float, ...] | None = None  # of each label, chosen on validation
     calibration: tuple[float, float, float] | None = None  # see `tasks/calibration.py`
     operating_point: float | None = None  # of two classes: a threshold on the second's probability
-    first_loader: bool = False  # images are read and scaled as format 1's runs were trained on them
+    reader: Literal[1, 2, 3] = 3  # the checkpoint format whose way of reading files the run keeps
+    windowed: bool = False  # the training images bring their own black and white, as in DICOM
+    doubts: tuple[str, ...] = ()  # warnings of how the data was read, repeated with each score
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]
@@ -31,18 +37,25 @@ class DataSpec(Section):
     value_range: tuple[float, float] | None = None  # the stored values of black and white...
     deep: bool = False  # ...in images that are not 8-bit, or else in those that are
     fill: tuple[float, ...] = ()  # the background's colour, if not black
+    target_mean: tuple[float, ...] = ()  # of each target of a regression
+    target_std: tuple[float, ...] = ()
+
+    @property
+    def first_loader(self) -> bool:
+        return self.reader == 1
 
     @property
     def has_one_label(self) -> bool:
-        return self.objects == 1 and not self.multi_label
+        """Whether each sample belongs to exactly one class."""
+        return self.task != "regression" and self.objects == 1 and not self.multi_label
 
     @property
     def label_width(self) -> int:
-        """Of `Batch.labels`."""
+        """Of `Batch.targets`."""
         return len(self.classes) if self.multi_label else self.objects
 
     def untuned(self) -> Self:
-        """Without what validation chose."""
+        """Give the spec without the thresholds and calibration that validation chose."""
         chosen = ("thresholds", "calibration", "operating_point")
         return self.model_copy(update=dict.fromkeys(chosen))
 
@@ -58,6 +71,7 @@ class DataSpec(Section):
 
 
 def check_shift(key: str, pixels: int, size: tuple[int, int]) -> None:
+    """Refuse a shift, set by `key`, that would leave nothing of images of that size."""
     if pixels >= min(size):
         raise UserError(
             f"{key}={pixels} would move {size[0]}x{size[1]} images out of sight. Lower it."
@@ -71,7 +85,7 @@ def make_spec(
     stored_size: tuple[int, int],
     objects: int = 1,
 ) -> DataSpec:
-    """A spec whose statistics are not measured yet."""
+    """Make a spec whose statistics are not measured yet."""
     size = config.crop or stored_size
     if size[0] > stored_size[0] or size[1] > stored_size[1]:
         raise UserError(
@@ -82,10 +96,11 @@ def make_spec(
     if config.clusters and objects > 1:
         raise UserError("A cluster is of whole images, and these have two objects each.")
     return DataSpec(
+        task=config.task or "classes",
+        input="points" if config.name == "constellations" else "images",
         classes=classes or tuple(f"cluster {number}" for number in range(config.clusters or 0)),
         clusters=config.clusters,
         labelled=bool(classes),
-        points=config.name == "constellations",
         channels=channels,
         stored_size=stored_size,
         size=size,

@@ -1,9 +1,12 @@
-"""A set of labelled images. N stored images, n samples, B in a batch, K objects in a sample."""
+"""Samples with their targets: a batch, a split, and a whole data set.
+
+N stored images, n samples in a split, B in a batch, K objects in a sample, J classes.
+"""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,20 +16,31 @@ from capsctl.data.own.catalog import Item
 from capsctl.data.spec import DataSpec
 
 
+class Batch(NamedTuple):
+    """What the network is given, and what it should answer."""
+
+    images: Tensor  # [B,C,H,W] in [0, 1]
+    targets: Tensor  # [B,...], in a form that only the task reads
+    parts: Tensor  # [B,K,C,H,W]: each object alone, which is what the decoder should draw
+
+
 class Scene(nn.Module):
     """Makes samples from stored images. Generated data sets subclass it."""
 
-    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 [B,C,H,W], [B], [B] -> each object alone, uint8 [B,K,C,H',W'], and labels [B,K]."""
-        return images[:, None], labels[:, None]
+    def forward(self, images: Tensor, targets: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn stored images [B,C,H,W] into samples [B,K,C,H',W'], with each object alone.
 
-    def has_class(self, labels: Tensor, number: int) -> Tensor:
-        """[n]: whether a split's sample shows that class."""
-        return labels == number
+        Also gives the samples' targets, with a row for each.
+        """
+        return images[:, None], targets[:, None] if targets.dim() == 1 else targets
+
+    def has_class(self, targets: Tensor, number: int) -> Tensor:
+        """Say for each of a split's samples [n] whether it shows that class."""
+        return targets == number
 
 
 class LabelSets(Scene):
-    """For images with several labels: a split's label is then a row of a table of their sets."""
+    """Looks up the labels of images that have several: a stored target is a row of `sets`."""
 
     sets: Tensor  # [S,J] of 0 and 1, or [S,K] class numbers
 
@@ -34,55 +48,85 @@ class LabelSets(Scene):
         super().__init__()
         self.register_buffer("sets", sets)
 
-    def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        return images[:, None], self.sets[labels]
+    def forward(self, images: Tensor, targets: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return images[:, None], self.sets[targets]
 
-    def has_class(self, labels: Tensor, number: int) -> Tensor:
-        return self.sets[labels, number].bool()
+    def has_class(self, targets: Tensor, number: int) -> Tensor:
+        return self.sets[targets, number].bool()
 
 
 @dataclass(frozen=True)
 class Split:
+    """The training, validation or test samples.
+
+    Only the task reads `targets`. Splitting and sampling read `strata` in their place, so they
+    work alike for classes and for measurements.
+    """
+
     images: Tensor  # uint8 [N,C,H,W]; splits may share it, and it may be memory-mapped
     rows: Tensor  # [n]: the image that each sample is made from
-    labels: Tensor  # [n]
+    targets: Tensor  # [n,...]
+    strata: Tensor  # [n]: the number of each sample's class, set of labels, or range of values
     keys: Tensor  # [n]: each sample's fixed random key, used outside training
     scene: Scene = field(default_factory=Scene)
 
     @classmethod
-    def of(cls, images: Tensor, labels: Tensor) -> Self:
-        count = len(labels)
-        return cls(images, torch.arange(count), labels.long(), make_keys(count, "fixed"))
+    def of(cls, images: Tensor, targets: Tensor, strata: Tensor | None = None) -> Self:
+        """Make a sample of each image. Without `strata`, the targets are class numbers [n]."""
+        if strata is None:
+            targets = strata = targets.long()
+        count = len(targets)
+        return cls(images, torch.arange(count), targets, strata, make_keys(count, "fixed"))
+
+    @property
+    def labels(self) -> Tensor:
+        return self.strata
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def select(self, indices: Tensor) -> Self:
+        """Give the split of these samples alone."""
         return replace(
-            self, rows=self.rows[indices], labels=self.labels[indices], keys=self.keys[indices]
+            self,
+            rows=self.rows[indices],
+            targets=self.targets[indices],
+            strata=self.strata[indices],
+            keys=self.keys[indices],
         )
 
     def to(self, device: torch.device, most_bytes: float = float("inf")) -> Self:
-        """On the device, with only the images that it uses. If those exceed `most_bytes`, they
-        stay where they are, and are copied batch by batch."""
+        """Move the split to a device, with only the images that it uses.
+
+        If those exceed `most_bytes`, they stay where they are, and are copied batch by batch.
+        """
         images, rows = self.images, self.rows
         if images.device != device:
             used, renumbered = rows.unique(return_inverse=True)
             if len(used) * images[0].nbytes <= most_bytes:
                 images, rows = images[used.to(images.device)].to(device), renumbered
-        rows, labels, keys = (tensor.to(device) for tensor in (rows, self.labels, self.keys))
-        return type(self)(images, rows, labels, keys, copy.deepcopy(self.scene).to(device))
+        return type(self)(
+            images,
+            rows.to(device),
+            self.targets.to(device),
+            self.strata.to(device),
+            self.keys.to(device),
+            copy.deepcopy(self.scene).to(device),
+        )
 
     def take(self, indices: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Samples as `Scene.forward` gives them."""
+        """Give these samples and their targets, as `Scene.forward` makes them."""
         images = self.images.index_select(0, self.rows[indices].to(self.images.device))
-        return self.scene(images.to(keys.device), self.labels[indices], keys)
+        return self.scene(images.to(keys.device), self.targets[indices], keys)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`splits` has "train" and "test". It may have "val", and "familiar": test images in the
-    poses of training, for data sets whose test poses are new."""
+    """All of a run's data.
+
+    `splits` has "train" and "test". It may have "val", and "familiar": test images in the poses
+    of training, for data sets whose test poses are new.
+    """
 
     spec: DataSpec
     splits: dict[str, Split]

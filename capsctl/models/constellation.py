@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.config.autoencoders import ConstellationConfig
-from capsctl.data.sources.constellations import as_points
+from capsctl.data.kinds.points import as_points
 from capsctl.data.spec import DataSpec
 from capsctl.models.autoencoder import Autoencoder
 from capsctl.models.base import Output

@@ -52,7 +52,7 @@ class Network(nn.Module):
         output = self.encoder(self.standardize(images))
         if self.readout is not None:
             return output._replace(scores=self.readout(output.scores))
-        if self.spec.points:
+        if self.spec.input == "points":
             return output
         expected = [images.shape[0], len(self.spec.classes)]
         found = list(output.scores.shape) if isinstance(output, Output) else type(output).__name__
@@ -108,7 +108,7 @@ class Network(nn.Module):
         return self.refitted is not None or self.decoder is not None
 
     def require_images(self) -> None:
-        if self.spec.points:
+        if self.spec.input == "points":
             raise UserError(
                 "This model takes points, not images. Use `eval` or `reconstruct` alone."
             )

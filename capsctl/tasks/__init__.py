@@ -10,7 +10,7 @@ __all__ = ["Scored", "Task", "task_for"]
 
 
 def task_for(spec: DataSpec) -> Task:
-    if spec.points:
+    if spec.input == "points":
         return PointGrouping(spec)
     if spec.clusters:
         return Clustering(spec)

@@ -17,7 +17,7 @@ from capsctl.tasks import calibration
 
 class Scored(NamedTuple):
     scores: Tensor  # [n,J]
-    labels: Tensor  # in the form of `Batch.labels`, which only the task can read
+    labels: Tensor  # in the form of `Batch.targets`, which only the task can read
 
 
 class Task(ABC):
@@ -37,9 +37,9 @@ class Task(ABC):
     ) -> list[Tensor]:
         """Each of `measures`, [n]. `weights` are the classes'."""
         config, output = network.config.loss, network(batch.images)
-        class_loss = self.loss(network, output, batch.labels, progress)
+        class_loss = self.loss(network, output, batch.targets, progress)
         if weights is not None:
-            present = self.present(batch.labels)
+            present = self.present(batch.targets)
             share = (present * weights).sum(1) / present.sum(1)
             class_loss = class_loss * share.nan_to_num(1)  # an image may have no label
         error = torch.zeros_like(class_loss)
@@ -49,14 +49,14 @@ class Task(ABC):
         pixels = batch.images[0].numel()
         weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
         scores = output.scores.detach()
-        correct = self.correct(Scored(scores, batch.labels)).to(error.dtype)
+        correct = self.correct(Scored(scores, batch.targets)).to(error.dtype)
         spread = scores.amax(1) - scores.amin(1)
         return [class_loss + weight * error, class_loss, error, correct, spread]
 
     def observe(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
         """The scores that `validation` takes, and the loss [n]."""
         output = network(batch.images)
-        return output.scores, self.loss(network, output, batch.labels, 1.0)
+        return output.scores, self.loss(network, output, batch.targets, 1.0)
 
     @abstractmethod
     def present(self, labels: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class Task(ABC):
 
     def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
         """What the decoder makes of the true classes, to be compared with `batch.parts`."""
-        return network.draw(output.capsules, self.shown(batch.labels))
+        return network.draw(output.capsules, self.shown(batch.targets))
 
     @abstractmethod
     def class_weights(self, split: Split) -> Tensor:

@@ -122,9 +122,7 @@ def fit_readout(network: Network, train: Split) -> None:
     clusters, classes, rows = len(readout.centres), len(spec.classes), []
     train = train.select(torch.arange(0, len(train), -(-len(train) // _MOST_IMAGES_FITTED)))
     with track("Finding clusters", len(train)) as advance:
-        for images, labels, _ in plain_batches(
-            train, spec.size, default_batch_size(network.config)
-        ):
+        for images, labels, _ in plain_batches(train, spec, default_batch_size(network.config)):
             rows.append((network.encoder(images).scores, readout.pixels(images), labels[:, 0]))
             advance(len(images))
     presences, pixels, labels = (torch.cat(column).cpu() for column in zip(*rows, strict=True))

@@ -51,13 +51,13 @@ def score_split(
     """`alter` gives the images that the model is shown, and `watch` sees what it makes of them."""
     scores, labels = [], []
     with track(description, len(split)) as advance:
-        for batch in plain_batches(split, model.spec.size, batch_size):
+        for batch in plain_batches(split, model.spec, batch_size):
             images = alter(batch)
             with torch.no_grad():
                 output = model.classify(images)
                 if watch is not None:
                     watch(batch, output)
             scores.append(output.scores.cpu())
-            labels.append(batch.labels.cpu())
+            labels.append(batch.targets.cpu())
             advance(len(images))
     return Scored(torch.cat(scores), torch.cat(labels))

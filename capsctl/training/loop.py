@@ -201,7 +201,7 @@ class Trainer:
         count = min(64, len(split), default_batch_size(self.config))
         indices = torch.linspace(0, len(split) - 1, count).long()
         self.product.eval()
-        recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec.size))
+        recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec))
         self.product.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:

@@ -28,7 +28,7 @@ _NOISE = 0.15  # in standard deviations: it keeps the pictures smooth between th
 
 def _batches(network: Network, split: Split, wanted: int) -> Iterator[Batch]:
     config, spec, size = network.config, network.spec, default_batch_size(network.config)
-    yield from plain_batches(limited(split, wanted, config.seed), spec.size, size)
+    yield from plain_batches(limited(split, wanted, config.seed), spec, size)
     if config.model.is_staged:  # copies would cost more than all of its training
         return
     sampler, count = Sampler(split, size, config.seed), len(split)
@@ -36,7 +36,7 @@ def _batches(network: Network, split: Split, wanted: int) -> Iterator[Batch]:
     for step in itertools.count():
         if count >= min(wanted, _FEWEST_IMAGES):
             return
-        batch = training_batch(split, *sampler(step), augment, spec.size, spec.fill)
+        batch = training_batch(split, *sampler(step), augment, spec)
         count += len(batch.images)
         yield batch
 
@@ -50,7 +50,7 @@ def _examples(
     for batch in _batches(network, split, wanted):
         capsules = network(batch.images).capsules.repeat_interleave(batch.parts.shape[1], 0)
         pixels = resize_to(batch.parts.flatten(0, 1), size, antialias=True)
-        rows.append((capsules, task.shown(batch.labels).flatten(0, 1), pixels.half()))
+        rows.append((capsules, task.shown(batch.targets).flatten(0, 1), pixels.half()))
     return tuple(torch.cat(column) for column in zip(*rows, strict=True))
 
 

@@ -58,7 +58,7 @@ class Stages:
             return
         with track("Reading features", sum(map(len, splits))) as advance:
             for split in splits:
-                for batch in plain_batches(split, network.spec.size, _READ_AT_ONCE):
+                for batch in plain_batches(split, network.spec, _READ_AT_ONCE):
                     if stop.signal_number or not backbone.has_room:
                         return
                     backbone(network.standardize(batch.images))

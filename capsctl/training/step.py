@@ -60,8 +60,8 @@ class TrainingStep:
     def _batch(self, indices: Tensor, keys: Tensor) -> Batch:
         spec, augment = self.network.spec, self.config.data.augment
         if not self.augmenting:
-            return plain_batch(self.split, indices, spec.size)
-        return training_batch(self.split, indices, keys, augment, spec.size, spec.fill)
+            return plain_batch(self.split, indices, spec)
+        return training_batch(self.split, indices, keys, augment, spec)
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
         """Train on the global batch of these samples. Gives the sums of its `measures`."""

@@ -22,8 +22,8 @@ def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
     mine = team.share(torch.arange(len(split), device=split.labels.device))
     # A process without a share still needs tensors of the right shape.
     part = split.select(mine if len(mine) else mine.new_zeros(1))
-    for batch in plain_batches(part, network.spec.size, default_batch_size(network.config)):
-        rows.append((*task.observe(network, batch), batch.labels))
+    for batch in plain_batches(part, network.spec, default_batch_size(network.config)):
+        rows.append((*task.observe(network, batch), batch.targets))
     scores, loss, labels = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
     scores, labels, loss = scores.cpu(), labels.cpu(), loss.cpu()
     figures = {task.validated_loss: float(loss.double().mean()), "images": len(loss)}

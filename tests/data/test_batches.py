@@ -9,7 +9,7 @@ from capsctl.data.geometry import linear_maps, warp
 from capsctl.data.holdout import hold_out, limited
 from capsctl.data.split import Split
 
-from helpers import digits
+from helpers import digits, spec_of
 
 
 @pytest.fixture
@@ -39,8 +39,8 @@ def test_each_image_gets_its_own_shift_with_zero_fill():
 def test_a_samples_augmentation_does_not_depend_on_its_batch(split):
     config = AugmentConfig(shift=1, flip=True, rotate=20, brightness=0.2, contrast=0.3, erase=0.3)
     indices, keys = Sampler(split, 20, seed=0)(1)
-    whole = training_batch(split, indices, keys, config, (24, 24)).images
-    part = training_batch(split, indices[5:8], keys[5:8], config, (24, 24)).images
+    whole = training_batch(split, indices, keys, config, spec_of((24, 24))).images
+    part = training_batch(split, indices[5:8], keys[5:8], config, spec_of((24, 24))).images
     torch.testing.assert_close(whole[5:8], part)
     assert whole.min() >= 0 and whole.max() <= 1
 
@@ -69,13 +69,13 @@ def test_balanced_sampling_evens_out_the_classes():
 
 @pytest.mark.parametrize("size", [1, 7, 128])
 def test_evaluation_sees_each_image_once_and_unaltered(split, size):
-    images = torch.cat([batch.images for batch in plain_batches(split, (28, 28), size)])
+    images = torch.cat([batch.images for batch in plain_batches(split, spec_of((28, 28)), size)])
     assert torch.equal(images, split.images / 255)
 
 
 def test_limits_are_balanced_seeded_and_nested(split):
     small, large, other = (limited(split, *arguments) for arguments in ((20, 0), (33, 0), (20, 1)))
-    assert small.labels.bincount().tolist() == [2] * 10 and len(large) == 33
+    assert small.strata.bincount().tolist() == [2] * 10 and len(large) == 33
     assert set(small.rows.tolist()) < set(large.rows.tolist())
     assert not torch.equal(small.rows, other.rows)
 

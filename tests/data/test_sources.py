@@ -19,7 +19,7 @@ from capsctl.data.sources import mnist, smallnorb
 from capsctl.errors import UserError
 
 import formats
-from helpers import cli, digits, refused, results, train
+from helpers import cli, digits, refused, results, spec_of, train
 
 
 def load(name, root, seed=0, **settings):
@@ -29,14 +29,13 @@ def load(name, root, seed=0, **settings):
 
 
 def everything(split):
-    return plain_batch(
-        split, torch.arange(len(split)), split.take(torch.arange(1), split.keys[:1])[0].shape[-2:]
-    )
+    size = split.take(torch.arange(1), split.keys[:1])[0].shape[-2:]
+    return plain_batch(split, torch.arange(len(split)), spec_of(size))
 
 
 def assert_holds(split, images, labels):
     np.testing.assert_array_equal(split.images, images)
-    np.testing.assert_array_equal(split.labels, labels)
+    np.testing.assert_array_equal(split.targets, labels)
 
 
 @pytest.mark.parametrize("folder", ["MNIST/raw", "."])
@@ -69,7 +68,7 @@ def test_full_fashion_mnist_loads_and_never_passes_for_mnist(full_data):
     root = full_data("CAPSCTL_FASHION_MNIST", "train-images*")
     splits = load("fashion-mnist", root)
     assert (
-        splits["train"].labels.bincount().tolist() == [6000] * 10 and len(splits["test"]) == 10_000
+        splits["train"].targets.bincount().tolist() == [6000] * 10 and len(splits["test"]) == 10_000
     )
     assert "really FashionMNIST" in refused("train", "capsnet/mnist", f"data.root={root}")
 
@@ -173,13 +172,14 @@ def test_multimnist_overlaps_two_different_classes_and_its_test_set_is_fixed(for
     )
     assert torch.equal(first.images, second.images) and first.images.shape == (2000, 1, 36, 36)
     assert (
-        len(first.labels.unique(dim=0)) == 90 and (first.labels[:, 0] != first.labels[:, 1]).all()
+        len(first.targets.unique(dim=0)) == 90
+        and (first.targets[:, 0] != first.targets[:, 1]).all()
     )
     assert torch.equal(first.images, first.parts.sum(1).clamp(max=1))
     images, labels = digits("test", formats.COUNT)
     known = {(int(image.sum()), label) for image, label in zip(images, labels, strict=True)}
     inks = (first.parts * 255).round().long().sum((2, 3, 4)).flatten().tolist()
-    assert set(zip(inks, first.labels.flatten().tolist(), strict=True)) <= known
+    assert set(zip(inks, first.targets.flatten().tolist(), strict=True)) <= known
 
 
 def test_multimnist_never_pairs_a_training_digit_with_a_held_out_one(format_root):

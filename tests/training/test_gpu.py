@@ -164,7 +164,7 @@ def test_a_step_never_reads_a_value_back(model):
     network = skeleton(trainer.config, trainer.network.spec)
     indices, keys = (tensor.to(meta) for tensor in trainer.sampler(0))
     batch = training_batch(
-        trainer.train.to(meta), indices, keys, trainer.config.data.augment, (28, 28)
+        trainer.train.to(meta), indices, keys, trainer.config.data.augment, network.spec
     )
     Objective(network)(batch, torch.zeros((), device=meta)).sum().backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())

@@ -21,7 +21,7 @@ def cluster_report(
 ) -> dict[str, Any]:
     readout, rows = network.readout, []
     with track("Measuring the likelihoods", len(split)) as advance:
-        for images, labels, _ in plain_batches(split, network.spec.size, batch_size):
+        for images, labels, _ in plain_batches(split, network.spec, batch_size):
             judged, terms = task.terms(network, images)
             by_pixels = labels if readout is None else readout.by_pixels(images)
             rows.append((judged, labels, by_pixels, torch.stack(terms, dim=1)))

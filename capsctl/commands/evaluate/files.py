@@ -92,7 +92,7 @@ def _mistakes(found: Evaluation) -> Figure | None:
     truths, below = captions(task, scores[worst], labels[worst])
     files = file_captions([found.names[index] for index in worst.tolist()])
     above = [Caption(f"{f.text}\n{t.text}") for f, t in zip(files, truths, strict=True)]
-    images = plain_batch(found.split, worst, task.spec.size).images
+    images = plain_batch(found.split, worst, task.spec).images
     return image_rows({"": images}, above, below, "The worst mistakes")
 
 

@@ -60,7 +60,7 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
     if len(runs) == 1:
         report |= {"checkpoint": first.checkpoint.path.name, "step": first.checkpoint.step}
     if isinstance(task, Clustering):
-        labelled = dataset.spec.labelled and not dataset.spec.points
+        labelled = dataset.spec.labelled and dataset.spec.input != "points"
         report |= cluster_report(first.network, task, split, batch_size, labelled)
         if not labelled:
             if options.attack or options.scramble_tiles:

@@ -1,7 +1,7 @@
 """Constellations (Kosiorek et al. 2019): the corners of two squares and a triangle, generated.
 
-A sample passes for an image [3,1,P] of its P points' x, y and presence. Its labels [P] are each
-point's shape, or -1 for an absent point.
+A sample has P points, stored as `data/kinds/points.py` says. Its targets [P] are each point's
+shape, or -1 for an absent point.
 """
 
 import math
@@ -21,11 +21,6 @@ _SHAPES = {"square 1": _SQUARE, "triangle": _TRIANGLE, "square 2": _SQUARE}
 _POINTS = sum(map(len, _SHAPES.values()))
 _LOWEST, _HIGHEST = -12, 28.25  # that a coordinate can be
 _EPOCH = 32_000
-
-
-def as_points(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Places [B,P,2] in [-1, 1], and presences [B,P]."""
-    return 2 * images[:, :2, 0].transpose(1, 2) - 1, images[:, 2, 0]
 
 
 class Constellations(Scene):

@@ -39,7 +39,7 @@ class Overlapped(Scene):
     def __init__(self, split: Split, shift: int) -> None:
         super().__init__()
         self.shift = shift
-        labels, order = split.labels.sort(stable=True)
+        labels, order = split.targets.sort(stable=True)
         counts = labels.bincount()
         if (counts > 0).sum() < 2:
             raise UserError("MultiMNIST needs digits of two classes. Raise data.train_limit.")

@@ -25,7 +25,7 @@ def plugin_source(function: Callable[..., Any], config: DataConfig) -> Source:
         arrays = as_arrays(function(**root, **config.source))
     dataset = load_own(array_catalog(arrays, Path(name)), DataConfig(path=name), seed=0)
     splits = {
-        name: Labelled(np.asarray(split.images[split.rows]), split.labels.numpy())
+        name: Labelled(np.asarray(split.images[split.rows]), split.targets.numpy())
         for name, split in dataset.splits.items()
     }
     spec = dataset.spec

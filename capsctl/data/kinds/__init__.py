@@ -1,0 +1,18 @@
+"""The kinds of input that a network can take, with one file for each.
+
+A kind says what goes in, and a task (`capsctl.tasks`) says what is asked of it.
+"""
+
+from capsctl.data.kinds.base import InputKind
+from capsctl.data.kinds.images import Images
+from capsctl.data.kinds.points import Points
+from capsctl.data.spec import DataSpec
+
+__all__ = ["InputKind", "kind_of"]
+
+_KINDS: dict[str, type[InputKind]] = {"images": Images, "points": Points}
+
+
+def kind_of(spec: DataSpec) -> InputKind:
+    """Give the kind of input that `spec` describes."""
+    return _KINDS[spec.input](spec)

@@ -1,0 +1,44 @@
+"""Images, which are stored as uint8 and reach the network as [B,C,H,W] in [0, 1]."""
+
+from torch import Tensor
+
+from capsctl.config.data import AugmentConfig, DataConfig
+from capsctl.data.augment import augment, erase
+from capsctl.data.geometry import centre_crop
+from capsctl.data.images import ImageFormat
+from capsctl.data.kinds.base import InputKind
+from capsctl.data.split import Batch
+
+
+class Images(InputKind):
+    """Grey, colour or stereo pictures of one or two objects."""
+
+    def reader(self, config: DataConfig) -> ImageFormat:
+        return ImageFormat.of(config, self.spec)
+
+    def batch(self, stored: Tensor, targets: Tensor) -> Batch:
+        parts = centre_crop(stored, self.spec.size) / 255
+        return Batch(_overlay(parts), targets, parts)
+
+    def augmented_batch(
+        self, stored: Tensor, targets: Tensor, keys: Tensor, config: AugmentConfig
+    ) -> Batch:
+        # The objects pass for more channels of one image, so that they move together.
+        together = augment(stored.flatten(1, 2) / 255, keys, config, self.spec.size, self.spec.fill)
+        parts = together.unflatten(1, stored.shape[1:3])
+        images = _overlay(parts)
+        if config.erase:
+            images = erase(images, keys, config.erase)
+        return Batch(images, targets, parts)
+
+    def preview(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def describe(self) -> str:
+        (height, width), channels = self.spec.size, self.spec.channels
+        return f"{height}x{width}, {channels} {'channel' if channels == 1 else 'channels'}"
+
+
+def _overlay(parts: Tensor) -> Tensor:
+    """Lay each sample's objects [B,K,C,H,W] over one another, giving [B,C,H,W]."""
+    return parts[:, 0] if parts.shape[1] == 1 else parts.sum(1).clamp(max=1)
