@@ -9,6 +9,8 @@ import zlib
 import torch
 from torch import Tensor
 
+from capsctl.ops.kernels import constant_when_compiled
+
 
 def _signed(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
@@ -26,9 +28,15 @@ def _mix(x: Tensor) -> Tensor:
     return fold(x, 31)
 
 
+@constant_when_compiled
+def _number_of(purpose: str) -> int:
+    """Turn a name into a number, the same in every process."""
+    return zlib.crc32(purpose.encode())
+
+
 def make_keys(count: int, purpose: str, *numbers: int) -> Tensor:
     """`count` int64 keys, unrelated to those of any other purpose or numbers (a seed, an epoch)."""
-    base = torch.tensor(zlib.crc32(purpose.encode()))
+    base = torch.tensor(_number_of(purpose))
     for number in numbers:
         base = _mix(base * _GOLDEN + number)
     return _mix(base + torch.arange(1, count + 1) * _GOLDEN)
@@ -40,7 +48,7 @@ def shuffled(count: int, purpose: str, *numbers: int) -> Tensor:
 
 def uniform(keys: Tensor, count: int, purpose: str) -> Tensor:
     """keys [B] -> [count,B] in [0, 1)."""
-    streams = torch.arange(count, device=keys.device) + zlib.crc32(purpose.encode())
+    streams = torch.arange(count, device=keys.device) + _number_of(purpose)
     return (_mix(keys + streams[:, None] * _GOLDEN) & (2**24 - 1)).float() / 2**24
 
 

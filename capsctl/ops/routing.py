@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capsctl.ops import routing_reference
+from capsctl.ops.backends.backend import RoutingKernel
 from capsctl.ops.backends.factored import batch_last
 from capsctl.ops.backends.table import choose
 from capsctl.ops.kernels import Kernels, Policy, at_least_float32, without_autocast
@@ -42,8 +43,7 @@ def dynamic_routing(
     _check_shapes(u, weight)
     if routing_pass is None and (whole := choose("dynamic routing", kernels, u, weight)):
         return whole(u.float(), weight, priors, bias, iterations, none_of_the_above)[0]
-    variant = priors is not None, none_of_the_above
-    tuned = choose("routing", kernels, u, weight, iterations - 1, *variant)
+    tuned = _routing_kernel(u, weight, iterations - 1, kernels, routing_pass)
     if tuned is None:
         return routing_reference.dynamic_routing(
             u, weight, iterations, priors, bias, none_of_the_above
@@ -52,17 +52,18 @@ def dynamic_routing(
     def activate(s: Tensor) -> Tensor:
         return squash(s if bias is None else s + bias.unsqueeze(-1), dim=1)
 
+    u, weight, priors = tuned.arrange(u, weight, priors)
     with without_autocast(u):
-        u, weight, priors = batch_last(u, weight, priors)
         # The first couplings are the same for every image, so they fold into the weights.
         if priors is None:
-            s = _sum_of_votes(u, weight) / (len(weight) + none_of_the_above)
+            shares = len(weight) + 1 if none_of_the_above else len(weight)
+            s = _sum_of_votes(u, weight) / shares
         else:
             c = routing_reference.couplings_of(priors, none_of_the_above, dim=0)
             s = _sum_of_votes(u, weight * c[:, None, :, None])
         v = earlier = activate(s)
         for _ in range(iterations - 1):
-            v = activate((routing_pass or tuned)(u, weight, earlier, priors, none_of_the_above))
+            v = activate(tuned.routing_pass(u, weight, earlier, priors, none_of_the_above))
             earlier = earlier + v
     return v.permute(2, 0, 1).contiguous()
 
@@ -80,12 +81,12 @@ def attention_routing(
     `priors` [I,J] are added to the couplings, after the softmax.
     """
     _check_shapes(u, weight)
-    if (tuned := choose("routing", kernels, u, weight, 1, False, False)) is None:
+    if (tuned := _routing_kernel(u, weight, 1, kernels, routing_pass)) is None:
         return routing_reference.attention_routing(u, weight, priors)[0]
+    u, weight, priors = tuned.arrange(u, weight, priors)
     with without_autocast(u):
-        u, weight, priors = batch_last(u, weight, priors)
         consensus = _sum_of_votes(u, weight) / math.sqrt(weight.shape[1])
-        s = (routing_pass or tuned)(u, weight, consensus, None, False)
+        s = tuned.routing_pass(u, weight, consensus, None, False)
         if priors is not None:
             s = s + _sum_of_votes(u, weight * priors[:, None, :, None])
     return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
@@ -113,12 +114,20 @@ def agreeing_sum(
     """The sum of each parent's votes [B,J,E], where a child is shared among the parents by the
     softmax of its votes' dot products with `guess` [B,J,E]."""
     _check_shapes(u, weight)
-    if (tuned := choose("routing", kernels, u, weight, 1, False, False)) is None:
+    if (tuned := _routing_kernel(u, weight, 1, kernels, routing_pass)) is None:
         return routing_reference.agreeing_sum(routing_reference.votes_of(u, weight), guess)[0]
+    u, weight, _ = tuned.arrange(u, weight, None)
     with without_autocast(u):
-        u, weight, _ = batch_last(u, weight, None)
-        guess = guess.to(u.dtype).permute(1, 2, 0).contiguous()
-        return (routing_pass or tuned)(u, weight, guess, None, False).permute(2, 0, 1)
+        guess = guess.to(torch.promote_types(u.dtype, torch.float32)).permute(1, 2, 0).contiguous()
+        return tuned.routing_pass(u, weight, guess, None, False).permute(2, 0, 1)
+
+
+def _routing_kernel(
+    u: Tensor, weight: Tensor, passes: int, kernels: Kernels | Policy, own: RoutingPass | None
+) -> RoutingKernel | None:
+    """Return the table's kernel for this many passes, or the caller's `own` in its place."""
+    tuned = choose("routing", kernels, u, weight, passes)
+    return RoutingKernel(batch_last, own) if tuned and own else tuned
 
 
 def _check_shapes(u: Tensor, weight: Tensor) -> None:
@@ -129,5 +138,5 @@ def _check_shapes(u: Tensor, weight: Tensor) -> None:
 
 
 def _sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:
-    """u [I,D,B], weight [J,E,I,D] -> [J,E,B], as one matrix product."""
-    return weight.flatten(2) @ u.flatten(0, 1)
+    """Sum the votes in one matrix product: u [I,D,B], weight [J,E,I,D] -> [J,E,B]."""
+    return at_least_float32(weight.to(u.dtype).flatten(2) @ u.flatten(0, 1))

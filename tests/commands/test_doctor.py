@@ -14,7 +14,7 @@ def test_it_reports_on_the_machine_and_checks_every_kernel_that_can_run_here():
     assert report["gpus"]["cuda"].startswith("not usable: ")
     assert "compiled tiles" in report["kernels"]["capsnet/mnist"]
     agreeing = {row["kernel"]: row["difference"] for row in report["parity"] if row["agrees"]}
-    assert set(agreeing) == {row.name for row in table.BACKENDS} - {"Triton routing"}
+    assert set(agreeing) == {row.name for row in table.BACKENDS if "Triton" not in row.name}
     assert all(agreeing[name] > 0 for name in agreeing if "pooling" not in name)  # it really ran
 
 

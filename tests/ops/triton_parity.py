@@ -1,47 +1,56 @@
-"""Compare the Triton routing kernel with the reference on a device: `triton_parity.py cpu|cuda`.
+"""Compare the Triton kernels with their references, and print each largest error.
 
-A script, because Triton reads TRITON_INTERPRET when it is first imported.
+`triton_parity.py cpu` runs them in Triton's interpreter, in float32, and `triton_parity.py cuda` on
+a GPU, in bfloat16. It is a script because Triton reads TRITON_INTERPRET when it is first imported.
 """
 
 import itertools
 import sys
+from functools import partial
 
 import torch
 
 from capsctl import ops
-from capsctl.ops.backends.routing_triton import routing_pass
+from capsctl.ops.backends.triton import rules
+from capsctl.ops.kernels import Policy
+from capsctl.ops.samples import Case, Operation
+
+DEVICE = torch.device(sys.argv[1])
+DTYPE = torch.float32 if DEVICE.type == "cpu" else torch.bfloat16
 
 
-def largest_error(route, tensors):
-    leaves = [tensor for tensor in tensors if tensor is not None]
-    found, expected = route("tuned"), route("reference")
-    upstream = torch.randn_like(expected)
-    gradients = [torch.autograd.grad(v, leaves, upstream) for v in (found, expected)]
-    pairs = [(found, expected), *zip(*gradients, strict=True)]
-    return torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max().item()
+def check(run, *shapes):
+    operation = Operation("", run, shapes, shapes)
+    case = Case("", operation, Policy("tuned", triton=True, compiled=False), DEVICE, DTYPE)
+    print(case.error() / case.tolerance)
 
 
-def check(shape, has_priors, has_bias, spare, attention):
+def check_dynamic(shape, has_priors, has_bias, none_of_the_above):
     b, i, j, d, e = shape
-    sizes = [(b, i, d), (i, j, d, e), has_priors and (i, j), has_bias and (j, e)]
-    tensors = [
-        (0.5 * torch.randn(s, device=sys.argv[1])).requires_grad_() if s else None for s in sizes
-    ]
-    u, weight, priors, bias = tensors
+    more = {"priors": (i, j)} if has_priors else {}
+    more |= {"bias": (j, e)} if has_bias else {}
 
-    def route(kernels):
-        shared = {"priors": priors, "kernels": kernels, "routing_pass": routing_pass}
-        if attention:
-            return ops.attention_routing(u, weight, **shared)
-        return ops.dynamic_routing(u, weight, 3, bias=bias, none_of_the_above=spare, **shared)
+    def run(u, weight, *tensors, kernels):
+        options = dict(zip(more, tensors, strict=True), none_of_the_above=none_of_the_above)
+        return ops.dynamic_routing(u, weight, 3, kernels=kernels, **options)
 
-    print(largest_error(route, tensors))
+    check(run, (b, i, d), (i, j, d, e), *more.values())
 
 
-torch.manual_seed(0)
-for variant in itertools.product([False, True], repeat=3):
-    check((3, 11, 3, 6, 5), *variant, attention=False)
-check((35, 9, 2, 8, 16), True, True, True, attention=False)
-check((1, 5, 2, 17, 20), False, False, False, attention=False)
-for priors in (False, True):
-    check((3, 11, 3, 6, 5), priors, False, False, attention=True)
+def attention(u, weight, priors=None, *, kernels):
+    return ops.attention_routing(u, weight, priors=priors, kernels=kernels)
+
+
+if DEVICE.type == "cpu":
+    rules._is_allowed = lambda at: at.policy.triton
+for variant in [(False, False, False), (True, False, True), (False, True, True)]:
+    check_dynamic((3, 11, 3, 6, 5), *variant)
+check_dynamic((131, 9, 2, 8, 16), True, True, False)  # several blocks of images
+check_dynamic((1, 5, 2, 17, 20), False, False, False)
+check(attention, (3, 11, 6), (11, 3, 6, 5))
+check(attention, (3, 11, 6), (11, 3, 6, 5), (11, 3))
+check(ops.agreeing_sum, (3, 11, 6), (11, 3, 6, 5), (3, 3, 5))
+for channels, (stride, padding, relu) in itertools.product([3, 9], [(1, 0, True), (3, 2, False)]):
+    convolve = partial(ops.conv2d, stride=stride, padding=padding, relu=relu and channels == 3)
+    check(convolve, (3, channels, 8, 7), (5, channels, 5, 5), (5,))
+check(ops.conv2d, (2, 2, 10, 9), (3, 2, 9, 9))  # more taps than one tile holds, and no bias

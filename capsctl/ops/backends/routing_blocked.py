@@ -9,7 +9,7 @@ The batch is the last axis throughout, so that element-wise work is on contiguou
 u [I,D,B], weight [J,E,I,D], a and s [J,E,B], priors [J,I].
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -57,12 +57,14 @@ def _couplings(wa: Tensor, u: Tensor, priors: Tensor | None, none_of_the_above: 
     return logits.softmax(0)
 
 
-def _forward(u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool) -> Tensors:
+def _forward(
+    u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
+) -> Tensors:
     s = torch.zeros_like(a)
     for block in _blocks(u, len(a)):
         u_i, w_i = u[block], weight[:, :, block].flatten(2)
         wa = _project(w_i, a, u_i)
-        c = _couplings(wa, u_i, None if priors is None else priors[:, block], spare)
+        c = _couplings(wa, u_i, None if priors is None else priors[:, block], none_of_the_above)
         cu = torch.mul(c[:, :, None], u_i, out=wa)
         s.baddbmm_(w_i, cu.flatten(1, 2))
     return [s]
@@ -71,13 +73,13 @@ def _forward(u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare:
 def _backward(
     grads: Tensors, saved: Tensors, wanted: list[bool], *inputs: Any
 ) -> list[Tensor | None]:
-    (u, weight, a, priors, spare), ds = inputs, grads[0].contiguous()
+    (u, weight, a, priors, none_of_the_above), ds = inputs, grads[0].contiguous()
     du, dweight, da = torch.empty_like(u), torch.empty_like(weight), torch.zeros_like(a)
     dpriors = None if priors is None else torch.empty_like(priors)
     for block in _blocks(u, len(a)):
         u_i, w_i = u[block], weight[:, :, block].flatten(2)
         wa, wds = _project(w_i, a, u_i), _project(w_i, ds, u_i)
-        c = _couplings(wa, u_i, None if priors is None else priors[:, block], spare)
+        c = _couplings(wa, u_i, None if priors is None else priors[:, block], none_of_the_above)
         dlogits = _dot(wds, u_i, -2).mul_(c)
         dlogits.addcmul_(c, dlogits.sum(0), value=-1)  # through the softmax
         if dpriors is not None:
@@ -91,25 +93,25 @@ def _backward(
     return [du, dweight, da, dpriors]
 
 
-def _reference(u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, spare: bool) -> Tensors:
+def plain_pass(
+    u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
+) -> Tensors:
     votes = torch.einsum("idb,jeid->jieb", u, weight)
     logits = torch.einsum("jieb,jeb->jib", votes, a)
-    c = couplings_of(logits if priors is None else logits + priors[..., None], spare, dim=0)
+    c = couplings_of(
+        logits if priors is None else logits + priors[..., None], none_of_the_above, dim=0
+    )
     return [torch.einsum("jib,jieb->jeb", c, votes)]
 
 
-def define_pass(name: str, forward: Any, backward: Any) -> Callable[..., Tensors]:
-    return define_operator(
-        name,
-        "Tensor u, Tensor weight, Tensor a, Tensor? priors, bool spare",
-        forward=forward,
-        shapes=lambda u, weight, a, priors, spare: [torch.empty_like(a)],
-        backward=backward,
-        reference=_reference,
-    )
-
-
-OPERATOR = define_pass("blocked_routing_pass", _forward, _backward)
+OPERATOR = define_operator(
+    "blocked_routing_pass",
+    "Tensor u, Tensor weight, Tensor a, Tensor? priors, bool none_of_the_above",
+    forward=_forward,
+    shapes=lambda u, weight, a, *variant: [torch.empty_like(a)],
+    backward=_backward,
+    reference=plain_pass,
+)
 
 
 def routing_pass(
