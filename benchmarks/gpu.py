@@ -1,6 +1,7 @@
-"""`make gpu-check`: the GPU tests, each technique on and off, and a training, within 8 minutes.
+"""`make gpu-check`: test and time capsctl on this machine's GPU, and write one file about it.
 
-The figures are written after every part, so a part that fails or runs out of time loses no other.
+It downloads nothing. The file is written after every part, so a part that fails or runs out of time
+loses no other. Parts that only test run side by side, and those that time run alone.
 """
 
 import argparse
@@ -8,76 +9,92 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 
-SECONDS = 470
+from capsctl.runtime.cores import usable_cores
+
 HERE = Path(__file__).parent
-SETUPS = {
-    "plain eager": ["runtime.kernels=reference"],
-    "everything": [],
-    "without the CUDA graph": ["runtime.cuda_graph=false"],
-    "without Triton": ["runtime.triton=false"],
-    "without bfloat16": ["runtime.precision=float32"],
-    "channels-last and fused Adam alone": [
-        "runtime.cuda_graph=false",
-        "runtime.triton=false",
-        "runtime.precision=float32",
-    ],
+MOST_SECONDS = 600  # for one part
+OURS = [HERE / "model.py", "--repeats", 200, "--epoch", 60_000, "capsnet/mnist"]
+TIMINGS = {
+    "capsctl": [*OURS, "runtime.compile=true"],
+    "capsctl, not compiled": [*OURS, "runtime.compile=false"],
+    "plain PyTorch": [HERE / "plain_capsnet.py"],
+    "plain PyTorch, compiled": [HERE / "plain_capsnet.py", "--compile"],
+    "plain PyTorch with patches, compiled": [HERE / "plain_capsnet.py", "--compile", "--patches"],
 }
+
+
+def python(*arguments: object) -> str:
+    """Run Python with these arguments, and return what it prints."""
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=MOST_SECONDS, check=True)
+    return done.stdout
+
+
+def run_tests() -> str:
+    """Run the tests that need a GPU, which train every family of models for a few steps."""
+    workers = min(8, max(1, usable_cores() // 2))
+    options = ["-q", "-m", "gpu", "-n", workers, "--tb=short"]
+    return python("-m", "pytest", *options, HERE.parent / "tests").splitlines()[-1]
+
+
+def run_commands() -> dict[str, Any]:
+    """Run the four main commands on the packaged digits, and return the test score."""
+    with tempfile.TemporaryDirectory() as run:
+        python("-m", "capsctl", "train", "demo", "--run-dir", run)
+        scores = json.loads(python("-m", "capsctl", "eval", run, "--json"))
+        python("-m", "capsctl", "reconstruct", run)
+        python("-m", "capsctl", "perturb-dims", run)
+    return {"accuracy": scores["accuracy"]}
+
+
+def outcome_of(part: Callable[[], object]) -> object:
+    """Return a part's figures, or its error and the end of its output."""
+    try:
+        return part()
+    except subprocess.SubprocessError as error:
+        output = f"{getattr(error, 'stdout', '')}{getattr(error, 'stderr', '')}"
+        return {"error": str(error), "output": output[-20_000:]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("overrides", nargs="*", help="for the training, such as data.root=...")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("This check needs a CUDA device, and PyTorch finds none.")
-    deadline, figures, failed = time.monotonic() + SECONDS, {"torch": torch.__version__}, []
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    figures: dict[str, Any] = {}
 
-    def part(name: str, most_seconds: float, arguments: list[object], read=json.loads) -> None:
-        limit = max(1, min(most_seconds, deadline - time.monotonic()))
-        try:
-            command = [sys.executable, *map(str, arguments)]
-            done = subprocess.run(
-                command, capture_output=True, text=True, timeout=limit, check=True
-            )
-            figures[name] = read(done.stdout)
-        except subprocess.SubprocessError as error:
-            failed.append(name)
-            figures[name] = {"error": str(error), "output": f"{error.stdout}{error.stderr}"[-4000:]}
-        print(f"{name}: {str(figures[name])[:300]}", flush=True)
-        args.out.parent.mkdir(parents=True, exist_ok=True)
+    def record(name: str, outcome: object) -> None:
+        figures[name] = outcome
+        print(f"{name}: {str(outcome)[:200]}", flush=True)
         args.out.write_text(json.dumps(figures, indent=1) + "\n")
 
-    part(
-        "tests",
-        180,
-        ["-m", "pytest", "-q", "-m", "gpu", HERE.parent / "tests"],
-        lambda out: out.splitlines()[-1],
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        training = ["-m", "capsctl", "train", "capsnet/mnist", "train.epochs=10", *args.overrides]
-        part(
-            "training",
-            100,
-            [*training, "--run-dir", folder],
-            lambda _: json.loads(Path(folder, "results.json").read_text()),
-        )
-    for name, overrides in SETUPS.items():
-        part(
-            name,
-            60,
-            [HERE / "model.py", "capsnet/mnist", *overrides, "--repeats", 100, "--epoch", 60_000],
-        )
-    if not {"plain eager", "everything"} & set(failed):
-        ours, plain = figures["everything"]["epoch"], figures["plain eager"]["epoch"]
-        print(
-            f"An MNIST epoch takes {ours:.2f} s, {plain / ours:.1f} times faster than plain eager."
-        )
+    checks = {
+        "doctor": lambda: json.loads(python("-m", "capsctl", "doctor", "--json")),
+        "commands": run_commands,
+        "tests": run_tests,
+    }
+    with ThreadPoolExecutor() as pool:
+        for name, outcome in zip(checks, pool.map(outcome_of, checks.values()), strict=True):
+            record(name, outcome)
+    for name, arguments in TIMINGS.items():
+        record(name, outcome_of(lambda arguments=arguments: json.loads(python(*arguments))))
+
+    failed = [
+        name for name, found in figures.items() if isinstance(found, dict) and "error" in found
+    ]
+    print()
+    for name in (name for name in TIMINGS if name not in failed):
+        epoch = f"; an epoch {figures[name]['epoch']:.2f} s" if "epoch" in figures[name] else ""
+        print(f"{name:<38}a step {1000 * figures[name]['step']:.2f} ms{epoch}")
     sys.exit(f"Failed: {', '.join(failed)}. See {args.out}." if failed else 0)
 
 

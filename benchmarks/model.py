@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from capsctl.config import load_config
-from capsctl.data.batches import plain_batch, training_batch
+from capsctl.data.batches import plain_batch
 from capsctl.data.loading import describe_data
 from capsctl.data.split import Dataset, Split
 from capsctl.models import Network
@@ -47,8 +47,25 @@ def time_evaluation(trainer: Trainer, size: int, repeats: int) -> float:
         return median_seconds(lambda: network(images), repeats, trainer.runtime.device)
 
 
-def time_epoch(trainer: Trainer) -> dict[str, float]:
-    """The real loop with its logs, less its checkpoints; and the share spent outside the model."""
+def run_epochs(trainer: Trainer, epochs: int) -> float:
+    """Run the real loop with its logs, less its checkpoints, and return an epoch's seconds."""
+    trainer.total = trainer.step + epochs * trainer.sampler.steps_per_epoch
+    trainer._save = lambda recorder, name: None
+    trainer.health.warned = True  # random labels cannot be learned
+    before = trainer.seconds
+    with tempfile.TemporaryDirectory() as folder, handlers_allowed():  # as the command line runs it
+        trainer.run(RunRecorder(Run(Path(folder)), trainer.network, 0))
+    return (trainer.seconds - before) / epochs
+
+
+def time_gpu_epoch(trainer: Trainer) -> dict[str, float]:
+    """Give the mean of ten epochs, after one in which the libraries load and tune their kernels."""
+    run_epochs(trainer, 1)
+    return {"epoch": run_epochs(trainer, 10)}
+
+
+def time_cpu_epoch(trainer: Trainer) -> dict[str, float]:
+    """Give an epoch's seconds, and the share of them that is spent outside the model."""
     inner, inside = trainer.run_step, 0.0
 
     def timed(indices: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
@@ -59,15 +76,11 @@ def time_epoch(trainer: Trainer) -> dict[str, float]:
         return sums
 
     trainer.run_step = timed
-    trainer.total = trainer.sampler.steps_per_epoch
-    trainer._save = lambda recorder, name: None
-    trainer.health.warned = True  # random labels cannot be learned
-    with tempfile.TemporaryDirectory() as folder, handlers_allowed():  # as the command line runs it
-        trainer.run(RunRecorder(Run(Path(folder)), trainer.network, 0))
+    seconds = run_epochs(trainer, 1)
     # The step makes its own batch, so that part is timed alone and moved across.
-    arguments = (*trainer.sampler(0), trainer.config.data.augment, trainer.network.spec)
-    batching = trainer.total * median_seconds(lambda: training_batch(trainer.train, *arguments), 50)
-    return {"epoch": trainer.seconds, "overhead": 1 - (inside - batching) / trainer.seconds}
+    step, batch = trainer.training_step, trainer.sampler(0)
+    batching = trainer.total * median_seconds(lambda: step.make_batch(step.feed(*batch)), 50)
+    return {"epoch": seconds, "overhead": 1 - (inside - batching) / seconds}
 
 
 def main() -> None:
@@ -82,11 +95,12 @@ def main() -> None:
 
     allow_tuning()  # as the command line does; the reference path leaves the allocator alone
     trainer = make_trainer(args.preset, args.overrides, args.epoch or 256)
-    techniques = trainer.accelerate()
+    faster = trainer.accelerate()
     batch, device = trainer.sampler(0), trainer.runtime.device
     figures = {
         "step": median_seconds(lambda: trainer.run_step(*batch), args.repeats, device),
-        "techniques": techniques,
+        "techniques": faster.techniques,
+        "variants": faster.timings.seconds,
         "memory": peak_memory(device),
         "hardware": trainer.runtime.hardware(),
     }
@@ -94,7 +108,7 @@ def main() -> None:
         figures |= {"rate": best_rate(), "operations": operations(lambda: trainer.run_step(*batch))}
         figures["share"] = figures["operations"] / figures["step"] / figures["rate"]
     if args.epoch:
-        figures |= time_epoch(trainer)
+        figures |= time_gpu_epoch(trainer) if device.type == "cuda" else time_cpu_epoch(trainer)
     if args.evaluate:
         figures["evaluation"] = time_evaluation(trainer, 128, 2 * args.repeats)
         figures["single"] = time_evaluation(trainer, 1, 200)

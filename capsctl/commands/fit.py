@@ -54,7 +54,10 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
         trainer = _make_trainer(config, dataset, start, runtime, team)
         if run is not None and trainer.finished and run.is_finished:
             return _test_again(run, config, dataset)
-        _announce(trainer, dataset, run, kernels + trainer.accelerate())
+        faster = trainer.accelerate()
+        _announce(trainer, dataset, run, faster.techniques or kernels)
+        for note in faster.notes:
+            log.info(note)
         recorder = Recorder() if run is None else _open_folder(run, trainer, dataset)
         trainer.run(recorder)
     if run is None or not isinstance(recorder, RunRecorder):
@@ -214,7 +217,8 @@ def _shareable(config: Config) -> dict[str, Any]:
 
 def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
     best = trainer.selection.best_accuracy
-    return {
+    timings = trainer.timings.model_dump(exclude={"case"})
+    return ({"timings": timings} if trainer.timings.chosen else {}) | {
         "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
         "train_images": len(dataset.splits["train"]),
         "steps": trainer.step,

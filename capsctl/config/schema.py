@@ -187,7 +187,12 @@ class RuntimeConfig(Section):
         local=False,
     )
     deterministic: bool = key(False, "Repeatable on a GPU too, but slower and without Triton")
-    triton: bool = key(True, "Fused routing on CUDA", needs=(_TUNED,))
+    triton: bool = key(True, "Try our Triton kernels when training on CUDA", needs=(_TUNED,))
+    compile: bool | Literal["auto"] = key(
+        "auto",
+        "`torch.compile` for the training step; `auto` tries it on CUDA, in a run that repays it",
+        later=True,
+    )
     cuda_graph: bool = key(True, "The whole training step as a CUDA graph", needs=(_TUNED,))
 
 

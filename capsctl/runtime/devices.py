@@ -38,8 +38,8 @@ class Runtime:
 
     @property
     def policy(self) -> Policy:
-        triton = self.config.triton and not self.config.deterministic
-        return Policy(self.config.kernels, triton, self.lean)
+        """The kernels of a layer. Triton's are added by training, once they pass their trial."""
+        return Policy(self.config.kernels, lean=self.lean)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,4 +1,7 @@
-"""The training step as a CUDA graph, taken only if it gives the plain step's numbers."""
+"""The training step as a CUDA graph, which launches all of its kernels at once.
+
+A graph is taken only if it gives the numbers that the step gives without one.
+"""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +10,7 @@ import torch
 from torch import Tensor
 
 from capsctl.errors import RunError, first_line
-from capsctl.ops.backends.triton_check import difference
+from capsctl.ops.samples import difference
 from capsctl.training.step import TrainingStep
 
 log = logging.getLogger(__name__)
@@ -18,22 +21,26 @@ Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 # Two half-precision steps differ a little, and a broken capture by 1 or more. Adam blows the
 # rounding of a gradient near zero up to a whole step, so the weights get more room.
 _TOLERANCES = {"loss": 0.1, "gradients": 0.1, "weights": 0.5, "statistics": 0.1}
+_WARM_UP_STEPS = 3
 
 
-def accelerate(step: TrainingStep, indices: Tensor, keys: Tensor) -> "GraphedStep | None":
-    """`indices` and `keys` are of a full batch."""
-    # A graph cannot hold an exchange between processes, a copy from the host's memory, or stages.
-    can = step.team.size == 1 and step.split.images.is_cuda and not step.config.model.is_staged
-    if can and step.runtime.tuned and step.runtime.config.cuda_graph:
-        return try_graph(step, indices, keys, capture_cuda_graph)
+def reason_for_no_graph(step: TrainingStep) -> str | None:
+    """Say why a step on CUDA will not be captured, or return None if it will."""
+    if not step.runtime.tuned:
+        return "runtime.kernels=reference"
+    if not step.runtime.config.cuda_graph:
+        return "runtime.cuda_graph=false"
+    if step.team.size > 1:
+        return "it cannot hold an exchange between processes"
     return None
 
 
 def capture_cuda_graph(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Record `work`, and return what replays it. Each replay answers in the same tensor."""
     side = torch.cuda.Stream()  # a capture needs its lazy set-up done first, on another stream
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        for _ in range(3):
+        for _ in range(_WARM_UP_STEPS):
             work()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
@@ -53,7 +60,7 @@ def capture_cuda_graph(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 
 def _require_usable_device(cause: Exception) -> None:
-    """A failed capture can leave the random generator stuck in it, with no way back."""
+    """Stop if a failed capture has left the random generator stuck in it, with no way back."""
     try:
         torch.rand(1, device="cuda")
     except RuntimeError as error:
@@ -63,26 +70,31 @@ def _require_usable_device(cause: Exception) -> None:
 
 
 class GraphedStep:
-    """Replays a captured step on new indices. An epoch's short last batch runs plainly."""
+    """Replays a step that was captured on one fixed batch, which it refills each time.
+
+    An epoch's short last batch does not fit, and runs without the graph.
+    """
 
     def __init__(self, step: TrainingStep, indices: Tensor, keys: Tensor, capture: Capture) -> None:
-        self.step, self.indices, self.keys = step, indices.clone(), keys.clone()
-        self.replay = capture(lambda: step(self.indices, self.keys))
+        self.step, self.samples = step, step.feed(indices, keys.clone())
+        self.replay = capture(lambda: step.learn(self.samples, 1 / len(indices)))
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
-        if len(indices) != len(self.indices):
+        if len(indices) != len(self.samples.keys):
             return self.step(indices, keys)
-        self.indices.copy_(indices)
-        self.keys.copy_(keys)
+        self.step.feed.fill(self.samples, indices, keys)
         return self.replay().clone()  # the next replay overwrites it
 
 
 def try_graph(
-    step: TrainingStep, indices: Tensor, keys: Tensor, capture: Capture
+    step: TrainingStep, indices: Tensor, keys: Tensor, capture: Capture = capture_cuda_graph
 ) -> GraphedStep | None:
-    """Capture the step, and check it on another batch at another rate. Training is undisturbed."""
+    """Capture the step on a full batch, and check it on another batch at another learning rate.
+
+    Gives None, with a warning, if either fails. The weights and the optimiser are left unchanged.
+    """
     moments = step.optimizer.state_dict()
-    parts: dict[str, list[Tensor]] = {
+    watched: dict[str, list[Tensor]] = {
         "weights": [weight.detach() for weight in step.network.parameters()],
         "gradients": [t for name, t in moments.items() if name.endswith(("exp_avg", "momentum"))],
         "statistics": [t for t in step.network.buffers() if t.is_floating_point()],
@@ -91,28 +103,32 @@ def try_graph(
     saved, scaler = [tensor.clone() for tensor in state], step.scaler.state_dict()
     # Only a few images, so that its gradient is far from that of the captured batch.
     few = torch.arange(len(indices), device=indices.device) % max(2, len(indices) // 4)
-    other = (indices[few] + 1) % len(step.split)
+    other_indices = (indices[few] + 1) % len(step.split)
 
-    def restore() -> None:  # in place, as the graph holds these addresses
+    def restore() -> None:
+        """Put the state back in place, as the graph holds its addresses."""
         torch._foreach_copy_(state, saved)
         step.scaler.load_state_dict(scaler)
 
     def snapshot() -> dict[str, Tensor]:
-        return {name: torch.cat([t.flatten() for t in ts]) for name, ts in parts.items() if ts}
+        groups = {name: tensors for name, tensors in watched.items() if tensors}
+        return {name: torch.cat([t.flatten() for t in group]) for name, group in groups.items()}
 
-    def outcome(run: Step) -> dict[str, Tensor]:
+    def changes_by(run: Step) -> dict[str, Tensor]:
         restore()
         torch.manual_seed(0)
         step.set_schedule(lr=1e-3, progress=0.5)
-        before, loss = snapshot(), run(other, keys + 1)[0]
+        before = snapshot()
+        loss = run(other_indices, keys + 1)[0]
         return {"loss": loss} | {name: after - before[name] for name, after in snapshot().items()}
 
     try:
         step.set_schedule(lr=0, progress=0)
         graphed = GraphedStep(step, indices, keys, capture)
-        found, expected = outcome(graphed), outcome(step)
+        found, expected = changes_by(graphed), changes_by(step)
         for name in found:
-            if not (error := difference([found[name]], [expected[name]])) <= _TOLERANCES[name]:
+            error = difference([found[name]], [expected[name]])
+            if not error <= _TOLERANCES[name]:  # written so, as it may be NaN
                 raise ValueError(f"it differs from the plain step in the {name}, by {error:.1e}")
     except RunError:
         raise

@@ -26,17 +26,20 @@ from capsctl.runtime.distributed import Team
 from capsctl.runtime.signals import StopRequest, run_stoppable
 from capsctl.tasks import task_for
 from capsctl.tasks.scoring import default_batch_size
+from capsctl.training.acceleration import Accelerated, accelerate
+from capsctl.training.autotuning import Timings
 from capsctl.training.averaging import MovingAverage
-from capsctl.training.graph import accelerate
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
 from capsctl.training.stages import Stages
 from capsctl.training.step import TrainingStep
 from capsctl.training.validation import Selection, validate
+from capsctl.training.window import Window
 
 log = logging.getLogger(__name__)
 
 _FEWEST_STEPS_BETWEEN_LOOKS = 50
+_FEWEST_SECONDS_BETWEEN_LOOKS_ON_CUDA = 10  # where an epoch can take less time than a look
 
 
 class Trainer:
@@ -67,8 +70,10 @@ class Trainer:
         self.step = 0  # steps done
         self.seconds = 0.0  # spent in `run`, over all of this run's starts
         self.selection = Selection()
-        self.window: list[Tensor] = []  # each step's measures since the last log line
-        self._timed_images, self._timed_seconds = 0, 0.0
+        self.timings = Timings()
+        self.window = Window(runtime.device, [])  # the steps since the last log line
+        self._closed: Window | None = None  # on CUDA, the window before, until it is logged
+        self._status = ""  # beside the progress bar
 
     @property
     def finished(self) -> bool:
@@ -77,12 +82,17 @@ class Trainer:
     def _reason_to_stop(self) -> str | None:
         return self.stages.reason_to_stop(self.step, self.selection)
 
-    def accelerate(self) -> list[str]:
-        """Take up the GPU techniques that work here, and name them."""
+    def accelerate(self) -> Accelerated:
+        """Speed up the step of the current stage, and say how."""
         self.network.train()
-        graphed = accelerate(self.training_step, *self.sampler(0))
-        self.run_step = graphed or self.training_step
-        return ["CUDA graph"] if graphed else []
+        self._enter_stage()
+        stage_end = self.stages.first if self.step < self.stages.first else self.total
+        self.run_step = self.training_step  # which frees an earlier stage's graph
+        faster = accelerate(
+            self.training_step, *self.sampler(0), stage_end - self.step, self.timings
+        )
+        self.run_step, self.timings = faster.run, faster.timings
+        return faster
 
     def run(self, recorder: Recorder) -> None:
         def work(stop: StopRequest) -> None:
@@ -108,29 +118,30 @@ class Trainer:
         epochs = max(1, len(self.val or ()) // len(self.train))
         validate_every = settings.validate_every or epochs * self.sampler.steps_per_epoch
         look_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_LOOKS)
-        origin, saved_at, status = time.perf_counter() - self.seconds, time.perf_counter(), ""
+        on_cuda = self.runtime.device.type == "cuda"
+        look_gap = _FEWEST_SECONDS_BETWEEN_LOOKS_ON_CUDA if on_cuda else 0
+        origin, saved_at = time.perf_counter() - self.seconds, time.perf_counter()
+        looked_at = -math.inf
         self.network.train()
         if self.finished:  # a kill came after its final `best`, and perhaps before its `last`
             return self._save(recorder, "last")
-        self.stages.enter(self.step)
+        self._enter_stage()
         self.stages.read_features(filter(None, [self.train, self.val]), stop)
         with track("Training", self.total, self.step) as advance:
             while not self.finished:
-                lr = self._train_one_step()
+                self._train_one_step()
                 last = self.step in (self.stages.first, self.total)
                 validating = self.val is not None and (last or self.step % validate_every == 0)
                 is_best = False
                 if last or validating or self.step % settings.log_every == 0:
-                    record = self._close_window() | {"lr": lr}
-                    if validating:
-                        record |= self._validate()
-                        figure = self.selecting if self.stages.may_be_best(self.step) else None
-                        is_best = self.selection.observe(record, figure, self.step)
-                    recorder.metrics(self.step, record)
-                    status = _status(record, self.selection)
-                if self.finished or self.step % look_every == 0:
+                    self._close_window(recorder)
+                    if last or validating or not on_cuda:
+                        is_best = self._log_closed_window(recorder, validating)
+                may_look = time.perf_counter() - looked_at >= look_gap
+                if self.finished or (self.step % look_every == 0 and may_look):
                     self._look_inside(recorder)
-                advance(1, status)
+                    looked_at = time.perf_counter()
+                advance(1, self._status)
 
                 now = time.perf_counter()
                 self.seconds = now - origin
@@ -150,43 +161,56 @@ class Trainer:
                     stop.signal_number = stopping
                     return
 
-    def _train_one_step(self) -> float:
-        start = time.perf_counter()
+    def _enter_stage(self) -> None:
+        """Freeze or unfreeze a staged backbone. While it is frozen, nothing is augmented."""
         self.stages.enter(self.step)
         self.training_step.augmenting = not self.stages.is_frozen(self.step)
+
+    def _train_one_step(self) -> None:
+        if self.step == self.stages.first:  # the step changes, and a graph of it would not
+            self.accelerate()
+        self.window.begin_step()
         lr = self.stages.rate(self.step)
         self.training_step.set_schedule(lr, self.step / self.total)
         _seed_dropout(self.runtime.device, self.config.seed, self.step, self.team.rank)
         indices, keys = self.sampler(self.step)
-        self.window.append(self.run_step(indices, keys))
+        sums = self.run_step(indices, keys)
         self.step += 1
         if self.average:
             self.average.update(self.step)
-        if self.window[-1].is_cpu:  # on a GPU, looking would stall it until the next log line
-            self._check_losses(self.window[-1:])
-        self._timed_images += len(indices)
-        self._timed_seconds += time.perf_counter() - start
-        return lr
+        self.window.end_step(sums, len(indices), self.step, lr)
 
-    def _check_losses(self, steps: list[Tensor]) -> None:
-        if steps and not (finite := torch.stack(steps)[:, 0].isfinite()).all():
-            first = self.step - len(steps) + 1 + int(finite.int().argmin())
-            raise diverged("The loss is not finite", first)
+    def _close_window(self, recorder: Recorder) -> None:
+        """Close the window of steps, and log the one before it while the device catches up."""
+        self.window.close()
+        self._log_closed_window(recorder)
+        self._closed, self.window = self.window, Window(self.runtime.device, [])
 
-    def _close_window(self) -> dict[str, float]:
-        start = time.perf_counter()
-        self._check_losses(self.window)
-        *sums, images = torch.stack(self.window).sum(0).tolist()
-        speed = self._timed_images / (self._timed_seconds + time.perf_counter() - start)
-        self.window, self._timed_images, self._timed_seconds = [], 0, 0.0
+    def _log_closed_window(self, recorder: Recorder, validating: bool = False) -> bool:
+        """Log the closed window, if there is one. Tells whether validation found a new best."""
+        window, self._closed = self._closed, None
+        if window is None:
+            return False
+        record, is_best = self._means_of(window), False
+        if validating:
+            record |= self._validate()
+            figure = self.selecting if self.stages.may_be_best(self.step) else None
+            is_best = self.selection.observe(record, figure, self.step)
+        recorder.metrics(window.last_step, record)
+        self._status = _status(record, self.selection)
+        return is_best
+
+    def _means_of(self, window: Window) -> dict[str, float]:
+        """Turn a closed window into a line of the log, and let the health check see it."""
+        (*sums, images), speed = window.read()
         names = self.training_step.measures[:-1]
         means = {name: value / images for name, value in zip(names, sums, strict=True)}
         if "accuracy" in means:
-            self.health.observe(self.step, means | {"images": images})
+            self.health.observe(window.last_step, means | {"images": images})
         if self.network.decoder is None:
             means.pop("reconstruction_error", None)
-        epoch = self.step / self.sampler.steps_per_epoch
-        return {"epoch": round(epoch, 4), **means, "images_per_second": round(speed, 1)}
+        epoch = round(window.last_step / self.sampler.steps_per_epoch, 4)
+        return {"epoch": epoch, **means, "images_per_second": round(speed, 1), "lr": window.lr}
 
     def _validate(self) -> dict[str, float]:
         assert self.val is not None
@@ -205,7 +229,8 @@ class Trainer:
         self.product.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:
-        self._check_losses(self.window)
+        self._log_closed_window(recorder)
+        self.window.require_finite(self.step)
         check_weights(self.network, self.step)
         recorder.checkpoint(name, self.step, self.state_dict())
 
@@ -215,7 +240,8 @@ class Trainer:
             "optimizer": plain_tensors(self.training_step.optimizer.state_dict()),
             "scaler": self.training_step.scaler.state_dict(),
             "selection": asdict(self.selection),
-            "window": [measures.cpu() for measures in self.window],
+            "window": [measures.cpu() for measures in self.window.steps],
+            "timings": self.timings.model_dump(),
             "seconds": self.seconds,
             "total_steps": self.total,
             "contents": self.contents,
@@ -230,7 +256,8 @@ class Trainer:
             self.training_step.scaler.load_state_dict(state["scaler"])
         self.step, self.seconds = step, float(state["seconds"])
         self.selection = Selection(**state["selection"])
-        self.window = [measures.to(self.runtime.device) for measures in state["window"]]
+        self.window.steps = [measures.to(self.runtime.device) for measures in state["window"]]
+        self.timings = Timings(**state.get("timings", {}))
 
 
 def _seed_dropout(device: torch.device, seed: int, step: int, rank: int) -> None:

@@ -13,6 +13,7 @@ from capsctl.errors import UserError
 from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.ops.backends.table import planning
+from capsctl.ops.kernels import Policy
 from capsctl.runtime.devices import Runtime
 from capsctl.training.step import Objective
 
@@ -41,7 +42,9 @@ class Plan(NamedTuple):
     kernels: list[str]  # the tuned ones that a step takes
 
 
-def plan_step(network: Network, runtime: Runtime, processes: int = 1) -> Plan:
+def plan_step(
+    network: Network, runtime: Runtime, processes: int = 1, policy: Policy | None = None
+) -> Plan:
     """From what a `skeleton` saves for its backward pass, with the kernels of `runtime`."""
     config, spec = network.config, network.spec
     size = -(-config.train.batch_size // (config.train.accumulate * processes))
@@ -53,7 +56,7 @@ def plan_step(network: Network, runtime: Runtime, processes: int = 1) -> Plan:
         return tensor
 
     probe = min(size, 128)  # the rest is extrapolated
-    set_kernels(network, runtime.policy)
+    set_kernels(network, policy or runtime.policy)
     parts = torch.empty(probe, spec.objects, spec.channels, *spec.size, device="meta")
     labels = torch.empty(probe, spec.label_width, dtype=torch.long, device="meta")
     with (

@@ -1,24 +1,30 @@
 """One optimisation step: batch, forward, backward, update. Nothing in it waits for the device."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capsctl.data.batches import Batch, plain_batch, training_batch
-from capsctl.data.split import Split
+from capsctl.data.kinds import kind_of
+from capsctl.data.split import Batch, Split
 from capsctl.models import Network
 from capsctl.runtime.devices import Runtime
 from capsctl.runtime.distributed import Team
 from capsctl.tasks import task_for
+from capsctl.training.feed import Feed, Samples
 from capsctl.training.optimizer import Optimizer
+
+# With PyTorch's own random numbers, dropout is the same compiled or not, and can be checked.
+_COMPILER_OPTIONS = {"fallback_random": True}
 
 
 class Objective(nn.Module):
-    """A batch -> each image's `measures`, [B,len(measures)]."""
+    """Gives the sums over a batch of what a step reports. `measures` names them, the loss first."""
 
     weights: Tensor | None
+    compiled_sums: Callable[[Batch, Tensor], Tensor]  # `TrainingStep.compile` sets it
 
     def __init__(self, network: Network, weights: Tensor | None = None) -> None:
         super().__init__()
@@ -28,62 +34,94 @@ class Objective(nn.Module):
         self.register_buffer("weights", weights)
         self.measures = (*self.task.measures(network), "images")
 
-    def forward(self, batch: Batch, progress: Tensor) -> Tensor:
+    def sums(self, batch: Batch, progress: Tensor) -> Tensor:
+        """Run the network on a batch, and sum each measure over its samples."""
         found = self.task.measure(self.network, batch, progress, self.weights)
-        return torch.stack([*found, torch.ones_like(found[0])], dim=1)
+        return torch.stack([*found, torch.ones_like(found[0])], dim=1).sum(0)
+
+    def forward(self, batch: Batch, progress: Tensor, compiled: bool = False) -> Tensor:
+        return self.compiled_sums(batch, progress) if compiled else self.sums(batch, progress)
 
 
 class TrainingStep:
+    """Trains a network on one batch of a split, at each call."""
+
     def __init__(self, network: Network, split: Split, runtime: Runtime, team: Team) -> None:
         self.network, self.split, self.runtime, self.team = network, split, runtime, team
         config = self.config = network.config
+        self.feed, self.kind = Feed(split), kind_of(network.spec)
         self.optimizer = Optimizer(network, config.train, runtime)
         self.scaler = torch.amp.GradScaler(
             runtime.device.type, enabled=runtime.dtype == torch.float16
         )
         self.progress = torch.zeros((), device=runtime.device)
         self.augmenting = True
+        self.compiled_size: int | None = None  # other sizes would each be compiled again
+
         weights = None
         if config.data.balance == "weights":
             weights = task_for(network.spec).class_weights(split)
-        objective = Objective(network, weights)
-        self.measures = objective.measures
-        self.objective: nn.Module = objective
+        self.objective = Objective(network, weights)
+        self.measures = self.objective.measures
+        self.shared: DistributedDataParallel | None = None
         if team.size > 1:
             staged = config.model.is_staged  # its backbone has no gradients at first
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=staged)
+            self.shared = DistributedDataParallel(self.objective, find_unused_parameters=staged)
 
     def set_schedule(self, lr: float, progress: float) -> None:
+        """Set the next step's learning rate, and its place in the training from 0 to 1."""
         self.optimizer.set_lr(lr)
         self.progress.fill_(progress)
 
-    def _batch(self, indices: Tensor, keys: Tensor) -> Batch:
-        spec, augment = self.network.spec, self.config.data.augment
+    def compile(self, size: int | None) -> None:
+        """Have augmentation, forward pass and loss compiled for this many samples, or for none."""
+        self.compiled_size = size
+        if size is not None:
+            self._compiled_batch, self.objective.compiled_sums = (
+                torch.compile(function, dynamic=False, options=dict(_COMPILER_OPTIONS))
+                for function in (self.make_batch, self.objective.sums)
+            )
+
+    def make_batch(self, samples: Samples) -> Batch:
+        """Turn stored samples into what the network sees."""
+        stored, targets = self.split.scene(*samples)
         if not self.augmenting:
-            return plain_batch(self.split, indices, spec)
-        return training_batch(self.split, indices, keys, augment, spec)
+            return self.kind.batch(stored, targets)
+        return self.kind.augmented_batch(stored, targets, samples.keys, self.config.data.augment)
 
-    def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
-        """Train on the global batch of these samples. Gives the sums of its `measures`."""
-        mine = self.team.share(indices), self.team.share(keys)
-        # A process without samples must still join the exchange of gradients.
-        counts = float(len(mine[0]) > 0)
-        mine = mine if counts else (indices[:1], keys[:1])
-        pieces = min(self.config.train.accumulate, len(mine[0]))
-        # Divided by the global size; DistributedDataParallel then averages over the processes.
-        scale = counts * self.team.size / len(indices)
+    def measure(self, samples: Samples, objective: nn.Module) -> Tensor:
+        """Run the forward pass, and return the sums of `measures`."""
+        compiled = len(samples.keys) == self.compiled_size
+        batch = self._compiled_batch(samples) if compiled else self.make_batch(samples)
+        with self.runtime.autocast():
+            return objective(batch, self.progress, compiled)
 
+    def pieces_of(self, samples: Samples) -> list[Samples]:
+        """Cut a batch into the `train.accumulate` pieces that go through the network in turn."""
+        return samples.pieces(min(self.config.train.accumulate, len(samples.keys)))
+
+    def learn(self, samples: Samples, scale: float) -> Tensor:
+        """Update the weights by the samples' summed loss times `scale`. Returns their sums."""
         self.network.zero_grad()
-        sums = torch.zeros(len(self.measures), device=self.runtime.device)
-        for number, piece in enumerate(zip(*(t.tensor_split(pieces) for t in mine), strict=True)):
-            batch = self._batch(*piece)
-            quiet = number < pieces - 1 and self.team.size > 1
-            with self.objective.no_sync() if quiet else nullcontext():  # type: ignore[operator]
-                with self.runtime.autocast():
-                    measures = self.objective(batch, self.progress).sum(0)
-                self.scaler.scale(measures[0] * scale).backward()
-            sums += measures.detach() * counts
+        pieces, total = self.pieces_of(samples), None
+        for piece in pieces:
+            # Processes exchange their gradients only after the last piece.
+            is_last = piece is pieces[-1]
+            with nullcontext() if is_last or self.shared is None else self.shared.no_sync():
+                sums = self.measure(piece, self.shared or self.objective)
+                self.scaler.scale(sums[0] * scale).backward()
+            total = sums.detach() if total is None else total + sums.detach()
         for optimizer in self.optimizer.parts:
             self.scaler.step(optimizer)
         self.scaler.update()
-        return self.team.sum(sums)
+        assert total is not None
+        return total
+
+    def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
+        """Train on the global batch of these samples, and return the sums of its `measures`."""
+        own_indices, own_keys = self.team.share(indices), self.team.share(keys)
+        if len(own_indices) == 0:  # a process without samples must still join the exchange
+            return self.team.sum(0 * self.learn(self.feed(indices[:1], keys[:1]), scale=0))
+        # Divided by the global size, as DistributedDataParallel then averages over the processes.
+        scale = self.team.size / len(indices)
+        return self.team.sum(self.learn(self.feed(own_indices, own_keys), scale))

@@ -91,6 +91,7 @@ TESTED_ELSEWHERE = {
     "runtime.device": "test_resume.py",
     "runtime.deterministic": "test_gpu.py",
     "runtime.triton": "test_gpu.py",
+    "runtime.compile": "test_autotuning.py",
     "runtime.cuda_graph": "test_gpu.py",
 }
 

@@ -42,7 +42,7 @@ def test_every_model_overfits_a_small_real_batch(overrides):
     network, batch = build(*overrides), real_batch(10)
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
     for step in range(200):
-        loss, _, _, accuracy, *_ = Objective(network)(batch, torch.tensor(0.5)).mean(0)
+        loss, _, _, accuracy, *_ = Objective(network)(batch, torch.tensor(0.5)) / 10
         if accuracy == 1 and step > 0:
             break
         optimizer.zero_grad()
@@ -78,7 +78,7 @@ def test_the_reconstruction_term_is_the_weighted_sum_of_squared_errors():
     torch.nn.init.constant_(network.decoder[-3].bias, -100)  # draws black
     white = torch.ones(2, 1, 28, 28)
     batch = Batch(white, torch.tensor([[3], [5]]), white[:, None])
-    loss, class_loss, *_ = Objective(network)(batch, torch.tensor(0.0)).mean(0).tolist()
+    loss, class_loss, *_ = (Objective(network)(batch, torch.tensor(0.0)) / 2).tolist()
     assert loss - class_loss == pytest.approx(0.392, abs=1e-5)
 
 

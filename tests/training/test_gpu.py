@@ -11,70 +11,58 @@ import torch
 import capsctl
 from capsctl.config import load_config
 from capsctl.config.registry import MODELS
-from capsctl.data.loading import describe_data, load_dataset
-from capsctl.models import Network
-from capsctl.ops.backends import routing_blocked, triton_check
-from capsctl.runtime.devices import Runtime, set_up
-from capsctl.runtime.distributed import Team
+from capsctl.data.batches import training_batch
+from capsctl.data.loading import describe_data
+from capsctl.runtime.devices import Runtime
+from capsctl.training import acceleration
 from capsctl.training.graph import try_graph
-from capsctl.training.loop import Trainer
 from capsctl.training.memory import make_fit, plan_step, skeleton
 from capsctl.training.recorder import Recorder
+from capsctl.training.step import Objective
+from capsctl.training.variants import Variant
 
-from helpers import SMALL_MODELS, TINY, cli, metrics, refused, results, same_weights, train
+from helpers import (
+    SMALL_AUTOENCODERS,
+    SMALL_MODELS,
+    TINY,
+    cli,
+    metrics,
+    refused,
+    results,
+    same_weights,
+    train,
+)
+from trainers import AUGMENTED, make_trainer
 
 MODERN = [*SMALL_MODELS["fast"], "model.downsample=pool", "model.decoder_norm=true"]
 MODERN += ["train.optimizer=muon", "train.average_decay=0.9"]
 
 
-def make_trainer(*overrides):
-    config = load_config("demo", [*TINY[4:], *(overrides or TINY[1:4]), "train.epochs=2"])
-    dataset, runtime = load_dataset(config.data, 0), set_up(config.runtime)
-    torch.manual_seed(0)
-    network = Network(config, dataset.spec)
-    runtime.place(network)
-    return Trainer(network, dataset, runtime, Team())
-
-
-@pytest.mark.parametrize("fault", [None, "output", "gradient", "crash"])
-def test_triton_is_taken_only_if_it_agrees(warnings, monkeypatch, fault):
-    def kernel(u, weight, a, *rest):
-        s = routing_blocked.routing_pass(
-            u, weight, a.detach() + 0 * a if fault == "gradient" else a, *rest
-        )
-        return 1 / 0 if fault == "crash" else s * (1.01 if fault == "output" else 1)
-
-    pytest.importorskip("triton")
-    monkeypatch.setattr(triton_check, "routing_pass", kernel)
-    agrees = triton_check.agrees.__wrapped__(torch.device("cpu"), (72, 10, 8, 16), True, False)
-    assert agrees == (fault is None) == ("Not using Triton" not in warnings.text)
-
-
-def planned(preset, *overrides, device="cuda", lean=False):
+def planned(preset, *overrides, lean=False, variant="factored"):
     config = load_config(preset, overrides)
-    runtime = Runtime(config.runtime, torch.device(device), lean)
-    return plan_step(skeleton(config, describe_data(config.data)), runtime)
+    runtime = Runtime(config.runtime, torch.device("cuda"), lean)
+    policy = Variant(variant).policy(runtime)
+    return plan_step(skeleton(config, describe_data(config.data)), runtime, policy=policy)
+
+
+CONVOLUTIONS = ["Triton patches", "Triton input gradient"]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "kernels"),
+    ("arguments", "variant", "kernels"),
     [
-        ("capsnet/mnist", ["Triton routing"]),
-        ("capsnet/mnist runtime.triton=false", ["blocked routing"]),
-        ("capsnet/mnist runtime.deterministic=true", ["blocked routing"]),
-        ("capsnet/mnist model.routing=uniform", ["blocked routing"]),
-        ("capsnet/mnist runtime.kernels=reference", []),
-        ("efficient/mnist", []),
+        ("capsnet/mnist", "Triton", [*CONVOLUTIONS, "Triton routing"]),
+        ("capsnet/mnist", "factored", ["blocked routing"]),
+        ("capsnet/mnist", "plain", []),
+        ("capsnet/mnist runtime.precision=float32", "Triton", ["blocked routing"]),
+        ("capsnet/mnist model.routing=uniform", "Triton", [*CONVOLUTIONS, "blocked routing"]),
+        ("capsnet/mnist runtime.kernels=reference", "factored", []),
+        ("efficient/mnist", "Triton", []),
     ],
 )
-def test_only_the_kernels_that_will_run_are_named(monkeypatch, arguments, kernels):
-    monkeypatch.setattr(triton_check, "agrees", lambda *case: True)
+def test_only_the_kernels_that_will_run_are_named(arguments, variant, kernels):
     pytest.importorskip("triton")
-    assert planned(*arguments.split()).kernels == kernels
-
-
-def test_evaluation_may_take_triton_too(trained):
-    assert capsctl.load(trained).network.encoder.routing[0].kernels.triton
+    assert planned(*arguments.split(), variant=variant).kernels == kernels
 
 
 def test_ems_memory_is_that_of_the_kernel_that_will_run(monkeypatch):
@@ -151,22 +139,13 @@ def test_a_broken_graph_is_dropped_and_leaves_no_trace(warnings, broken, setting
 @pytest.mark.parametrize("model", SMALL_MODELS)
 def test_a_step_never_reads_a_value_back(model):
     """Meta tensors have no values, so anything that would stall a GPU fails on them."""
-    from capsctl.data.batches import training_batch
-    from capsctl.training.step import Objective
-
-    augmented = [
-        "data.augment.rotate=9",
-        "data.augment.flip=true",
-        "data.augment.erase=0.2",
-        "data.augment.contrast=0.2",
-    ]
-    trainer, meta = make_trainer(*SMALL_MODELS[model], *augmented), torch.device("meta")
+    trainer, meta = make_trainer(*SMALL_MODELS[model], *AUGMENTED), torch.device("meta")
     network = skeleton(trainer.config, trainer.network.spec)
     indices, keys = (tensor.to(meta) for tensor in trainer.sampler(0))
     batch = training_batch(
         trainer.train.to(meta), indices, keys, trainer.config.data.augment, network.spec
     )
-    Objective(network)(batch, torch.zeros((), device=meta)).sum().backward()
+    Objective(network)(batch, torch.zeros((), device=meta))[0].backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
@@ -188,22 +167,66 @@ def test_deterministic_switches_on_pytorchs_deterministic_algorithms():
     assert torch.are_deterministic_algorithms_enabled()
 
 
+FAMILIES = SMALL_MODELS | SMALL_AUTOENCODERS | {"modern": [*MODERN, *AUGMENTED]}
+FAMILIES |= {
+    router: [*SMALL_MODELS["capsnet"], f"model.routing={router}", "runtime.kernels=tuned"]
+    for router in ("attention", "inverted", "max-min", "self")
+}
+FAMILIES["float16"] = [*SMALL_MODELS["capsnet"], "runtime.precision=float16"]
+FAMILIES["in-pieces"] = [*SMALL_MODELS["capsnet"], "train.accumulate=3"]
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", [*SMALL_MODELS.values(), MODERN], ids=[*SMALL_MODELS, "modern"])
-def test_every_model_trains_in_a_graph(model):
-    errors = cli("train", "demo", *TINY[4:], *model, "train.epochs=3").err
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_model_trains_in_a_graph(name):
+    errors = cli("train", "demo", *TINY[4:], *FAMILIES[name], "train.epochs=3").err
     assert "CUDA graph" in errors and "Not using" not in errors
 
 
 @pytest.mark.gpu
-def test_each_technique_can_be_switched_off():
-    def named(*settings):
-        errors = cli("train", "demo", "train.max_steps=2", "data.test_limit=20", *settings).err
-        return [name for name in ("Triton routing", "CUDA graph") if name in errors]
+def test_both_stages_of_a_backbone_train_in_a_graph(monkeypatch):
+    pytest.importorskip("timm")
+    graphs = []
+    monkeypatch.setattr(
+        acceleration, "try_graph", lambda *given: graphs.append(try_graph(*given)) or graphs[-1]
+    )
+    backbone = "model.name=fast model.backbone=test_resnet model.pretrained=false"
+    stages = "model.transfer=staged train.epochs=1 train.fine_tune_steps=5 data.val_fraction=0.02"
+    cli("train", "demo", *TINY[4:], *backbone.split(), *stages.split())
+    assert len(graphs) == 2 and all(graphs)
 
-    assert named() == ["Triton routing", "CUDA graph"]
-    assert named("runtime.triton=false") == ["CUDA graph"]
-    assert named("runtime.cuda_graph=false") == ["Triton routing"]
+
+@pytest.mark.gpu
+def test_data_on_the_host_trains_in_a_graph_as_it_does_on_the_device(monkeypatch):
+    on_device = make_trainer("runtime.precision=float32", *TINY[1:4])
+    monkeypatch.setattr(Runtime, "memory", lambda self: 1)
+    on_host = make_trainer("runtime.precision=float32", *TINY[1:4])
+    assert on_host.train.images.is_cpu and "CUDA graph" in on_host.accelerate().techniques
+    for step in range(7):
+        sums = []
+        for trainer in (on_device, on_host):
+            trainer.training_step.set_schedule(lr=1e-3, progress=0)
+            sums.append(trainer.run_step(*trainer.sampler(step)))
+        assert float(sums[1][0]) == pytest.approx(float(sums[0][0]), rel=1e-2)
+
+
+@pytest.mark.gpu
+def test_the_choice_is_said_and_kept_and_each_technique_can_be_switched_off(tmp_path):
+    short = ["train.max_steps=25", "data.test_limit=20", "train.refit_steps=0"]
+    said = cli("train", "demo", *short, "--run-dir", "all").err
+    timings = results(tmp_path / "all")["timings"]
+    assert set(timings["seconds"]) == {"plain", "factored", "Triton"}
+    assert f"taking {timings['chosen']}" in said and "CUDA graph" in said
+    assert [line["step"] for line in metrics(tmp_path / "all")] == [10, 20, 25]
+    said = cli("train", "demo", *short, "runtime.triton=false", "runtime.cuda_graph=false").err
+    assert "Triton" not in said and "none: runtime.cuda_graph=false" in said
+
+
+@pytest.mark.gpu
+def test_a_compiled_step_with_dropout_trains_in_a_graph():
+    model = [*SMALL_MODELS["cnn"], "model.dropout=0.5", "runtime.compile=true"]
+    errors = cli("train", "demo", *TINY[4:], *model, "train.epochs=2").err
+    assert "torch.compile, CUDA graph" in " ".join(errors.split()) and "Not using" not in errors
 
 
 @pytest.mark.gpu
