@@ -1,152 +1,183 @@
-"""From a file of any kind to its stored values, upright."""
+"""From a file of any kind to its stored values.
 
+A model must go on seeing its files as it saw them in training. So each released way of reading
+them is a `Reader`, and `reader_of` chooses a run's reader once.
+"""
+
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from capsctl import limits
-from capsctl.data.image_files import is_dicom, pillow_formats
-from capsctl.errors import UserError
+from capsctl.config.data import DataConfig
+from capsctl.data.image_files import is_bare_dicom, is_dicom, pillow_formats
+from capsctl.data.readers import dicom, png, tiff
+from capsctl.data.readers.values import Values, check_size
+from capsctl.data.readers.values import with_alpha as with_alpha
+from capsctl.data.spec import DataSpec
+from capsctl.data.value_range import Range, find_range, first_range, to_8_bits
 from capsctl.files import reading, require
 
-_ORIENTATION = ExifTags.Base.Orientation
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1")
 
 
-class Values(NamedTuple):
-    """An image that Pillow cannot hold as it is."""
+class Embedded(NamedTuple):
+    """An image file that lies inside another file, such as a Parquet table."""
 
-    array: np.ndarray  # [H,W,bands] of any number type
-    alpha: np.ndarray | None = None  # uint8 [H,W]
-    window: tuple[float, float] | None = None  # the file's own black and white
-    inverted: bool = False  # once it is scaled
+    place: str  # what messages call it
+    content: bytes
 
 
-Source = Path | Image.Image | Values
+Source = Path | Embedded | Image.Image | Values
 
 
-@contextmanager
-def opened(source: Source, by_pillow: bool = False) -> Iterator[Image.Image | Values]:
-    """Of several pages or frames, the first. Pillow reads its pixels only when they are used."""
-    if not isinstance(source, Path):
-        yield source
-        return
-    # By file, not by name: Pillow garbles a rotated TIFF that it can memory-map.
-    with reading(source, "an image"), source.open("rb") as file:
-        start = file.read(132)
-        file.seek(0)
-        if is_dicom(start):
-            yield _dicom(file, source)
-        elif start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start[:40]:
-            heif = require("pillow_heif", "heic", f"Reading {source}").open_heif(file)
-            _check_size(source, *heif.size)
-            yield heif.to_pillow()
-        elif not by_pillow and (values := _deep_file(file, start, source)) is not None:
-            yield values
-        else:
-            with _pillow(file, start, source) as image:
-                _check_size(source, *image.size)
-                yield image
+@dataclass(frozen=True)
+class Reader:
+    """How new runs read files."""
+
+    channel_axis: int | None = None  # `data.channel_axis`
+    dicom_windows: ClassVar[str] = "a VOI look-up table or a window of its own"
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[Image.Image | Values]:
+        """Open the first page or frame, by the file's content and not by its suffix.
+
+        Pillow decodes the pixels only when they are used, which must be inside this context.
+        """
+        if isinstance(source, Image.Image | Values):
+            yield source
+            return
+        path = source if isinstance(source, Path) else Path(source.place)
+        # Pillow gets a file and no name, as it garbles a rotated TIFF that it can memory-map.
+        with reading(path, "an image"), _open_bytes(source) as file:
+            start = file.read(132)
+            file.seek(0)
+            if is_dicom(start) or is_bare_dicom(start, path.name):
+                yield self._read_dicom(file, path)
+            elif _is_heic(start):
+                yield _read_heic(file, path)
+            elif (values := self._read_without_pillow(file, start, path)) is not None:
+                yield values
+            else:
+                with _open_with_pillow(file, start, path) as image:
+                    yield image
+
+    def decode_smaller(self, image: Image.Image, size: tuple[int, int]) -> None:
+        """Let a large JPEG be decoded at a fraction of its size, which is many times faster."""
+        side = 2 * max(size)  # twice the target keeps the resizing smooth
+        image.draft(None, (side, side))  # a square suits any rotation
+
+    def own_range(self, pixels: np.ndarray) -> Range:
+        """Choose black and white for one image that the run's stored range does not apply to."""
+        return find_range([pixels])
+
+    def convert_arrays(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """Give the images of one NPZ or table as the loader is to receive them."""
+        return arrays
+
+    def _read_dicom(self, file: IO[bytes], path: Path) -> Values:
+        return dicom.read_first_frame(file, path)
+
+    def _read_without_pillow(self, file: IO[bytes], start: bytes, path: Path) -> Values | None:
+        """Read a file of which Pillow would lose bits or bands, and give None for any other."""
+        if tiff.is_tiff(start):
+            return tiff.read_series(file, path, self.channel_axis)
+        return png.read_upright(file, path) if png.is_deep_colour(start) else None
+
+
+class Format2Reader(Reader):
+    """Format 2 read a TIFF's first page and DICOM's linear window, and turned no 16-bit RGB PNG."""
+
+    dicom_windows = "a window of its own, taken as linear"
+
+    def _read_dicom(self, file: IO[bytes], path: Path) -> Values:
+        return dicom.read_with_linear_window(file, path)
+
+    def _read_without_pillow(self, file: IO[bytes], start: bytes, path: Path) -> Values | None:
+        if tiff.is_tiff(start):
+            return tiff.read_first_page(file, path)
+        return png.read_as_stored(file, path) if png.is_deep_colour(start) else None
+
+
+class Format1Reader(Format2Reader):
+    """Format 1 read with Pillow alone, at full size, and stored no range of values."""
+
+    def decode_smaller(self, image: Image.Image, size: tuple[int, int]) -> None:
+        pass
+
+    def own_range(self, pixels: np.ndarray) -> Range:
+        finite = np.nan_to_num(pixels, posinf=0, neginf=0)
+        low, high = float(finite.min()), float(finite.max())
+        is_16_bit = pixels.dtype.kind != "f" and low >= 0 and high <= 65535
+        return (0, 65535) if is_16_bit else first_range(low, high)
+
+    def convert_arrays(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """Scale them to 8 bits together, by the extremes of them all."""
+        low = min(float(array.min()) for array in arrays)
+        high = max(float(array.max()) for array in arrays)
+        value_range = first_range(low, high)
+        return [a if a.dtype == np.uint8 else to_8_bits(a, value_range) for a in arrays]
+
+    def _read_without_pillow(self, file: IO[bytes], start: bytes, path: Path) -> Values | None:
+        return None
+
+
+NEWEST_READER = Reader()
+
+
+def reader_of(config: DataConfig, spec: DataSpec) -> Reader:
+    """Choose the reader that a run was trained with."""
+    readers = {1: Format1Reader, 2: Format2Reader, 3: Reader}
+    return readers[spec.reader](config.channel_axis)
 
 
 def upright(image: Image.Image | Values) -> Image.Image | Values:
-    """Loaded and turned as its EXIF data says. Only 8-bit images stay with Pillow."""
+    """Decode an opened image, turned as its EXIF data says. Only 8-bit ones stay with Pillow."""
     if isinstance(image, Values):
         return image
     image.load()
-    if image.getexif().get(_ORIENTATION, 1) != 1:
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
-    return Values(np.asarray(image)[..., None]) if image.mode[0] in "IF" else image
+    return Values(np.asarray(image)[..., None]) if is_deep_mode(image.mode) else image
 
 
-def with_alpha(array: np.ndarray) -> Values:
-    """[H,W,bands], of which the last is alpha."""
-    full = np.iinfo(array.dtype).max if array.dtype.kind == "u" else max(1, array[..., -1].max())
-    return Values(array[..., :-1], (array[..., -1] * (255 / full)).round().astype(np.uint8))
+def is_deep_mode(mode: str) -> bool:
+    """Tell whether one of Pillow's modes holds whole numbers of over 8 bits, or floats."""
+    return mode.startswith(("I", "F"))
 
 
-def _check_size(path: Path, width: int, height: int) -> None:
-    if width * height > limits.IMAGE_PIXELS:
-        raise UserError(
-            f"{path} is over the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
-        )
+def _open_bytes(source: Path | Embedded) -> IO[bytes]:
+    return source.open("rb") if isinstance(source, Path) else io.BytesIO(source.content)
 
 
-def _pillow(file: IO[bytes], start: bytes, path: Path) -> Image.Image:
+def _is_heic(start: bytes) -> bool:
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and b"avif" not in start[:40]
+
+
+def _read_heic(file: IO[bytes], path: Path) -> Image.Image:
+    heif = require("pillow_heif", "heic", f"Reading {path}").open_heif(file)
+    check_size(path, heif.size[0] * heif.size[1])
+    image = heif.to_pillow()
+    image.n_frames = len(heif)  # as Pillow's own formats say it
+    return image
+
+
+def _open_with_pillow(file: IO[bytes], start: bytes, path: Path) -> Image.Image:
+    """Read the header, and refuse an image that is too large or of an unknown kind."""
     file.seek(0)
     try:
-        return Image.open(file, formats=pillow_formats())
-    except Image.DecompressionBombError:
-        _check_size(path, limits.IMAGE_PIXELS, 2)
+        image = Image.open(file, formats=pillow_formats())
+    except Image.DecompressionBombError:  # Pillow's own limit, which is above ours
+        check_size(path, limits.IMAGE_PIXELS + 1)
         raise
     except UnidentifiedImageError as error:
         problem = "its content is of no kind that capsctl reads. Convert it to PNG"
         raise ValueError(problem if start else "it is empty") from error
-
-
-def _deep_file(file: IO[bytes], start: bytes, path: Path) -> Values | None:
-    if start.startswith(_TIFF_STARTS):
-        return _tiff(file, path)
-    if start.startswith(b"\x89PNG") and start[24:26] in (b"\x10\2", b"\x10\4", b"\x10\6"):
-        import imagecodecs  # Pillow drops the low byte of 16-bit colour
-
-        _check_size(path, int.from_bytes(start[16:20]), int.from_bytes(start[20:24]))
-        array = imagecodecs.png_decode(file.read())
-        return Values(array) if array.shape[2] == 3 else with_alpha(array)
-    return None
-
-
-def _tiff(file: IO[bytes], path: Path) -> Values | None:
-    """None for palettes, CMYK and their like, whose colours Pillow knows how to convert."""
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        page: Any = tiff.pages.first
-        kinds, extras = tifffile.PHOTOMETRIC, tifffile.EXTRASAMPLE
-        is_plain = page.photometric in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB)
-        if not is_plain or page.bitspersample < 8 or extras.ASSOCALPHA in page.extrasamples:
-            return None
-        _check_size(
-            path,
-            page.imagewidth,
-            page.imagelength * page.imagedepth * -(-page.samplesperpixel // 4),
-        )
-        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [planes,H,W,samples]
-        turn = page.tags.valueof("Orientation", 1)
-    array = np.concatenate(list(planes), axis=2)
-    if array.dtype.kind == "c":
-        raise ValueError("it holds complex numbers, which capsctl does not read")
-    array = array.swapaxes(0, 1) if turn >= 5 else array
-    array = array[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
-    full = 2**page.bitspersample - 1 if array.dtype.kind == "u" else 1
-    # Writers mark any fourth band as alpha, but a real one is opaque somewhere.
-    is_alpha = extras.UNASSALPHA in page.extrasamples[-1:] and array[..., -1].max() == full
-    values = with_alpha(array) if is_alpha else Values(array)
-    if page.photometric != kinds.MINISWHITE:
-        return values
-    return values._replace(array=~values.array if array.dtype.kind == "i" else full - values.array)
-
-
-def _dicom(file: IO[bytes], path: Path) -> Values:
-    pydicom = require("pydicom", "dicom", f"Reading {path}")
-    header = pydicom.dcmread(file)
-    if "Rows" not in header:
-        raise ValueError("this DICOM file holds no picture")
-    _check_size(path, header.Rows, header.Columns)
-    array, kind = pydicom.pixels.pixel_array(header, index=0), header.PhotometricInterpretation
-    if kind == "PALETTE COLOR":
-        array = pydicom.pixels.apply_color_lut(array, header)
-    window = None
-    if kind.startswith("MONOCHROME"):
-        array = pydicom.pixels.apply_modality_lut(array, header)[..., None]
-        if header.get("WindowWidth") and header.get("WindowCenter") is not None:
-            centre, width = (
-                float(np.ravel(v)[0]) for v in (header.WindowCenter, header.WindowWidth)
-            )
-            window = centre - width / 2, centre + width / 2 - (width > 2)
-    return Values(array, None, window, inverted=kind == "MONOCHROME1")
+    check_size(path, image.width * image.height)
+    return image

@@ -12,6 +12,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+from capsctl.data.image_readers import Format1Reader, Reader
 from capsctl.data.images import ImageFormat, peek
 from capsctl.data.value_range import find_range
 from capsctl.errors import UserError
@@ -71,7 +72,7 @@ def test_deep_images_are_scaled_not_clipped(array, name):
 
 
 def test_a_dark_16_bit_image_stays_dark_among_bright_ones_and_in_format_1s_runs():
-    for facts in ({"value_range": (0, 65535), "deep": True}, {"first_loader": True}):
+    for facts in ({"value_range": (0, 65535), "deep": True}, {"reader": Format1Reader()}):
         dark = Image.fromarray(RAMP.astype(np.uint16))
         assert through_file(dark, "a.png", ImageFormat(1, (8, 16), **facts)).max() == 1
 
@@ -96,7 +97,7 @@ def test_exif_rotation_is_applied_to_files_and_to_pil_images(name):
     assert np.abs(pixels - RAMP).max() <= 3
     with Path(name).open("rb") as file, Image.open(file) as image:
         assert (GREY.pixels(image) == pixels).all()
-    assert peek(Path(name)) == (8, 16, 1, False)
+    assert peek(Path(name))[:4] == (8, 16, 1, False)
 
 
 def test_the_three_resize_rules():
@@ -158,7 +159,7 @@ def test_a_tiff_is_turned_as_pillow_turns_it(turn):
     noise = np.random.default_rng(0).integers(256, size=(8, 8), dtype=np.uint8)
     tifffile.imwrite("a.tif", noise, extratags=[(274, "H", 1, turn)])
     ours, pillows = (
-        ImageFormat(1, (8, 8), first_loader=first).pixels(Path("a.tif")) for first in (False, True)
+        ImageFormat(1, (8, 8), reader=r).pixels(Path("a.tif")) for r in (Reader(), Format1Reader())
     )
     assert (ours == pillows).all() and (ours == noise).all() == (turn == 1)
 
@@ -188,7 +189,7 @@ def test_dicom_is_rescaled_windowed_and_inverted(kind):
     }
     write_dicom("IM001", stored, kind, **tags)
     assert (GREY.pixels(Path("IM001")) == (RAMP if kind[-1] == "2" else 255 - RAMP)).all()
-    wide = ImageFormat(1, (8, 16), value_range=(-100, 2450), deep=True, insists=True)
+    wide = ImageFormat(1, (8, 16), value_range=(-100, 2450), deep=True, range_is_given=True)
     assert np.ptp(wide.pixels(Path("IM001"))[0, 1]) in (25, 26)
 
 
