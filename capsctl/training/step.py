@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from capsctl.training.feed import Feed, Samples
 from capsctl.training.optimizer import Optimizer
 
 # With PyTorch's own random numbers, dropout is the same compiled or not, and can be checked.
-_COMPILER_OPTIONS = {"fallback_random": True}
+_COMPILING: dict[str, Any] = {"dynamic": False, "options": {"fallback_random": True}}
 
 
 class Objective(nn.Module):
@@ -77,10 +78,8 @@ class TrainingStep:
         """Have augmentation, forward pass and loss compiled for this many samples, or for none."""
         self.compiled_size = size
         if size is not None:
-            self._compiled_batch, self.objective.compiled_sums = (
-                torch.compile(function, dynamic=False, options=dict(_COMPILER_OPTIONS))
-                for function in (self.make_batch, self.objective.sums)
-            )
+            self._compiled_batch = torch.compile(self.make_batch, **_COMPILING)
+            self.objective.compiled_sums = torch.compile(self.objective.sums, **_COMPILING)
 
     def make_batch(self, samples: Samples) -> Batch:
         """Turn stored samples into what the network sees."""

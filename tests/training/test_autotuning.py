@@ -107,7 +107,7 @@ def test_augmentation_and_objective_trace_as_one_graph(name):
     samples, found = step.feed(*trainer.sampler(0)), []
     for function in (measure, torch.compile(measure, backend="eager", fullgraph=True)):
         torch.manual_seed(0)
-        found.append(function(samples))
+        found.append(function(samples)[0])  # the loss; at the start, accuracy rests on ties
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
 
 

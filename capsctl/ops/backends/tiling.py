@@ -61,7 +61,8 @@ def make_plan(height: int, width: int, kernel: int, stride: int, padding: int) -
     def best(size: int) -> Axis:
         outputs = (size + 2 * padding - kernel) // stride + 1
         options = [Axis(outputs, taps, tile) for tile in range(1, MOST_POINTS - taps + 2)]
-        return min(options, key=lambda axis: axis.tiles * axis.points)
+        # Not `min` with a key, which PyTorch 2.11 cannot compile.
+        return sorted(options, key=lambda axis: axis.tiles * axis.points)[0]
 
     return Plan(best(height), best(width), stride, padding)
 
