@@ -21,28 +21,63 @@ from capsctl.ops.routing import RoutingPass
 
 
 def capsule_grid(features: Tensor, dim: int) -> Tensor:
-    """[B,T*D,H,W] -> squashed capsules [B,H,W,T,D]. A capsule is D channels at one position."""
-    return ops.squash(features.permute(0, 2, 3, 1).unflatten(-1, (-1, dim)))
+    """Read a feature map [B,T*D,H,W] as a grid of squashed capsules [B,H,W,T,D].
+
+    Args:
+        features: The output of a convolution.
+        dim: D, the number of consecutive channels at one position that make one capsule.
+    """
+    channels_last = features.permute(0, 2, 3, 1)  # [B,H,W,T*D]
+    return ops.squash(channels_last.unflatten(-1, (-1, dim)))
 
 
 def pool_capsules(grid: Tensor, mode: Literal["longest", "mean", "none"]) -> Tensor:
-    """MCNet's capsule pooling over the types at each position: [B,H,W,T,D] -> [B,H,W,1,D]."""
+    """Pool the capsule types at each position into one, as MCNet does.
+
+    Args:
+        grid: Capsules [B,H,W,T,D].
+        mode: "longest" keeps the longest capsule and "mean" averages them, which both give
+            [B,H,W,1,D]. "none" returns the grid as it is.
+    """
     check_choice("mode", mode, ("longest", "mean", "none"))
     if mode == "none":
         return grid
     if mode == "mean":
         return grid.mean(-2, keepdim=True)
-    longest = ops.length(grid.detach(), keepdim=True).argmax(-2, keepdim=True)
-    return grid.gather(-2, longest.expand(-1, -1, -1, -1, grid.shape[-1]))
+    lengths = ops.length(grid.detach(), keepdim=True)  # [B,H,W,T,1]
+    longest_type = lengths.argmax(-2, keepdim=True)  # [B,H,W,1,1]
+    return grid.gather(-2, longest_type.expand(-1, -1, -1, -1, grid.shape[-1]))
 
 
 def drop_capsules(capsules: Tensor, rate: float, training: bool) -> Tensor:
-    """Dropout of whole capsules [...,D], which leaves the others' directions as they are."""
-    return capsules * F.dropout(torch.ones_like(capsules[..., :1]), rate, training)
+    """Apply dropout to whole capsules.
+
+    Ordinary dropout would zero single values, and so turn a capsule to another direction.
+
+    Args:
+        capsules: Any tensor [...,D] whose last axis holds one capsule.
+        rate: The probability that a capsule is zeroed. The others are scaled by 1 / (1 - rate).
+        training: Nothing is dropped if this is false.
+    """
+    mask = F.dropout(torch.ones_like(capsules[..., :1]), rate, training)  # [...,1]
+    return capsules * mask
 
 
 class PrimaryCapsules(nn.Module):
-    """A convolution whose channels are read as capsules: [B,C,H,W] -> [B, H'*W'*types, dim]."""
+    """The first layer of capsules: a convolution whose channels are grouped and squashed.
+
+    It maps features [B,C,H,W] to capsules [B, H'*W'*types, dim], where H' x W' is the size of the
+    convolution's output.
+
+    Args:
+        in_channels: C, the channels of the features.
+        types: The number of capsules at each position.
+        dim: The number of values in each capsule.
+        kernel_size: The side of the convolution's square filter.
+        stride: The convolution's stride.
+        padding: The zeros added on each side of the features.
+        norm: Whether batch norm comes between the convolution and the squash.
+    """
 
     def __init__(
         self,
@@ -61,11 +96,12 @@ class PrimaryCapsules(nn.Module):
         self.norm = BatchNorm2d(types * dim) if norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        return capsule_grid(self.norm(self.conv(features)), self.dim).flatten(1, 3)
+        grid = capsule_grid(self.norm(self.conv(features)), self.dim)  # [B,H',W',T,D]
+        return grid.flatten(1, 3)
 
 
 class Trace(NamedTuple):
-    """What routing did in a layer in which every child sees every parent."""
+    """A record of what routing did, in a layer in which every child votes for every parent."""
 
     activations: Tensor  # [B,I]: the children's lengths or activations
     couplings: list[Tensor]  # [B,I,J] for each iteration
@@ -73,26 +109,44 @@ class Trace(NamedTuple):
 
 
 class RoutingLayer(Tunable):
-    """A layer that routes child capsules to parents, by any algorithm."""
+    """The base of every layer that routes child capsules to parents, by any algorithm.
+
+    `capsctl inspect` finds such layers in a model, and studies them through these methods.
+    """
 
     iterations: int
 
     def uniform(self, capsules: Any) -> Any:
-        """The output if every child were shared equally among its parents."""
+        """Return the output that the layer would give if each child were shared equally."""
         raise NotImplementedError
 
     def trace(self, capsules: Any) -> Trace | None:
-        """None for a convolutional layer."""
+        """Return what routing did for these children, or None in a convolutional layer."""
         return None
 
 
 class RoutedCapsules(RoutingLayer):
-    """Every child votes for every parent, and routing weighs the votes: [B,I,D] -> [B,J,E].
+    """A fully connected capsule layer, from children [B,I,D] to parents [B,J,E].
 
-    With `shared_types=T`, children i and i + T use the same matrices: in a flattened grid, that
-    is one transform for each type at all positions (Aff-CapsNets). `weight_std` defaults to the
-    usual 0.01 for CapsNet's shape, scaled so that other shapes start with outputs as long.
-    `routing` names a built-in or registered router, and `options` are that router's.
+    Each child votes for each parent, by multiplying itself with a learned D x E matrix. Routing
+    then decides how much each vote counts.
+
+    Args:
+        in_capsules: I, the number of children.
+        in_dim: D, the number of values in a child.
+        out_capsules: J, the number of parents.
+        out_dim: E, the number of values in a parent.
+        iterations: The number of routing iterations, for a router that iterates.
+        routing: The name of a built-in or registered router.
+        learned_priors: Whether the routing logits start from learned values [I,J], and not from
+            zero.
+        none_of_the_above: Whether a child may give part of its output to no parent.
+        bias: Whether a learned vector is added to each parent before the squash.
+        shared_types: If this is T, children i and i + T use the same matrices. In a flattened grid,
+            that is one transform for each type at all positions, as in Aff-CapsNets.
+        weight_std: The standard deviation of the first weights. The default is the usual 0.01 for
+            CapsNet's shape, scaled so that other shapes start with parents that are as long.
+        options: The router's own options, by name.
     """
 
     def __init__(
@@ -112,27 +166,38 @@ class RoutedCapsules(RoutingLayer):
         options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        distinct = shared_types or in_capsules
-        if in_capsules % distinct:
-            raise ValueError(f"{in_capsules} capsules are not a whole grid of {distinct} types")
+        distinct_children = shared_types or in_capsules  # those with matrices of their own
+        if in_capsules % distinct_children != 0:
+            raise ValueError(
+                f"{in_capsules} capsules are not a whole grid of {distinct_children} types"
+            )
         if weight_std is None:
+            # CapsNet routes 1,152 children to 10 parents. A parent starts as the sum of I random
+            # votes, each with a coupling of 1/J, so its length goes with sqrt(I) / J.
             weight_std = 0.01 * (out_capsules / 10) * math.sqrt(1152 / in_capsules)
-        self.in_capsules, self.none_of_the_above = in_capsules, none_of_the_above
-        self.routing_pass: RoutingPass | None = None  # in place of the table's tuned kernel
-        shape = (distinct, out_capsules, in_dim, out_dim)
-        self.weight = nn.Parameter(nn.init.normal_(torch.empty(shape), std=weight_std))
-        self.priors = nn.Parameter(torch.zeros(distinct, out_capsules)) if learned_priors else None
+        self.in_capsules = in_capsules
+        self.none_of_the_above = none_of_the_above
+        self.routing_pass: RoutingPass | None = None  # if set, it replaces the tuned kernel
+
+        weight = torch.empty(distinct_children, out_capsules, in_dim, out_dim)
+        self.weight = nn.Parameter(nn.init.normal_(weight, std=weight_std))
+        priors = torch.zeros(distinct_children, out_capsules)
+        self.priors = nn.Parameter(priors) if learned_priors else None
         self.bias = nn.Parameter(torch.zeros(out_capsules, out_dim)) if bias else None
+
         self.router = build_router(routing, in_capsules, self.weight, options or {})
         self.router.start_transforms(self.weight.detach())
         self.iterations = iterations if "iterations" in self.router.takes else 1
+
         asked = {"priors": learned_priors, "bias": bias, "none_of_the_above": none_of_the_above}
-        idle = [name for name, on in asked.items() if on and name not in self.router.takes]
-        if idle and routing != "uniform":  # which is one pass of dynamic routing, and takes all
-            raise ValueError(f"{routing} routing takes no {' and no '.join(idle)}")
+        ignored = [name for name, on in asked.items() if on and name not in self.router.takes]
+        # Uniform routing is one iteration of dynamic routing, which uses all three.
+        if ignored and routing != "uniform":
+            raise ValueError(f"{routing} routing takes no {' and no '.join(ignored)}")
 
     @property
     def routing(self) -> str:
+        """The router's name. Assign another name to route the same weights another way."""
         return self.router.name
 
     @routing.setter
@@ -140,9 +205,11 @@ class RoutedCapsules(RoutingLayer):
         self.router = build_router(name, self.in_capsules, self.weight, {}).to(self.weight.device)
 
     def _inputs(self, u: Tensor) -> Inputs:
+        """Gather all that the router needs to route the children `u` [B,I,D]."""
         weight: Tensor = self.weight
         priors: Tensor | None = self.priors
-        if (positions := self.in_capsules // len(weight)) > 1:
+        positions = self.in_capsules // len(weight)
+        if positions > 1:  # the transforms are shared, so every position gets a copy
             weight = weight.repeat(positions, 1, 1, 1)
             priors = None if priors is None else priors.repeat(positions, 1)
         tuning = {"kernels": self.kernels, "routing_pass": self.routing_pass}
@@ -156,15 +223,26 @@ class RoutedCapsules(RoutingLayer):
 
     def trace(self, capsules: Tensor) -> Trace:
         inputs = self._inputs(capsules)
-        found = self.router.explain(inputs)
-        return Trace(ops.length(capsules), found.couplings, self.router.support_of(inputs, found))
+        explanation = self.router.explain(inputs)
+        support = self.router.support_of(inputs, explanation)
+        return Trace(ops.length(capsules), explanation.couplings, support)
 
 
 class ConvCapsules(nn.Module):
-    """Routing within each window of a grid: [B,H,W,T,D] -> [B,H',W',J,E].
+    """A convolutional capsule layer, from a grid [B,H,W,T,D] to a grid [B,H',W',J,E].
 
-    All windows use the same matrices. A child is shared among the parent types of each window
-    separately. Other keyword arguments are those of `RoutedCapsules`.
+    The capsules in each window are routed to the parents at that window's position. All windows use
+    the same matrices. A child that lies in several windows is routed in each separately.
+
+    Args:
+        in_types: T, the number of children at each position.
+        in_dim: D, the number of values in a child.
+        out_types: J, the number of parents at each position.
+        out_dim: E, the number of values in a parent.
+        kernel_size: k, the side of a window.
+        stride: The step from one window to the next.
+        padding: The rows and columns of zero capsules added on each side of the grid.
+        **routing: Further arguments of `RoutedCapsules`, such as `iterations`.
     """
 
     def __init__(
@@ -179,19 +257,27 @@ class ConvCapsules(nn.Module):
         **routing: Any,
     ) -> None:
         super().__init__()
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self.kernel_size = kernel_size
+        self.stride = stride
+        self.padding = padding
         children = kernel_size**2 * in_types
         routing.setdefault("weight_std", length_keeping_std(children, out_types, out_dim))
         self.routed = RoutedCapsules(children, in_dim, out_types, out_dim, **routing)
 
     def forward(self, grid: Tensor) -> Tensor:
-        grid = F.pad(grid, (0, 0, 0, 0) + (self.padding,) * 4)
-        for axis in (1, 2):
-            grid = grid.unfold(axis, self.kernel_size, self.stride)  # ends as [B,H',W',T,D,k,k]
-        windows = grid.permute(0, 1, 2, 5, 6, 3, 4).flatten(3, 5)
-        return self.routed(windows.flatten(0, 2)).unflatten(0, windows.shape[:3])
+        pad = self.padding
+        padded = F.pad(grid, (0, 0, 0, 0, pad, pad, pad, pad))  # the rows and columns only
+        windows = padded.unfold(1, self.kernel_size, self.stride)
+        windows = windows.unfold(2, self.kernel_size, self.stride)  # [B,H',W',T,D,k,k]
+        children = windows.permute(0, 1, 2, 5, 6, 3, 4).flatten(3, 5)  # [B,H',W',k*k*T,D]
+        parents = self.routed(children.flatten(0, 2))  # each window is routed like an image
+        return parents.unflatten(0, children.shape[:3])
 
 
 def length_keeping_std(children: int, parents: int, parent_dim: int) -> float:
-    """A weight scale for stacked layers, where each squash of a short vector would square it."""
+    """Return a standard deviation of weights at which parents start as long as their children.
+
+    Stacked layers need it. The squash squares the length of a short vector, so with smaller weights
+    the capsules would fade to nothing within a few layers.
+    """
     return 2 * parents / math.sqrt(children * parent_dim)

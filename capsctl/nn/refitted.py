@@ -28,23 +28,35 @@ class ClassAxes(nn.Module):
         self.register_buffer("spread", torch.ones(classes, dim))
 
     def measure(self, number: int, capsules: Tensor) -> None:
-        """From that class's own capsules [n,E]."""
+        """Find and keep the axes of the class with this `number`, from its capsules [n,E]."""
         if len(capsules) < 2:
             return
         capsules = capsules.cpu().double()
-        variances, columns = torch.linalg.eigh(torch.atleast_2d(capsules.T.cov()))
-        spread, directions = variances.flip(0).clamp_min(0).sqrt(), columns.T.flip(0)
-        largest = directions.gather(1, directions.abs().argmax(1, keepdim=True))
+        covariance = torch.atleast_2d(capsules.T.cov())  # [E,E]
+        variances, eigenvectors = torch.linalg.eigh(covariance)  # the weakest comes first
+        spread = variances.flip(0).clamp_min(0).sqrt()
+        directions = eigenvectors.T.flip(0)
+        # An eigenvector's sign is arbitrary. Making its largest entry positive settles it.
+        largest_entry = directions.gather(1, directions.abs().argmax(1, keepdim=True))
         self.mean[number] = capsules.mean(0)
-        self.directions[number] = directions * largest.sign()  # which eigh leaves open
+        self.directions[number] = directions * largest_entry.sign()
         self.spread[number] = spread.clamp_min(max(_LEAST_SPREAD * float(spread[0]), 1e-4))
 
     def forward(self, capsules: Tensor) -> Tensor:
-        """[n,J,E] -> [n,J,axes], in standard deviations from each class's mean."""
+        """Whiten capsules [n,J,E] into [n,J,axes], in standard deviations from the class's mean."""
         return torch.einsum("nje,jae->nja", capsules - self.mean, self.directions) / self.spread
 
 
 class RefittedDecoder(nn.Module):
+    """A decoder that is trained after its network, on whitened capsules.
+
+    Args:
+        classes: J, the number of class capsules.
+        dim: E, the number of values in each.
+        shape: The images' channels, height and width.
+        brightness: The images' mean pixel value, which the decoder starts by drawing.
+    """
+
     def __init__(
         self, classes: int, dim: int, shape: tuple[int, int, int], brightness: float
     ) -> None:
@@ -53,11 +65,14 @@ class RefittedDecoder(nn.Module):
         self.axes = ClassAxes(classes, dim)
         self.layers = DenseDecoder(classes * (dim + 1), shape, _WIDTHS, brightness=brightness)
 
-    def draw(self, whitened: Tensor, shown: Tensor) -> Tensor:
-        # A capsule at its class's mean is all zeros, so one more number says that it is shown.
-        flagged = nn.functional.pad(whitened.clamp(-_FARTHEST, _FARTHEST), (0, 1), value=2.0)
-        return self.layers((flagged * shown[..., None]).flatten(1))
+    def draw(self, whitened: Tensor, mask: Tensor) -> Tensor:
+        """Draw pictures [n,C,H,W] from the whitened capsules [n,J,E] that `mask` [n,J] keeps."""
+        whitened = whitened.clamp(-_FARTHEST, _FARTHEST)
+        # A capsule at its class's mean is all zeros, like a masked one. One more number, which only
+        # masking makes zero, tells the two apart.
+        flagged = nn.functional.pad(whitened, (0, 1), value=2.0)  # [n,J,E+1]
+        return self.layers((flagged * mask[..., None]).flatten(1))
 
-    def forward(self, capsules: Tensor, shown: Tensor) -> Tensor:
-        """One picture [n,C,H,W] from those of the capsules [n,J,E] that are `shown` [n,J]."""
-        return self.draw(self.axes(capsules), shown)
+    def forward(self, capsules: Tensor, mask: Tensor) -> Tensor:
+        """Draw pictures [n,C,H,W] from the capsules [n,J,E] that `mask` [n,J] keeps."""
+        return self.draw(self.axes(capsules), mask)

@@ -8,17 +8,18 @@ from torch import Tensor, nn
 
 
 class StandardizeImage(nn.Module):
-    """Give each image zero mean and unit variance."""
+    """A layer that gives each image of a batch [B,C,H,W] zero mean and unit variance."""
 
     def forward(self, images: Tensor) -> Tensor:
         centred = images - images.mean((1, 2, 3), keepdim=True)
         variance = centred.square().mean((1, 2, 3), keepdim=True)
         # The floor is one grey level in one pixel, and keeps a blank image finite.
-        return centred * variance.clamp_min(255**-2 / math.prod(images.shape[1:])).rsqrt()
+        least_variance = 255**-2 / math.prod(images.shape[1:])
+        return centred * variance.clamp_min(least_variance).rsqrt()
 
 
 class StandardizeChannels(nn.Module):
-    """Subtract a fixed mean from each channel and divide by a fixed deviation."""
+    """A layer that takes a fixed `mean` from each channel, and divides by a fixed `std`."""
 
     mean: Tensor
     std: Tensor

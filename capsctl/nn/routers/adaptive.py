@@ -8,11 +8,14 @@ from capsctl.nn.routers.base import Inputs, Router
 
 
 class AdaptiveRouter(Router):
+    """A router that squashes `gain` times the plain sum of a parent's votes."""
+
     def __init__(self, gain: float) -> None:
         super().__init__()
         self.gain = gain
 
     def start_transforms(self, weight: Tensor) -> None:
+        """Shrink the transforms, as each vote counts for `gain` here, and not for 1/J."""
         weight /= self.gain * weight.shape[1]
 
     def forward(self, votes: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,12 +8,16 @@ from capsctl.ops import routing_reference
 
 
 class AttentionRouter(Router):
+    """A router that couples each vote by how well it agrees with the parent's other votes."""
+
     def route(self, inputs: Inputs) -> Tensor:
         return ops.attention_routing(inputs.u, inputs.weight, priors=inputs.priors, **inputs.tuning)
 
     def explain(self, inputs: Inputs) -> Explanation:
-        parents, (c,) = routing_reference.attention_routing(inputs.u, inputs.weight, inputs.priors)
-        return Explanation(parents, [c], c if inputs.priors is None else c + inputs.priors)
+        u, weight, priors = inputs.u, inputs.weight, inputs.priors
+        parents, (couplings,) = routing_reference.attention_routing(u, weight, priors)
+        weights = couplings if priors is None else couplings + priors
+        return Explanation(parents, [couplings], weights)
 
     def uniform(self, inputs: Inputs) -> Tensor:
         total = ops.sum_of_votes(inputs.u, inputs.weight)

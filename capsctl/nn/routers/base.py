@@ -1,4 +1,7 @@
-"""What a routing algorithm provides. B images, I children, J parents of E dimensions."""
+"""What a routing algorithm provides.
+
+B images, I children of D dimensions, J parents of E dimensions.
+"""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -16,7 +19,7 @@ from capsctl.ops.routing_reference import Votes
 
 
 class Shape(NamedTuple):
-    """Of the layer that a router serves."""
+    """The sizes of the layer that a router serves."""
 
     children: int
     parents: int
@@ -24,10 +27,14 @@ class Shape(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """All that a layer holds. A tuned kernel needs `u` and `weight` apart, to avoid the votes."""
+    """All that a layer gives its router.
 
-    u: Tensor  # [B,I,D]
-    weight: Tensor  # [I,J,D,E]
+    The children and the transforms come apart, and not multiplied into votes, because a tuned
+    kernel is fast by never storing all the votes.
+    """
+
+    u: Tensor  # [B,I,D]: the children
+    weight: Tensor  # [I,J,D,E]: the transforms that make their votes
     iterations: int
     priors: Tensor | None  # [I,J]
     bias: Tensor | None  # [J,E]
@@ -36,69 +43,90 @@ class Inputs(NamedTuple):
 
     @property
     def votes(self) -> Votes:
-        """Their sums and agreements, by the layer's choice of kernels."""
+        """Return an object that sums the votes and measures agreement, with the layer's kernels."""
         return votes_for(self.u, self.weight, self.tuning["kernels"])
 
 
 class Explanation(NamedTuple):
+    """The parents that a router found, and the couplings by which it found them."""
+
     parents: Tensor  # [B,J,E]
     couplings: list[Tensor]  # [B,I,J] for each iteration
     weights: Tensor  # [B,I,J]: what each vote counted for in the end
 
 
 class Router(nn.Module):
-    """Subclass it and write `forward`. The other methods follow from that, and can be replaced.
+    """The base of every routing algorithm. To add one, subclass this and write `forward`.
 
-    The constructor's keyword parameters are the options under `model.router`. One called `shape`
-    is given the layer's `Shape` instead, and one called `weight_shape` that of its transforms.
+    The other methods follow from `forward`, and can be replaced for speed.
+
+    The constructor's keyword parameters are the options under `model.router`. Two names are
+    special: `shape` is given the layer's `Shape`, and `weight_shape` the shape of its transforms.
     """
 
-    name = ""  # the layer sets these two from the registry
-    takes: Collection[str] = ()
+    # `build_router` sets these two from the registry.
+    name = ""
+    takes: Collection[str] = ()  # which it uses of iterations, priors, bias and none_of_the_above
 
     def forward(self, votes: Tensor, *arguments: Any, **more: Any) -> tuple[Tensor, Tensor]:
-        """votes [B,I,J,E], iterations -> parents [B,J,E] and couplings [B,I,J].
+        """Turn votes [B,I,J,E] into the parents [B,J,E] and the last couplings [B,I,J].
 
-        It is also given `priors`, `bias` and `none_of_the_above`, if it has such parameters.
+        A second parameter without a default is given the number of iterations. Parameters named
+        `priors`, `bias` and `none_of_the_above` are given those of the layer.
         """
         raise NotImplementedError("it has no `forward`")
 
     def start_transforms(self, weight: Tensor) -> None:
-        """May change a new layer's transforms in place. They are drawn for couplings of 1/J."""
+        """Change a new layer's transforms [I,J,D,E] in place, if this router needs others.
+
+        They come drawn at a scale that suits couplings of 1/J.
+        """
 
     def class_head(self, dim: int) -> nn.Module | None:
-        """What gives the classes' logits [B,J] from the last layer's parents, for cross-entropy.
-        Without it, a parent's length is its score."""
+        """Build the module that turns the last layer's parents into class logits [B,J], or None.
+
+        `dim` is E. With such a module the loss is cross-entropy. Without one, a parent's length is
+        its class's score.
+        """
         return None
 
     def route(self, inputs: Inputs) -> Tensor:
-        """The parents. This is the place for a kernel of one's own."""
+        """Return the parents [B,J,E]. Replace this method to use a kernel of your own."""
         if inputs.u.is_meta:  # sizing a model, with no values for `forward` to look at
             return routing_reference.dynamic_routing(inputs.u, inputs.weight, inputs.iterations)[0]
-        return self._checked(inputs, inputs.iterations)[0]
+        return self._checked_forward(inputs, inputs.iterations)[0]
 
     def explain(self, inputs: Inputs) -> Explanation:
-        rounds = [self._checked(inputs, count + 1) for count in range(inputs.iterations)]
-        return Explanation(rounds[-1][0], [couplings for _, couplings in rounds], rounds[-1][1])
+        """Route, and return the parents together with the couplings of every iteration."""
+        # `forward` gives only its last couplings, so it runs once for each number of iterations.
+        couplings = []
+        for iterations in range(1, inputs.iterations + 1):
+            parents, last_couplings = self._checked_forward(inputs, iterations)
+            couplings.append(last_couplings)
+        return Explanation(parents, couplings, couplings[-1])
 
     def support_of(self, inputs: Inputs, found: Explanation) -> Tensor:
-        """[B,I,J]: how much each child gave to each parent's score."""
+        """Return how much each child gave to each parent's score [B,I,J], after `explain`."""
         direction = F.normalize(found.parents, dim=-1)
         return found.weights * inputs.votes.agreement(direction)
 
     def uniform(self, inputs: Inputs) -> Tensor:
-        """The parents if every child were shared equally among them."""
+        """Return the parents [B,J,E] if every child were shared equally among them."""
         return ops.dynamic_routing(
             inputs.u, inputs.weight, 1, bias=inputs.bias, none_of_the_above=inputs.none_of_the_above
         )
 
-    def _checked(self, inputs: Inputs, iterations: int) -> tuple[Tensor, Tensor]:
+    def _checked_forward(self, inputs: Inputs, iterations: int) -> tuple[Tensor, Tensor]:
+        """Call `forward` with the arguments that it takes, and check the shapes that it returns."""
         votes = routing_reference.votes_of(inputs.u, inputs.weight)
-        more = {name: getattr(inputs, name) for name in self.takes if name != "iterations"}
+        arguments = [iterations] if "iterations" in self.takes else []
+        keywords = {name: getattr(inputs, name) for name in self.takes if name != "iterations"}
         with plugin_code(f"the router '{self.name}'"):
-            found = self(votes, *[iterations] * ("iterations" in self.takes), **more)
-        expected = [[votes.shape[0], *votes.shape[2:]], list(votes.shape[:3])]
-        parts = found if isinstance(found, tuple | list) else [found]
+            returned = self(votes, *arguments, **keywords)
+
+        images, children, parents, dim = votes.shape
+        expected = [[images, parents, dim], [images, children, parents]]
+        parts = returned if isinstance(returned, tuple | list) else [returned]
         shapes = [list(p.shape) if torch.is_tensor(p) else type(p).__name__ for p in parts]
         if shapes != expected:
             raise UserError(
@@ -106,4 +134,4 @@ class Router(nn.Module):
                 f"From votes {list(votes.shape)}, it should return parents {expected[0]} and "
                 f"couplings {expected[1]}."
             )
-        return at_least_float32(found[0]), found[1]
+        return at_least_float32(returned[0]), returned[1]

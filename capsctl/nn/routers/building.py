@@ -15,6 +15,8 @@ from capsctl.ops.kernels import check_choice
 
 
 class FunctionRouter(Router):
+    """A `Router` around a plug-in that is a plain function."""
+
     def __init__(self, function: Callable[..., tuple[Tensor, Tensor]]) -> None:
         super().__init__()
         self.function = function
@@ -24,33 +26,50 @@ class FunctionRouter(Router):
 
 
 def router_entry(code: Any) -> Entry:
-    """The first parameter gets the votes, and a second without a default gets the iterations."""
+    """Describe a plug-in's function or `Router` class for the registry, from its signature.
+
+    Its first parameter gets the votes, and a second one without a default gets the iterations.
+    """
     is_class = inspect.isclass(code)
-    if not (issubclass(code, Router) if is_class else inspect.isfunction(code)):
+    if is_class and issubclass(code, Router):
+        parameters = list(inspect.signature(code.forward).parameters.values())[1:]  # less `self`
+    elif inspect.isfunction(code):
+        parameters = list(inspect.signature(code).parameters.values())
+    else:
         raise UserError(f"A router is a function or a subclass of capsctl.nn.Router, not {code}.")
-    parameters = list(inspect.signature(code.forward if is_class else code).parameters.values())
-    parameters = parameters[is_class:]  # less `self`
-    given = [p.name for p in parameters[:1] + [p for p in parameters[1:2] if p.default is p.empty]]
-    takes = {p.name for p in parameters} & set(ROUTER_INPUTS)
-    if len(given) == 2:
+
+    takes = {parameter.name for parameter in parameters} & set(ROUTER_INPUTS)
+    positional = parameters[:1]
+    if len(parameters) > 1 and parameters[1].default is inspect.Parameter.empty:
+        positional = parameters[:2]
         takes.add("iterations")
-    options = options_of(code, ["shape", "weight_shape"] if is_class else [*given, *takes])
-    return Entry(code, options, sorted(takes), origin(code))
+
+    # Every parameter that capsctl does not fill is an option. A class's are its constructor's.
+    if is_class:
+        filled = ["shape", "weight_shape"]
+    else:
+        filled = [*(parameter.name for parameter in positional), *takes]
+    return Entry(code, options_of(code, filled), sorted(takes), origin(code))
 
 
 def build_router(name: str, children: int, weight: Tensor, options: Mapping[str, Any]) -> Router:
+    """Build the router of this name, for a layer of so many children and these transforms."""
     if name not in ROUTERS:
         load_plugins()
     check_choice("routing", name, ROUTERS)
     entry = ROUTERS[name]
-    code, options = entry.code(), dict(entry.options.model_validate(options))
-    if not inspect.isfunction(code):
-        shape = Shape(children, weight.shape[1], weight.shape[3])
-        known, asked = {"shape": shape, "weight_shape": weight.shape}, inspect.signature(code)
-        given = {key: value for key, value in known.items() if key in asked.parameters}
-        with plugin_code(f"the router '{name}'"):
-            router = code(**given, **options)
-    else:
+    code = entry.code()
+    options = dict(entry.options.model_validate(options))
+    router: Router
+    if inspect.isfunction(code):
         router = FunctionRouter(partial(code, **options))
-    router.name, router.takes = name, entry.takes
+    else:
+        _, parents, _, parent_dim = weight.shape
+        offered = {"shape": Shape(children, parents, parent_dim), "weight_shape": weight.shape}
+        wanted = inspect.signature(code).parameters
+        shapes = {key: value for key, value in offered.items() if key in wanted}
+        with plugin_code(f"the router '{name}'"):
+            router = code(**shapes, **options)
+    router.name = name
+    router.takes = entry.takes
     return router

@@ -8,12 +8,26 @@ from capsctl.ops import routing_reference
 
 
 class DynamicRouter(Router):
+    """CapsNet's router. `ops/routing_reference.py` has its equations, line by line."""
+
     def route(self, inputs: Inputs) -> Tensor:
-        u, weight, iterations, priors, bias, spare, tuning = inputs
         return ops.dynamic_routing(
-            u, weight, iterations, priors=priors, bias=bias, none_of_the_above=spare, **tuning
+            inputs.u,
+            inputs.weight,
+            inputs.iterations,
+            priors=inputs.priors,
+            bias=inputs.bias,
+            none_of_the_above=inputs.none_of_the_above,
+            **inputs.tuning,
         )
 
     def explain(self, inputs: Inputs) -> Explanation:
-        parents, couplings = routing_reference.dynamic_routing(*inputs[:6])
+        parents, couplings = routing_reference.dynamic_routing(
+            inputs.u,
+            inputs.weight,
+            inputs.iterations,
+            inputs.priors,
+            inputs.bias,
+            inputs.none_of_the_above,
+        )
         return Explanation(parents, couplings, couplings[-1])

@@ -10,6 +10,11 @@ _WEIGHT_STD = 0.5  # MS-CapsNet's. A parent is a mean of votes, so each of them 
 
 
 class FanInRouter(AgreementRouter):
+    """A router whose softmax runs over a parent's children, and not over a child's parents.
+
+    With `start_with_sum`, the first iteration adds the votes, where otherwise it averages them.
+    """
+
     def __init__(self, start_with_sum: bool) -> None:
         super().__init__()
         self.start_with_sum = start_with_sum

@@ -15,12 +15,16 @@ from capsctl.ops import routing_reference
 
 
 class InvertedRouter(Router):
+    """A router in which the parents compete for each child, by agreeing with its votes."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.shape, self.norm = shape, nn.LayerNorm(shape.dim)
+        self.shape = shape
+        self.norm = nn.LayerNorm(shape.dim)
 
     def start_transforms(self, weight: Tensor) -> None:
-        weight.normal_(std=math.sqrt(self.shape.parents / (self.shape.children * weight.shape[2])))
+        child_dim = weight.shape[2]
+        weight.normal_(std=math.sqrt(self.shape.parents / (self.shape.children * child_dim)))
 
     def class_head(self, dim: int) -> nn.Module:
         return nn.Sequential(nn.Linear(dim, 1), nn.Flatten())
@@ -29,19 +33,21 @@ class InvertedRouter(Router):
         couplings = torch.full_like(votes[..., 0], 1 / self.shape.parents)
         parents = self.norm(votes.sum(1) / self.shape.parents)
         for _ in range(iterations - 1):
-            total, couplings = routing_reference.agreeing_sum(votes, self._guess(parents))
+            total, couplings = routing_reference.agreeing_sum(votes, self._scaled(parents))
             parents = self.norm(total)
         return parents, couplings
 
     def route(self, inputs: Inputs) -> Tensor:
+        """Return the parents that `forward` gives, by a kernel that need not store the votes."""
         parents = self.uniform(inputs)
         for _ in range(inputs.iterations - 1):
-            guess = self._guess(parents)
-            parents = self.norm(ops.agreeing_sum(inputs.u, inputs.weight, guess, **inputs.tuning))
+            scaled = self._scaled(parents)
+            parents = self.norm(ops.agreeing_sum(inputs.u, inputs.weight, scaled, **inputs.tuning))
         return parents
 
     def uniform(self, inputs: Inputs) -> Tensor:
         return self.norm(ops.sum_of_votes(inputs.u, inputs.weight) / self.shape.parents)
 
-    def _guess(self, parents: Tensor) -> Tensor:
+    def _scaled(self, parents: Tensor) -> Tensor:
+        """Divide the parents by the root of their dimension, as attention does with its queries."""
         return parents / math.sqrt(self.shape.dim)

@@ -8,11 +8,14 @@ _TIE = 1e-12  # a child whose logits are all equal keeps the highest coupling, a
 
 
 class MaxMinRouter(AgreementRouter):
+    """A router that stretches each child's logits linearly, to couplings from `lowest` to 1."""
+
     def __init__(self, lowest: float) -> None:
         super().__init__()
         self.lowest = lowest
 
     def start_transforms(self, weight: Tensor) -> None:
+        """Shrink the transforms, as the first couplings are 1 here, and not 1/J."""
         weight /= weight.shape[1]
 
     def first_coupling(self, children: int) -> float:
