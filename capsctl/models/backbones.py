@@ -1,6 +1,7 @@
-"""Pretrained feature extractors from timm: images [B,C,H,W] -> features [B,F,h,w].
+"""Pretrained feature extractors from timm, which turn images [B,C,H,W] into features [B,F,h,w].
 
-Both are built without weights, so that a checkpoint loads with no network.
+Both kinds are built without their published weights, so that a checkpoint loads without a download.
+Only a new run calls `load_pretrained`.
 """
 
 import hashlib
@@ -16,42 +17,53 @@ from capsctl.files import require
 from capsctl.nn.decoders import resize_to
 from capsctl.nn.standardize import StandardizeChannels
 
-Memory = dict[bytes, Tensor]  # an image's features, by a digest of the weights and the image
+# A cache of each image's features. The key is a digest of the weights, then one of the image.
+Memory = dict[bytes, Tensor]
 
-_GRID_SIDE = 3
-_MEMORY_BYTES = 2e9
+_GRID_SIDE = 3  # a staged backbone's features are pooled to at most this many rows and columns
+_MEMORY_BYTES = 2e9  # the cache stops growing at this size
 
 
 def _create(name: str, pretrained: bool, **options: Any) -> Any:
+    """Build the timm model of this name, or raise a `UserError` that says why that failed."""
     timm = require("timm", "backbones", "model.backbone")
-    plain = name.removeprefix("timm/")
+    timm_name = name.removeprefix("timm/")
     # Only timm's own architectures, which it can build without reading anything.
-    if ":" in plain or "/" in plain or not timm.is_model(plain):
+    if ":" in timm_name or "/" in timm_name or not timm.is_model(timm_name):
         raise UserError(f"timm has no model '{name}'. Try timm/resnet18.a1_in1k.")
     try:
-        return timm.create_model(plain, pretrained, **options)
+        return timm.create_model(timm_name, pretrained, **options)
     except Exception as error:  # the hub's client has many error types of its own
         remedy = " Check the network, or set model.pretrained=false." if pretrained else ""
         raise UserError(f"Cannot load '{name}': {first_line(error)}.{remedy}") from error
 
 
 def _zoomed(size: tuple[int, int], zoom: float, multiple: int = 1) -> tuple[int, int]:
+    """Return `size` times `zoom`, with each side rounded to the nearest `multiple`."""
     height, width = (multiple * max(1, round(side * zoom / multiple)) for side in size)
     return height, width
 
 
 class Backbone(nn.Module):
-    """The last stage's features, which learn together with the head."""
+    """A timm model that gives its last stage's features, and learns together with the head.
+
+    Args:
+        name: The model's name in timm, with or without "timm/" in front.
+        channels: C, the channels of the images.
+        size: Their height and width.
+        least_side: Images with a shorter side than this are scaled up to it.
+    """
 
     remedy = "Set model.transfer=staged, or change model.backbone_side or data.image_size."
 
     def __init__(self, name: str, channels: int, size: tuple[int, int], least_side: int) -> None:
         super().__init__()
-        self.name, self.channels = name, channels
-        self.holds_statistics = False  # of its batch norms
-        self.size, self.options = self._plan(size, least_side)
+        self.name = name
+        self.channels = channels
+        self.holds_statistics = False  # if true, its batch norms stay in evaluation mode
+        self.size, self.options = self._input_size_and_options(size, least_side)
         self.layers = _create(name, False, **self.options)
-        try:
+        try:  # a trial pass tells the shape of the features
             with torch.no_grad():
                 shape = self.eval()(torch.zeros(1, channels, *size)).shape
         except (AssertionError, RuntimeError) as error:
@@ -60,14 +72,18 @@ class Backbone(nn.Module):
                 f"{first_line(error)}. {self.remedy}"
             ) from error
         self.train()
-        self.width, self.grid = shape[1], (shape[2], shape[3])
+        self.width = shape[1]
+        self.grid = (shape[2], shape[3])
 
-    def _plan(self, size: tuple[int, int], least: int) -> tuple[tuple[int, int], dict[str, Any]]:
-        """The size that it is given, and timm's options."""
+    def _input_size_and_options(
+        self, size: tuple[int, int], least_side: int
+    ) -> tuple[tuple[int, int], dict[str, Any]]:
+        """Return the size to which images are scaled for it, and the options that build it."""
         options = {"features_only": True, "out_indices": (-1,), "in_chans": self.channels}
-        return _zoomed(size, max(1.0, least / min(size))), options
+        return _zoomed(size, max(1.0, least_side / min(size))), options
 
     def load_pretrained(self) -> None:
+        """Replace the random weights with the published ones, which may need a download."""
         self.layers = _create(self.name, True, **self.options)
 
     def train(self, mode: bool = True) -> Self:
@@ -80,9 +96,11 @@ class Backbone(nn.Module):
 
 
 class StagedBackbone(Backbone):
-    """The last two stages on a coarse grid, and at each position a ViT's class token.
+    """A backbone that is frozen while the head learns, and may be fine-tuned afterwards.
 
-    The stage before the last knows less of ImageNet's classes, and more of shapes and places.
+    Its features are the last two stages on a coarse grid, with a ViT's class token at each
+    position. The stage before the last knows less of ImageNet's classes, and more of shapes and
+    places.
     """
 
     remedy = "Change model.backbone_side or data.image_size."
@@ -93,34 +111,45 @@ class StagedBackbone(Backbone):
         self.holds_statistics = True
         self.eval()
 
-    def _plan(self, size: tuple[int, int], least: int) -> tuple[tuple[int, int], dict[str, Any]]:
-        options: dict[str, Any] = {"num_classes": 0, "in_chans": 2 if self.channels == 2 else 3}
-        with torch.device("meta"):
+    def _input_size_and_options(
+        self, size: tuple[int, int], least_side: int
+    ) -> tuple[tuple[int, int], dict[str, Any]]:
+        in_channels = 2 if self.channels == 2 else 3  # a grey image's channel is repeated
+        options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
+        with torch.device("meta"):  # this copy is only asked about its architecture
             model = _create(self.name, False, **options)
         if not hasattr(model, "forward_intermediates"):  # as DenseNet: its stages come another way
-            options = {
-                "features_only": True,
-                "out_indices": (-2, -1),
-                "in_chans": options["in_chans"],
-            }
-        trained_on = model.pretrained_cfg
-        self.mean, self.std = (trained_on[key][: options["in_chans"]] for key in ("mean", "std"))
-        own = trained_on["input_size"][1:]
-        zoom = max(least, min(min(size), min(own))) / min(size)
-        if not trained_on.get("fixed_input_size"):
+            options = {"features_only": True, "out_indices": (-2, -1), "in_chans": in_channels}
+
+        pretraining = model.pretrained_cfg
+        self.mean = pretraining["mean"][:in_channels]
+        self.std = pretraining["std"][:in_channels]
+        pretraining_size = pretraining["input_size"][1:]
+
+        # Large images shrink to the size of its pretraining, and small ones grow to `least_side`.
+        shorter_side = max(least_side, min(min(size), min(pretraining_size)))
+        zoom = shorter_side / min(size)
+        if not pretraining.get("fixed_input_size"):
             return _zoomed(size, zoom), options
-        if getattr(model, "pos_embed", None) is None or not hasattr(model, "dynamic_img_size"):
-            return own, options  # only a plain ViT loses little at another size; Swin loses much
-        size = _zoomed(size, zoom, model.patch_embed.patch_size[0])
+        has_position_embedding = getattr(model, "pos_embed", None) is not None
+        is_plain_vit = has_position_embedding and hasattr(model, "dynamic_img_size")
+        if not is_plain_vit:  # a plain ViT loses little at another size, but Swin loses much
+            return pretraining_size, options
+        size = _zoomed(size, zoom, multiple=model.patch_embed.patch_size[0])
         return size, options | {"img_size": size}
 
     def standardizer(self) -> nn.Module:
-        """As in its pretraining. It makes a grey image's one channel three."""
+        """Build a layer that scales pixels as in pretraining, and makes grey three channels."""
         return StandardizeChannels(self.mean, self.std)
 
     def freeze(self, memory: Memory) -> None:
-        """On a CPU, each image's features are then computed once, and kept in `memory`."""
-        self.memory, digest = memory, hashlib.sha256()
+        """Stop gradients from reaching the backbone's weights.
+
+        An image's features then never change, so on a CPU they are computed once and kept in
+        `memory`.
+        """
+        self.memory = memory
+        digest = hashlib.sha256()
         for tensor in self.layers.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().data)
         self.identity = digest.digest()
@@ -131,7 +160,9 @@ class StagedBackbone(Backbone):
 
     @property
     def has_room(self) -> bool:
-        return 4 * self.width * math.prod(self.grid) * len(self.memory or ()) < _MEMORY_BYTES
+        """Whether the cache may take the features of more images."""
+        bytes_per_image = 4 * self.width * math.prod(self.grid)
+        return bytes_per_image * len(self.memory or ()) < _MEMORY_BYTES
 
     def unfreeze(self) -> None:
         self.memory = None
@@ -140,9 +171,10 @@ class StagedBackbone(Backbone):
         if not self.frozen or images.requires_grad:
             return self._compute(images)
         with torch.no_grad():
-            return self._recall(images) if images.is_cpu else self._compute(images)
+            return self._cached_features(images) if images.is_cpu else self._compute(images)
 
-    def _recall(self, images: Tensor) -> Tensor:
+    def _cached_features(self, images: Tensor) -> Tensor:
+        """Return the images' features, computing only those that the cache lacks."""
         assert self.memory is not None
         pixels = images.contiguous().numpy()
         keys = [self.identity + hashlib.sha256(image.data).digest() for image in pixels]
@@ -156,26 +188,43 @@ class StagedBackbone(Backbone):
         return torch.stack([new[key] if key in new else self.memory[key] for key in keys])
 
     def _compute(self, images: Tensor) -> Tensor:
+        """Run the timm model, and join its last two stages on one coarse grid."""
         images = images.expand(-1, self.options["in_chans"], -1, -1)
         if images.shape[2:] != self.size:
             shrinks = self.size[0] < images.shape[2]
             images = F.interpolate(images, self.size, mode="bicubic", antialias=shrinks)
         if "features_only" in self.options:
-            last, stages = None, self.layers(images)
+            last = None
+            stages = self.layers(images)
         else:
             last, stages = self.layers.forward_intermediates(images, indices=2, norm=True)
         rows, columns = (min(_GRID_SIDE, side) for side in stages[-1].shape[2:])
-        pooled = [_averaged(stage, rows, columns) for stage in stages]
-        if getattr(self.layers, "num_prefix_tokens", 0):
+        pooled = [_average_pool(stage, rows, columns) for stage in stages]
+        if getattr(self.layers, "num_prefix_tokens", 0):  # a ViT, with a class token
             token = self.layers.forward_head(last, pre_logits=True)
             pooled.append(token[..., None, None].expand(-1, -1, rows, columns))
         return torch.cat(pooled, dim=1)
 
 
-def _averaged(features: Tensor, rows: int, columns: int) -> Tensor:
-    """Adaptive average pooling as two products, which every device and ONNX have at any size."""
-    down, across = (
-        F.adaptive_avg_pool1d(torch.eye(side, device="cpu"), cells).to(features)
-        for side, cells in zip(features.shape[2:], (rows, columns), strict=True)
-    )
+def _average_pool(features: Tensor, rows: int, columns: int) -> Tensor:
+    """Average features [B,F,h,w] down to [B,F,rows,columns], as adaptive pooling does.
+
+    It is written as two matrix products, which every device and ONNX have at any size.
+    """
+    down = _averaging_matrix(features.shape[2], rows, features.device).to(features.dtype)
+    across = _averaging_matrix(features.shape[3], columns, features.device).to(features.dtype)
     return down.T @ features @ across
+
+
+def _averaging_matrix(side: int, cells: int, device: torch.device) -> Tensor:
+    """Return a matrix [side,cells] whose columns each average the pixels that overlap one cell.
+
+    It is made on the device, because a CUDA graph cannot hold a copy from the host.
+    """
+    pixel = torch.arange(side, device=device)[:, None]
+    cell = torch.arange(cells, device=device)
+    # In units of 1 / (side * cells) of the whole, a pixel is `cells` long and a cell `side` long.
+    starts_before_cell_ends = pixel * cells < (cell + 1) * side
+    ends_after_cell_starts = (pixel + 1) * cells > cell * side
+    overlaps = (starts_before_cell_ends & ends_after_cell_starts).float()
+    return overlaps / overlaps.sum(0)

@@ -11,19 +11,18 @@ from capsctl.errors import UserError, plugin_code
 from capsctl.models.base import Encoder
 
 
-def _given(code: type[Encoder]) -> list[str]:
-    """The constructor's first two parameters get the config and the spec."""
-    return list(inspect.signature(code).parameters)[:2]
-
-
 def model_entry(code: Any) -> Entry:
+    """Describe a plug-in's `Encoder` class for the registry, from its constructor's signature."""
     if not (inspect.isclass(code) and issubclass(code, Encoder)):
         raise UserError(f"A model is a subclass of capsctl.models.Encoder, and {code} is not.")
-    options = options_of(code, _given(code), code.section)
-    return Entry(code, options, list(inspect.signature(code).parameters)[2:], origin(code))
+    # The constructor's first two parameters get the config and the spec. The rest are options.
+    parameters = list(inspect.signature(code).parameters)
+    options = options_of(code, parameters[:2], code.section)
+    return Entry(code, options, parameters[2:], origin(code))
 
 
 def build_encoder(config: ModelConfig, spec: DataSpec) -> Encoder:
+    """Build the architecture that the config names, for the data that `spec` describes."""
     entry = MODELS[config.name]
     if entry.plugin is None:
         return entry.code()(config, spec)

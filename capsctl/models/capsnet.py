@@ -12,6 +12,8 @@ from capsctl.nn import BatchNorm2d, Conv2d, PrimaryCapsules
 
 
 class CapsNet(VectorEncoder):
+    """A convolution, a layer of primary capsules, and routing to a capsule for each class."""
+
     def __init__(self, config: CapsNetConfig, spec: DataSpec) -> None:
         super().__init__()
         padding = 4 if config.padding == "same" else 0
@@ -19,19 +21,26 @@ class CapsNet(VectorEncoder):
         self.conv1 = Conv2d(spec.channels, config.filters, 9, padding=padding, bias=not norm)
         self.norm1 = BatchNorm2d(config.filters) if norm else None
         self.primary = PrimaryCapsules(
-            config.filters, config.primary_types, config.primary_dim, 9, 2, padding, norm=norm
+            config.filters,
+            config.primary_types,
+            config.primary_dim,
+            kernel_size=9,
+            stride=2,
+            padding=padding,
+            norm=norm,
         )
         grid = size_after(spec.size, (9, 1, padding), (9, 2, padding))
         self.add_routing(config, spec, grid, config.primary_types)
         self.divisor = config.primary_types if config.divide_by_types else 1
         if config.initialization == "authors":
-            self._start_as_the_authors_code()
+            self._initialize_as_the_authors_code()
 
-    def _start_as_the_authors_code(self) -> None:
+    def _initialize_as_the_authors_code(self) -> None:
+        """Draw the first weights as the authors' code does, as the paper does not say how."""
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.constant_(parameter, 0.1)
-            elif parameter.dim() == 4:
+            elif parameter.dim() == 4:  # the convolutions' filters, and routing's transforms
                 std = 0.05 if parameter is self.conv1.weight else 0.1
                 nn.init.trunc_normal_(parameter, std=std, a=-2 * std, b=2 * std)
 

@@ -9,25 +9,29 @@ from capsctl.nn import Conv2d, MaxPool2d, Stack
 
 
 class CNN(Encoder):
+    """An ordinary convolutional network without capsules, to compare the others with."""
+
     def __init__(self, config: CNNConfig, spec: DataSpec) -> None:
         super().__init__()
         self.spec = spec
-        layers: list[nn.Module] = []
+        self.features = Stack()
+        poolings = []  # the kernel, stride and padding of each; the convolutions keep the size
         width = spec.channels
-        for out, kernel in zip(config.widths, config.kernel_sizes, strict=True):
-            layers.append(Conv2d(width, out, kernel, padding=kernel // 2))
-            layers += [*[MaxPool2d(2)] * config.max_pool, nn.ReLU(inplace=True)]
-            width = out
-        rows, columns = size_after(spec.size, *[(2, 2, 0)] * len(config.widths) * config.max_pool)
-        self.features = Stack(*layers)
+        for out_width, kernel in zip(config.widths, config.kernel_sizes, strict=True):
+            self.features.append(Conv2d(width, out_width, kernel, padding=kernel // 2))
+            if config.max_pool:
+                self.features.append(MaxPool2d(2))
+                poolings.append((2, 2, 0))
+            self.features.append(nn.ReLU(inplace=True))
+            width = out_width
+        rows, columns = size_after(spec.size, *poolings)
 
-        layers, width = [], rows * columns * width
-        for out in config.dense_widths:
-            layers += [nn.Linear(width, out), nn.ReLU()]
-            width = out
-        self.head = nn.Sequential(
-            *layers, nn.Dropout(config.dropout), nn.Linear(width, len(spec.classes))
-        )
+        self.head = nn.Sequential()
+        width = rows * columns * width
+        for out_width in config.dense_widths:
+            self.head.extend([nn.Linear(width, out_width), nn.ReLU()])
+            width = out_width
+        self.head.extend([nn.Dropout(config.dropout), nn.Linear(width, len(spec.classes))])
 
     def forward(self, images: Tensor) -> Output:
         features = self.features(images).permute(0, 2, 3, 1).flatten(1)  # [B, H*W*C]

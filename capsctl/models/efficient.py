@@ -14,21 +14,28 @@ from capsctl.nn import BatchNorm2d, Conv2d, Stack
 
 
 class EfficientCapsNet(VectorEncoder):
+    """A small CNN whose last channels make a few capsules, each of which sees the whole image."""
+
     def __init__(self, config: EfficientConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.dim, channels = config.primary_dim, config.primary_types * config.primary_dim
-        plan = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (channels, 3, 2))  # width, kernel, stride
-        self.features, width = Stack(), spec.channels
-        for out, kernel, stride in plan:
-            self.features.extend([Conv2d(width, out, kernel, stride), nn.ReLU(), BatchNorm2d(out)])
-            width = out
-        geometry = [(kernel, stride, 0) for _, kernel, stride in plan]
-        size_after(spec.size, *geometry, (2, 1, 0))  # batch norm needs more than one position
-        self.primary = nn.Conv2d(
-            channels, channels, size_after(spec.size, *geometry), groups=channels
-        )
+        self.dim = config.primary_dim
+        channels = config.primary_types * config.primary_dim
+        layers = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (channels, 3, 2))  # width, kernel, stride
+        self.features = Stack()
+        width = spec.channels
+        for out_width, kernel, stride in layers:
+            convolution = Conv2d(width, out_width, kernel, stride)
+            self.features.extend([convolution, nn.ReLU(), BatchNorm2d(out_width)])
+            width = out_width
+
+        geometry = [(kernel, stride, 0) for _, kernel, stride in layers]
+        # Batch norm needs more than one position, so refuse a last map that is smaller than 2x2.
+        size_after(spec.size, *geometry, (2, 1, 0))
+        whole_map = size_after(spec.size, *geometry)
+        self.primary = nn.Conv2d(channels, channels, kernel_size=whole_map, groups=channels)
         self.add_routing(config, spec, (1, 1), config.primary_types)
 
     def forward(self, images: Tensor) -> Output:
-        primary = self.primary(self.features(images)).flatten(1).unflatten(1, (-1, self.dim))
+        values = self.primary(self.features(images)).flatten(1)  # [B,T*D]
+        primary = values.unflatten(1, (-1, self.dim))  # [B,T,D]
         return self.route(ops.exponential_squash(primary))

@@ -19,23 +19,29 @@ from capsctl.nn import (
 
 
 class EMNet(Encoder):
-    class_dim = 16
+    """A convolution, primary matrix capsules, two 3x3 capsule convolutions, and the classes."""
+
+    class_dim = 16  # a pose's entries
     scheduled_loss = True
 
     def __init__(self, config: EMConfig, spec: DataSpec) -> None:
         super().__init__()
-        iterations, (first, second) = config.routing_iterations, config.conv_types
+        types, iterations = config.primary_types, config.routing_iterations
+        first_types, second_types = config.conv_types
+        # The kernel, stride and padding of each layer that changes the grid.
         layers = ((5, 2, 2), (3, 2, 0), (3, 1, 0))
-        primary, middle, self.grid = (size_after(spec.size, *layers[:n]) for n in (1, 2, 3))
-        self.primary_capsules = self.routed_capsules = (
-            primary[0] * primary[1] * config.primary_types
-        )
+        primary_grid = size_after(spec.size, *layers[:1])
+        middle_grid = size_after(spec.size, *layers[:2])
+        self.grid = size_after(spec.size, *layers)
+        self.primary_capsules = primary_grid[0] * primary_grid[1] * types
+        self.routed_capsules = self.primary_capsules
+
         self.conv1 = Conv2d(spec.channels, config.filters, 5, stride=2, padding=2)
-        self.primary = PrimaryMatrixCapsules(config.filters, config.primary_types)
+        self.primary = PrimaryMatrixCapsules(config.filters, types)
         self.routing = nn.Sequential(
-            ConvMatrixCapsules(primary, config.primary_types, first, 3, 2, iterations),
-            ConvMatrixCapsules(middle, first, second, 3, 1, iterations),
-            ClassMatrixCapsules(self.grid, second, len(spec.classes), iterations),
+            ConvMatrixCapsules(primary_grid, types, first_types, stride=2, iterations=iterations),
+            ConvMatrixCapsules(middle_grid, first_types, second_types, iterations=iterations),
+            ClassMatrixCapsules(self.grid, second_types, len(spec.classes), iterations),
         )
 
     def forward(self, images: Tensor) -> Output:
@@ -43,4 +49,5 @@ class EMNet(Encoder):
         return Output(activations, poses.flatten(2))
 
     def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
+        """Return the spread loss [B], whose margin rises from 0.2 to 0.9 during training."""
         return spread_loss(scores, present, 0.2 + 0.7 * progress, reduction="none")

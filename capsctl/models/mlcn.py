@@ -17,31 +17,38 @@ from capsctl.data.spec import DataSpec
 from capsctl.models.base import Encoder, Output, size_after
 from capsctl.nn import Conv2d, PrimaryCapsules, Stack
 
-_DIM = 16
-_MARGIN = 0.9
+_PRIMARY_DIM = 16
+_MARGIN = 0.9  # the length that the margin loss asks of a class that is present
 
 
 class Separable(nn.Module):
-    """A 1x1 convolution, a 6x6 one of each channel alone, and another 1x1. Nothing lies between
-    them, so they are multiplied into one filter, which is far less work on an image."""
+    """A 1x1 convolution, a depthwise 6x6 one, and another 1x1, applied as a single filter.
 
-    kernel_size, stride = 6, 1
+    No activation lies between them, so their weights can be multiplied first. That is far less work
+    than three passes over the image.
+    """
+
+    # The geometry of the whole, for code that traces a capsule back to its place in the image.
+    kernel_size = 6
+    stride = 1
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        shapes = (width, channels), (width, 1, 6, 6), (width, width)
-        self.first, self.own, self.last = (
-            nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape))) for shape in shapes
-        )
-        self.first_bias, self.last_bias = (nn.Parameter(torch.zeros(width)) for _ in range(2))
+        self.first = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, channels)))
+        self.own = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, 1, 6, 6)))  # depthwise
+        self.last = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, width)))
+        self.first_bias = nn.Parameter(torch.zeros(width))
+        self.last_bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, images: Tensor) -> Tensor:
-        weight = torch.einsum("ok,kcyx->ocyx", self.last, self.first[..., None, None] * self.own)
+        first_two = self.first[..., None, None] * self.own  # [width,C,6,6]
+        weight = torch.einsum("ok,kcyx->ocyx", self.last, first_two)
         bias = self.last @ (self.own.sum((1, 2, 3)) * self.first_bias) + self.last_bias
         return F.conv2d(images, weight, bias)
 
 
 def _features(lane_type: int, channels: int, width: int) -> list[nn.Module]:
+    """Build a lane's convolutions: one 9x9 for type 1, or a separable one and three 3x3."""
     if lane_type == 1:
         return [Conv2d(channels, width, 9), nn.ReLU()]
     layers = [Separable(channels, width), nn.ReLU()]
@@ -51,18 +58,22 @@ def _features(lane_type: int, channels: int, width: int) -> list[nn.Module]:
 
 
 class MLCN(Encoder):
+    """Independent lanes, each of which gives one dimension of every class's capsule."""
+
     def __init__(self, config: MLCNConfig, spec: DataSpec) -> None:
         super().__init__()
         width, types = 16 * config.lane_size, 2 * config.lane_size
-        grid = size_after(spec.size, (9 if config.lane_type == 1 else 6, 1, 0), (6, 2, 0))
-        children, self.class_dim = math.prod(grid) * types, config.lanes
+        first_kernel = 9 if config.lane_type == 1 else 6
+        grid = size_after(spec.size, (first_kernel, 1, 0), (6, 2, 0))
+        children = math.prod(grid) * types  # in one lane
+        self.class_dim = config.lanes
         self.primary_capsules = self.routed_capsules = config.lanes * children
         self.lanes = nn.ModuleList(
             Stack(
                 *_features(config.lane_type, spec.channels, width),
-                PrimaryCapsules(width, types, _DIM, 6, 2),
+                PrimaryCapsules(width, types, _PRIMARY_DIM, kernel_size=6, stride=2),
                 nn.Flatten(),
-                nn.Linear(children * _DIM, len(spec.classes), bias=False),
+                nn.Linear(children * _PRIMARY_DIM, len(spec.classes), bias=False),
             )
             for _ in range(config.lanes)
         )
@@ -73,8 +84,10 @@ class MLCN(Encoder):
                     nn.init.zeros_(layer.bias)
 
     def forward(self, images: Tensor) -> Output:
-        capsules = ops.squash(torch.stack([lane(images) for lane in self.lanes], dim=2), dim=1)
+        by_lane = torch.stack([lane(images) for lane in self.lanes], dim=2)  # [B,J,L]
+        capsules = ops.squash(by_lane, dim=1)  # each lane's own capsule runs across the classes
         # A length can reach the root of L. What lies above the margin is pressed into the rest of
         # a score's range, which keeps the classes' order.
-        lengths, slope = ops.length(capsules), (1 - _MARGIN) / (math.sqrt(self.class_dim) - _MARGIN)
+        lengths = ops.length(capsules)
+        slope = (1 - _MARGIN) / (math.sqrt(self.class_dim) - _MARGIN)
         return Output(lengths - (1 - slope) * (lengths - _MARGIN).relu(), capsules)

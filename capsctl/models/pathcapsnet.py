@@ -15,27 +15,42 @@ from capsctl.nn import Conv2d, MaxPool2d, Stack, capsule_grid, drop_capsules
 
 
 def _path(channels: int, width: int, dim: int) -> nn.Module:
+    """Build one path: a small CNN from images [B,C,H,W] to one type of capsule [B,dim,H/4,W/4]."""
+
     def conv(inputs: int, outputs: int) -> nn.Module:
         layer = Conv2d(inputs, outputs, 9, padding=4)
         nn.init.kaiming_normal_(layer.weight)
         return layer
 
     return Stack(
-        *(conv(channels, width), nn.ReLU(), conv(width, width), nn.ReLU(), MaxPool2d(2)),
-        *(conv(width, width), nn.ReLU(), conv(width, dim), MaxPool2d(2)),
+        conv(channels, width),
+        nn.ReLU(),
+        conv(width, width),
+        nn.ReLU(),
+        MaxPool2d(2),
+        conv(width, width),
+        nn.ReLU(),
+        conv(width, dim),
+        MaxPool2d(2),
     )
 
 
 class PathCapsNet(VectorEncoder):
+    """A separate deep CNN for each type of primary capsule, with dropout of whole paths."""
+
     def __init__(self, config: PathCapsNetConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.dim, self.dropout, paths = config.primary_dim, config.dropout, config.primary_types
+        self.dim = config.primary_dim
+        self.dropout = config.dropout
+        paths = config.primary_types  # each path gives one type
         self.paths = nn.ModuleList(
             _path(spec.channels, config.filters, self.dim) for _ in range(paths)
         )
         self.add_routing(config, spec, size_after(spec.size, (2, 2, 0), (2, 2, 0)), paths)
 
     def forward(self, images: Tensor) -> Output:
-        grid = capsule_grid(torch.cat([path(images) for path in self.paths], dim=1), self.dim)
-        kept = drop_capsules(torch.ones_like(grid[:, :1, :1]), self.dropout, self.training)
-        return self.route((grid * kept).flatten(1, 3))
+        features = torch.cat([path(images) for path in self.paths], dim=1)
+        grid = capsule_grid(features, self.dim)  # [B,H,W,paths,D]
+        # The mask has a single position, so a path is dropped at all positions at once.
+        mask = drop_capsules(torch.ones_like(grid[:, :1, :1]), self.dropout, self.training)
+        return self.route((grid * mask).flatten(1, 3))

@@ -21,35 +21,42 @@ from capsctl.nn import (
     Stack,
 )
 from capsctl.nn.decoders import VectorNorm
-from capsctl.nn.matrix_capsules import MatrixLayer
+from capsctl.nn.matrix_capsules import CAPSULE_VALUES, MatrixLayer
 from capsctl.ops.em_routing import Routed, Windows
 from capsctl.ops.kernels import at_least_float32
 from capsctl.ops.vb_routing import vb_routing
 
-_PLACE_SCALE = 0.1  # of coordinate addition: these votes start far smaller than EM's
+# Coordinate addition is scaled down by this, as these votes start far smaller than EM's.
+_PLACE_SCALE = 0.1
 
 
 class TypeNorm(VectorNorm):
-    """Batch norm of each type, over all positions and entries: [B,positions,J,...]."""
+    """Batch norm for [B,positions,J,...] that has one mean and variance for each capsule type."""
 
     def forward(self, input: Tensor) -> Tensor:
         by_type = at_least_float32(input).transpose(1, 2)
-        return super().forward(by_type.flatten(2)).view(by_type.shape).transpose(1, 2)
+        normalized = super().forward(by_type.flatten(2))  # [B,J,values]
+        return normalized.view(by_type.shape).transpose(1, 2)
 
 
 class VBLayer(MatrixLayer):
-    """The norms have no weights, and would cancel EM's two learned offsets."""
+    """A layer of matrix capsules that routes by variational Bayes, and normalises its parents.
+
+    It lacks EM's two learned offsets, as the batch norms would cancel them.
+    """
 
     window = 1  # positions that have transforms of their own
 
     def _add_weights(self, matrices: int, parents: int) -> None:
         limit = math.sqrt(6 / (16 * (matrices + parents * self.window)))
         self.weight = nn.Parameter(torch.empty(matrices, parents, 4, 4).uniform_(-limit, limit))
-        self.pose_norm, self.activation_norm = (TypeNorm(parents, affine=False) for _ in range(2))
+        self.pose_norm = TypeNorm(parents, affine=False)
+        self.activation_norm = TypeNorm(parents, affine=False)
 
     def _route(self, capsules: MatrixCapsules, iterations: int) -> Routed:
         poses, certainty, assignments = vb_routing(
-            *capsules,
+            capsules.poses,
+            capsules.activations,
             self._transforms(),
             Windows(self.children_of, self.slots_of),
             iterations,
@@ -60,35 +67,47 @@ class VBLayer(MatrixLayer):
 
 
 class ConvVBCapsules(VBLayer, ConvMatrixCapsules):
+    """A 3x3 convolution of matrix capsules with variational Bayes routing."""
+
     window = 9
 
 
 class ClassVBCapsules(VBLayer, ClassMatrixCapsules):
-    pass
+    """The layer of class capsules, with variational Bayes routing."""
 
 
 class VBNet(Encoder):
-    class_dim = 16
+    """The architecture of `EMNet`, with variational Bayes routing and batch norm."""
+
+    class_dim = 16  # a pose's entries
 
     def __init__(self, config: VBConfig, spec: DataSpec) -> None:
         super().__init__()
-        width, types, (first, second) = config.filters, config.primary_types, config.conv_types
-        layers, iterations = ((5, 2, 0), (3, 2, 0), (3, 1, 0)), config.routing_iterations
-        primary, middle, self.grid = (size_after(spec.size, *layers[:n]) for n in (1, 2, 3))
-        self.primary_capsules = self.routed_capsules = math.prod(primary) * types
+        width, types, iterations = config.filters, config.primary_types, config.routing_iterations
+        first_types, second_types = config.conv_types
+        # The kernel, stride and padding of each layer that changes the grid.
+        layers = ((5, 2, 0), (3, 2, 0), (3, 1, 0))
+        primary_grid = size_after(spec.size, *layers[:1])
+        middle_grid = size_after(spec.size, *layers[:2])
+        self.grid = size_after(spec.size, *layers)
+        self.primary_capsules = math.prod(primary_grid) * types
+        self.routed_capsules = self.primary_capsules
+
         self.features = Stack(
             Conv2d(spec.channels, width, 5, stride=2, bias=False), BatchNorm2d(width), nn.ReLU()
         )
-        self.primary = nn.Conv2d(width, types * 17, 1, bias=False)
-        self.pose_norm, self.activation_norm = TypeNorm(types), TypeNorm(types)
+        self.primary = nn.Conv2d(width, types * CAPSULE_VALUES, 1, bias=False)
+        self.pose_norm = TypeNorm(types)
+        self.activation_norm = TypeNorm(types)
         self.routing = nn.Sequential(
-            ConvVBCapsules(primary, types, first, 3, 2, iterations),
-            ConvVBCapsules(middle, first, second, 3, 1, iterations),
-            ClassVBCapsules(self.grid, second, len(spec.classes), iterations),
+            ConvVBCapsules(primary_grid, types, first_types, stride=2, iterations=iterations),
+            ConvVBCapsules(middle_grid, first_types, second_types, iterations=iterations),
+            ClassVBCapsules(self.grid, second_types, len(spec.classes), iterations),
         )
 
     def forward(self, images: Tensor) -> Output:
-        values = self.primary(self.features(images)).flatten(2).mT.unflatten(2, (-1, 17))
+        by_position = self.primary(self.features(images)).flatten(2).mT
+        values = by_position.unflatten(2, (-1, CAPSULE_VALUES))  # [B,positions,types,17]
         primary = MatrixCapsules(
             self.pose_norm(values[..., :16]).flatten(1, 2).unflatten(2, (4, 4)),
             self.activation_norm(values[..., 16]).sigmoid().flatten(1),
@@ -97,5 +116,5 @@ class VBNet(Encoder):
         return Output(activations, poses.flatten(2))
 
     def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
-        """Cross-entropy with the activations as logits, as in the authors' code."""
+        """Return the cross-entropy [B] of the activations as logits, as the authors' code does."""
         return -(present * scores.log_softmax(1)).sum(1)
