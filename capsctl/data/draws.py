@@ -13,6 +13,7 @@ from capsctl.ops.kernels import constant_when_compiled
 
 
 def _signed(value: int) -> int:
+    """Read 64 bits as a signed number, as PyTorch has no unsigned arithmetic of that width."""
     return (value + 2**63) % 2**64 - 2**63
 
 
@@ -20,6 +21,8 @@ _GOLDEN = _signed(0x9E3779B97F4A7C15)
 
 
 def _mix(x: Tensor) -> Tensor:
+    """Scramble each number's bits, so that neighbouring numbers give unrelated results."""
+
     def fold(x: Tensor, bits: int) -> Tensor:
         return x ^ ((x >> bits) & (2 ** (64 - bits) - 1))  # the mask makes the shift unsigned
 
@@ -35,7 +38,10 @@ def _number_of(purpose: str) -> int:
 
 
 def make_keys(count: int, purpose: str, *numbers: int) -> Tensor:
-    """`count` int64 keys, unrelated to those of any other purpose or numbers (a seed, an epoch)."""
+    """Make `count` int64 keys that are unrelated to those of any other purpose or numbers.
+
+    The numbers are such as a seed and an epoch.
+    """
     base = torch.tensor(_number_of(purpose))
     for number in numbers:
         base = _mix(base * _GOLDEN + number)
@@ -43,15 +49,16 @@ def make_keys(count: int, purpose: str, *numbers: int) -> Tensor:
 
 
 def shuffled(count: int, purpose: str, *numbers: int) -> Tensor:
+    """Return the numbers below `count`, in an order that the purpose and numbers fix."""
     return make_keys(count, purpose, *numbers).argsort()
 
 
 def uniform(keys: Tensor, count: int, purpose: str) -> Tensor:
-    """keys [B] -> [count,B] in [0, 1)."""
+    """Draw `count` numbers in [0, 1) from each of the keys [B], as [count,B]."""
     streams = torch.arange(count, device=keys.device) + _number_of(purpose)
     return (_mix(keys + streams[:, None] * _GOLDEN) & (2**24 - 1)).float() / 2**24
 
 
 def below(draws: Tensor, bound: int | Tensor) -> Tensor:
-    """Uniform draws -> whole numbers from 0 to bound - 1."""
+    """Turn uniform draws into whole numbers from 0 to bound - 1."""
     return (draws * bound).long()

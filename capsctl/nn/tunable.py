@@ -38,11 +38,12 @@ class Conv2d(nn.Conv2d, Tunable):
         self._cache = FilterCache()
 
     def train(self, mode: bool = True) -> "Conv2d":
+        """Switch modes, and forget the transformed filters that evaluation had kept."""
         self._cache.clear()
         return super().train(mode)
 
     def forward(self, input: Tensor, relu: bool = False) -> Tensor:
-        """A kernel may apply the `relu` as it writes, which saves two passes over the output."""
+        """Convolve, and apply a `relu` if asked. A kernel can do that as it writes its output."""
         inference = not (self.training or torch.is_grad_enabled())
         if not inference:
             self._cache.clear()
@@ -79,6 +80,7 @@ class BatchNorm2d(nn.BatchNorm2d, Tunable):
         super().__init__(channels)
 
     def forward(self, input: Tensor, relu: bool = False) -> Tensor:
+        """Normalise, and apply a `relu` if asked. A kernel can do that as it writes its output."""
         if not self.training or self.momentum is None or self.num_batches_tracked is None:
             out = super().forward(input)
             return out.relu_() if relu else out
@@ -93,12 +95,13 @@ class Stack(nn.Sequential):
     """A `torch.nn.Sequential` that leaves each ReLU to the layer before, if that can apply it."""
 
     def forward(self, input: Tensor) -> Tensor:
-        applied = False
-        for layer, following in zip(self, [*self, None][1:], strict=True):
-            if applied:
-                applied = False
-            elif applied := isinstance(layer, Conv2d | BatchNorm2d) and type(following) is nn.ReLU:
-                input = layer(input, relu=True)
+        layers, at = list(self), 0
+        while at < len(layers):
+            relu_follows = at + 1 < len(layers) and type(layers[at + 1]) is nn.ReLU
+            if relu_follows and isinstance(layers[at], Conv2d | BatchNorm2d):
+                input = layers[at](input, relu=True)
+                at += 2
             else:
-                input = layer(input)
+                input = layers[at](input)
+                at += 1
         return input

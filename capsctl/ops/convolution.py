@@ -19,7 +19,10 @@ def conv2d(
     cache: FilterCache | None = None,
     relu: bool = False,
 ) -> Tensor:
-    """x [B,C,H,W], weight [O,C,k,k] -> [B,O,H',W'], by the kernel that suits the shape."""
+    """Convolve x [B,C,H,W] with weight [O,C,k,k], by the kernel that suits the shapes.
+
+    `cache` keeps transformed filters between calls, and `relu` applies one to the result.
+    """
     if tuned := choose("convolution", kernels, x, weight, stride, padding):
         return tuned(x, weight, bias, stride, padding, cache=cache, relu=relu)
     out = F.conv2d(x, weight, bias, stride, padding)
@@ -34,6 +37,7 @@ def max_pool2d(
     *,
     kernels: Kernels | Policy = "auto",
 ) -> Tensor:
+    """Take the largest value in each window of x [B,C,H,W], by the kernel that suits it."""
     if tuned := choose("pooling", kernels, x, size, stride):
         return tuned(x, size, stride, ceil_mode)
     return F.max_pool2d(x, size, stride, ceil_mode=ceil_mode)
@@ -51,7 +55,7 @@ def batch_norm(
     kernels: Kernels | Policy = "auto",
     relu: bool = False,
 ) -> Tensor:
-    """Of x [B,C,H,W] by its own statistics, as in training. The running ones move towards them."""
+    """Normalise x [B,C,H,W] by its own statistics, as in training, and update the running ones."""
     if tuned := choose("batch norm", kernels, x, weight, bias):
         out, mean, variance = tuned(x, weight, bias, eps, relu)
         if running_mean is not None and running_var is not None:

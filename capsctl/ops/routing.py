@@ -32,7 +32,7 @@ def dynamic_routing(
     kernels: Kernels | Policy = "auto",
     routing_pass: RoutingPass | None = None,
 ) -> Tensor:
-    """Routing by agreement: u [B,I,D], weight [I,J,D,E] -> v [B,J,E], in at least float32.
+    """Route u [B,I,D] by agreement, through weight [I,J,D,E], to v [B,J,E] in at least float32.
 
     One iteration means uniform couplings. `priors` [I,J] replace the initial logits of zero,
     `bias` [J,E] is added before the squash, and `none_of_the_above` lets a child give part of its
@@ -76,9 +76,9 @@ def attention_routing(
     kernels: Kernels | Policy = "auto",
     routing_pass: RoutingPass | None = None,
 ) -> Tensor:
-    """Efficient-CapsNet's single pass: u [B,I,D], weight [I,J,D,E] -> v [B,J,E].
+    """Route u [B,I,D] to v [B,J,E] by Efficient-CapsNet's single pass of self-attention.
 
-    `priors` [I,J] are added to the couplings, after the softmax.
+    `weight` is [I,J,D,E]. `priors` [I,J] are added to the couplings, after the softmax.
     """
     _check_shapes(u, weight)
     if (tuned := _routing_kernel(u, weight, 1, kernels, routing_pass)) is None:
@@ -93,13 +93,13 @@ def attention_routing(
 
 
 def votes_for(u: Tensor, weight: Tensor, kernels: Kernels | Policy = "auto") -> Votes:
-    """For a routing that has no kernel of its own. u [B,I,D], weight [I,J,D,E]."""
+    """Return the votes of u [B,I,D] and weight [I,J,D,E], for a router without its own kernel."""
     tuned = choose("votes", kernels, u, weight)
     return tuned(u, weight) if tuned else Votes(routing_reference.votes_of(u, weight))
 
 
 def sum_of_votes(u: Tensor, weight: Tensor) -> Tensor:
-    """u [B,I,D], weight [I,J,D,E] -> [B,J,E], as one matrix product."""
+    """Sum each parent's votes in one matrix product: u [B,I,D], weight [I,J,D,E] -> [B,J,E]."""
     return at_least_float32(torch.einsum("bid,ijde->bje", u, weight))
 
 
@@ -111,8 +111,10 @@ def agreeing_sum(
     kernels: Kernels | Policy = "auto",
     routing_pass: RoutingPass | None = None,
 ) -> Tensor:
-    """The sum of each parent's votes [B,J,E], where a child is shared among the parents by the
-    softmax of its votes' dot products with `guess` [B,J,E]."""
+    """Sum each parent's votes [B,J,E], weighted by how well they agree with a `guess` at it.
+
+    A child is shared among the parents by the softmax of its votes' dot products with the guesses.
+    """
     _check_shapes(u, weight)
     if (tuned := _routing_kernel(u, weight, 1, kernels, routing_pass)) is None:
         return routing_reference.agreeing_sum(routing_reference.votes_of(u, weight), guess)[0]

@@ -14,12 +14,12 @@ from capsctl.ops.vectors import exponential_squash, squash
 
 
 def votes_of(u: Tensor, weight: Tensor) -> Tensor:
-    """u [B,I,D], weight [I,J,D,E] -> each child's vote for each parent, [B,I,J,E]."""
+    """Compute each child's vote for each parent: u [B,I,D], weight [I,J,D,E] -> [B,I,J,E]."""
     return at_least_float32(torch.einsum("bid,ijde->bije", u, weight))
 
 
 def couplings_of(logits: Tensor, none_of_the_above: bool, dim: int = -1) -> Tensor:
-    """The softmax over the parents. "None of the above" is one more logit, fixed at 0."""
+    """Take the softmax over the parents. "None of the above" is one more logit, fixed at 0."""
     if not none_of_the_above:
         return logits.softmax(dim)
     padded = F.pad(logits.movedim(dim, -1), (0, 1))
@@ -34,7 +34,10 @@ def dynamic_routing(
     bias: Tensor | None = None,
     none_of_the_above: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """Procedure 1 of Sabour et al. (2017): v [B,J,E], and each iteration's couplings [B,I,J]."""
+    """Follow Procedure 1 of Sabour et al. (2017), line by line.
+
+    It returns the parents v [B,J,E], and each iteration's couplings [B,I,J].
+    """
     votes = votes_of(u, weight)
     b = votes.new_zeros(votes.shape[:3])  # line 2
     if priors is not None:
@@ -53,7 +56,7 @@ def dynamic_routing(
 def attention_routing(
     u: Tensor, weight: Tensor, priors: Tensor | None = None
 ) -> tuple[Tensor, list[Tensor]]:
-    """Self-attention routing (Mazzia et al., 2021): v [B,J,E], and its couplings [B,I,J]."""
+    """Route by self-attention (Mazzia et al., 2021), giving v [B,J,E] and the couplings [B,I,J]."""
     votes = votes_of(u, weight)
     agreement = torch.einsum("bije,bje->bij", votes, votes.sum(1)) / math.sqrt(votes.shape[-1])
     c = at_least_float32(agreement).softmax(-1)
@@ -62,25 +65,25 @@ def attention_routing(
 
 
 class Votes:
-    """What any routing asks of its votes [B,I,J,E]."""
+    """Holds the votes [B,I,J,E], and computes the three things that any router asks of them."""
 
     def __init__(self, votes: Tensor) -> None:
         self.votes, self.children = votes, votes.shape[1]
 
     def sum(self) -> Tensor:
-        """[B,J,E]"""
+        """Sum each parent's votes, as [B,J,E]."""
         return self.votes.sum(1)
 
     def weighted_sum(self, couplings: Tensor) -> Tensor:
-        """[B,I,J] -> [B,J,E]"""
+        """Sum each parent's votes weighted by the couplings [B,I,J], as [B,J,E]."""
         return at_least_float32(torch.einsum("bij,bije->bje", couplings, self.votes))
 
     def agreement(self, parents: Tensor) -> Tensor:
-        """[B,J,E] -> each vote's dot product with its parent, [B,I,J]."""
+        """Take each vote's dot product with its parent [B,J,E], as [B,I,J]."""
         return at_least_float32(torch.einsum("bije,bje->bij", self.votes, parents))
 
 
 def agreeing_sum(votes: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-    """The sums [B,J,E] and couplings [B,I,J] of one pass, from a guess at the parents."""
+    """Make one pass from a guess at the parents, giving sums [B,J,E] and couplings [B,I,J]."""
     c = Votes(votes).agreement(guess).softmax(-1)
     return Votes(votes).weighted_sum(c), c

@@ -10,18 +10,21 @@ _TINY = 1e-30
 
 
 def length(s: Tensor, dim: int = -1, keepdim: bool = False) -> Tensor:
-    """The Euclidean length along `dim`, in at least float32, with a finite gradient at zero."""
+    """Return the Euclidean length along `dim` in at least float32. Its gradient at 0 is finite."""
     return at_least_float32(s).square().sum(dim, keepdim=keepdim).clamp_min(_TINY).sqrt()
 
 
 def squash(s: Tensor, dim: int = -1) -> Tensor:
-    """|s|^2 / (1 + |s|^2) * s / |s|: equation 1 of Sabour et al. (2017)."""
+    """Shrink each vector to a length below 1, keeping its direction.
+
+    This is equation 1 of Sabour et al. (2017): |s|^2 / (1 + |s|^2) * s / |s|.
+    """
     norm = length(s, dim, keepdim=True)
     return (s * (norm / (1 + norm.square()))).to(s.dtype)
 
 
 def exponential_squash(s: Tensor, dim: int = -1) -> Tensor:
-    """(1 - exp(-|s|)) * s / |s|: the squash of Efficient-CapsNet (Mazzia et al., 2021)."""
+    """Squash as Efficient-CapsNet does (Mazzia et al., 2021): (1 - exp(-|s|)) * s / |s|."""
     norm = length(s, dim, keepdim=True)
     # (1 - exp(-x)) / x written through tanh, which stays exact for short vectors and exports.
     half = torch.tanh(norm / 2)

@@ -28,12 +28,15 @@ ABSENT = "PyTorch finds none"
 
 @dataclass(frozen=True)
 class Runtime:
+    """A device, with the config's choices of precision and kernels applied to it."""
+
     config: RuntimeConfig
     device: torch.device
     lean: bool = False  # whether memory is too short for the fastest kernels
 
     @property
     def tuned(self) -> bool:
+        """Whether anything but the reference kernels may run."""
         return self.config.kernels != "reference"
 
     @property
@@ -43,7 +46,7 @@ class Runtime:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of training's matrix products; evaluation is always in float32."""
+        """The precision of training's matrix products. Evaluation is always in float32."""
         if self.config.precision != "auto":
             return getattr(torch, self.config.precision)
         if self.device.type != "cuda" or not self.tuned:
@@ -52,6 +55,7 @@ class Runtime:
         return torch.float16 if is_old else torch.bfloat16
 
     def place(self, model: nn.Module) -> None:
+        """Move a model to the device, and give it the kernels and memory layout that suit it."""
         model.to(self.device)
         set_kernels(model, self.policy)
         if self.tuned and self.device.type != "mps":
@@ -60,6 +64,7 @@ class Runtime:
                     layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def autocast(self) -> torch.autocast:
+        """Return the context in which a forward pass runs in `dtype`."""
         enabled = self.dtype != torch.float32
         # Cached casts of the weights would be captured by a CUDA graph and go stale.
         return torch.autocast(
@@ -67,7 +72,7 @@ class Runtime:
         )
 
     def memory(self) -> int:
-        """The bytes that the device has, or that a container's limit leaves."""
+        """Return the bytes that the device has, or that a container's limit leaves."""
         if self.device.type == "cuda":
             return int(torch.cuda.get_device_properties(self.device).total_memory)
         total = int(psutil.virtual_memory().total)
@@ -77,6 +82,7 @@ class Runtime:
         return total
 
     def hardware(self) -> dict[str, object]:
+        """Describe the device and its settings, for a run's results."""
         name = (
             torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else _cpu_name()
         )
@@ -89,7 +95,7 @@ class Runtime:
         }
 
     def describe(self, kernels: list[str]) -> str:
-        """With the tuned `kernels` that will run."""
+        """Describe the device in one line, with the tuned `kernels` that will run."""
         facts = self.hardware()
         threads = f", threads: {facts['threads']}" if self.device.type == "cpu" else ""
         used = f"tuned kernels: {', '.join(kernels) or 'none pays here'}"
@@ -98,7 +104,10 @@ class Runtime:
 
 
 def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
-    """Loading a model from a library leaves the process's settings alone."""
+    """Choose the device, and set PyTorch's threads and flags for it.
+
+    A program that only loads a model keeps its own settings, as they belong to the whole process.
+    """
     device = choose_device(config.device)
     if config.threads is not None:
         torch.set_num_threads(config.threads)
@@ -123,7 +132,7 @@ _borrowers = 0
 
 @contextmanager
 def borrowed_process() -> Iterator[None]:
-    """For a call from someone's program: PyTorch's settings and generators are put back."""
+    """Put PyTorch's settings and generators back after a call from someone else's program."""
     global _borrowers
     cudnn, threads = torch.backends.cudnn, torch.get_num_threads()
     flags = cudnn.benchmark, cudnn.allow_tf32
@@ -143,7 +152,10 @@ def borrowed_process() -> Iterator[None]:
 
 @cache
 def problem_with(name: str) -> str | None:
-    """Why a device cannot be used. Only a kernel shows that driver, wheel and card agree."""
+    """Say why a device cannot be used, or return None if it can.
+
+    It runs a small kernel, as only that shows that the driver, the wheel and the card agree.
+    """
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         return ABSENT
@@ -158,19 +170,21 @@ def problem_with(name: str) -> str | None:
 
 
 def choose_device(name: str) -> torch.device:
+    """Turn `runtime.device` into a device that works. `auto` prefers CUDA, then MPS."""
     cuda = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    is_team = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
     if name == "auto":
-        for option in (cuda, *["mps"] * (not is_team)):  # processes cannot exchange MPS tensors
+        options = [cuda] if is_distributed else [cuda, "mps"]  # MPS tensors cannot be exchanged
+        for option in options:
             if (problem := problem_with(option)) is None:
                 return torch.device(option)
-            if is_team and torch.cuda.device_count():  # or one process alone would take the CPU
+            if is_distributed and torch.cuda.device_count():  # or it alone would take the CPU
                 return choose_device(cuda)
             if problem != ABSENT:
                 log.warning(f"Using the CPU, as {option} does not work: {problem}.")
         return torch.device("cpu")
     name = cuda if name == "cuda" else name
-    if name == "mps" and is_team:
+    if name == "mps" and is_distributed:
         raise UserError("Several processes cannot train on MPS. Set runtime.device=cpu.")
     if problem := problem_with(name):
         raise UserError(
@@ -181,6 +195,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def _cpu_name() -> str:
+    """Return the processor's model name, which only Linux gives in full."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))

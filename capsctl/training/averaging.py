@@ -10,6 +10,8 @@ _WARMUP = 10
 
 
 class MovingAverage:
+    """Keeps a copy of a network that follows it slowly (an EMA), and so is less noisy."""
+
     def __init__(self, live: Network, decay: float) -> None:
         self.decay = decay
         self.network = copy.deepcopy(live).requires_grad_(False)
@@ -18,6 +20,9 @@ class MovingAverage:
         self._averages, self._sources = (list(column) for column in zip(*floats, strict=True))
 
     def update(self, step: int) -> None:
-        """After `step` steps. The memory starts short, so that the random start is soon lost."""
+        """Move the copy towards the live network, which has taken `step` steps.
+
+        The decay starts low, so that the random initial weights are soon forgotten.
+        """
         decay = min(self.decay, step / (step + _WARMUP))
         get_ema_multi_avg_fn(decay)(self._averages, self._sources, step)

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from capsctl.training.loss_scaling import share_of_step, unscaled
+
 MOMENTUM = 0.9
 # The authors' quintic. Five rounds take singular values to between about 0.7 and 1.2.
 _ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315
@@ -18,7 +20,7 @@ _UPDATE_RMS = 0.2
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
-    """U S V^T -> about U V^T, by Newton-Schulz iteration."""
+    """Take a matrix U S V^T to about U V^T, by Newton-Schulz iteration."""
     if matrix.shape[0] > matrix.shape[1]:  # the smaller Gram matrix is cheaper
         return orthogonalized(matrix.T).T
     x = matrix / matrix.norm().clamp_min(1e-20)
@@ -29,7 +31,7 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """For filters [O,C,k,k], each as a matrix of O rows. A step never waits for the device."""
+    """Updates filters [O,C,k,k], each as a matrix of O rows, without waiting for the device."""
 
     _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`
 
@@ -42,11 +44,11 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Update the filters, unless the loss scaler found a gradient that overflowed."""
         group = self.param_groups[0]
-        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        taken = 1.0 if overflowed is None else (overflowed == 0).float()
+        taken = share_of_step(self)
         for weight in group["params"]:
-            grad = weight.grad if scale is None else (weight.grad / scale).nan_to_num(0, 0, 0)
+            grad = unscaled(self, weight.grad)
             momentum = self.state[weight]["momentum"].lerp_(grad, (1 - MOMENTUM) * taken)
             ahead = grad.lerp(momentum, MOMENTUM).permute(0, 2, 3, 1)  # Nesterov; [O,k,k,C]
             matrix = ahead.flatten(1)

@@ -16,8 +16,10 @@ from capsctl.training.rmsprop import RMSProp
 
 
 def hidden_filters(network: Network) -> list[nn.Parameter]:
-    """What Muon suits: the encoder's full spatial convolutions, less any that sees the image or
-    has a rate of its own, as a pretrained one has."""
+    """List the weights that Muon suits: those of the encoder's full spatial convolutions.
+
+    It leaves out any that sees the image, or has its own learning rate, as a pretrained one has.
+    """
     scaled = network.encoder.lr_scales()
     return [
         layer.weight
@@ -32,6 +34,8 @@ def hidden_filters(network: Network) -> list[nn.Parameter]:
 
 
 class Optimizer:
+    """Shares a network's weights among the optimisers in `parts`, and drives them as one."""
+
     def __init__(self, network: Network, config: TrainConfig, runtime: Runtime) -> None:
         scales = network.encoder.lr_scales()
         filters = dict.fromkeys(hidden_filters(network) if config.optimizer == "muon" else ())
@@ -49,7 +53,7 @@ class Optimizer:
         capturable = fused and device.type == "cuda"
 
         def rate() -> float | Tensor:
-            """A CUDA graph can follow a changing rate only if that is a tensor on the device."""
+            """Give the learning rate, as a tensor if a CUDA graph must follow its changes."""
             return torch.tensor(config.lr, device=device) if capturable else config.lr
 
         settings = [
@@ -74,6 +78,7 @@ class Optimizer:
             self.parts.append(Muon(list(filters), rate(), config.weight_decay))
 
     def set_lr(self, lr: float) -> None:
+        """Set the learning rate. Each group of weights takes its own multiple of it."""
         for group in (group for part in self.parts for group in part.param_groups):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(lr * group["scale"])
@@ -81,6 +86,7 @@ class Optimizer:
                 group["lr"] = lr * group["scale"]
 
     def state_dict(self) -> dict[str, Tensor]:
+        """Return the moments and step counts themselves, named after their weights."""
         return {
             f"{self.names[parameter]}.{kind}": tensor
             for part in self.parts
@@ -89,5 +95,6 @@ class Optimizer:
         }
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        """Copy a stored state in place, which keeps this device's memory layout."""
         for name, tensor in self.state_dict().items():
             tensor.copy_(state[name].view(tensor.shape))

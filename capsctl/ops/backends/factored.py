@@ -10,7 +10,7 @@ from capsctl.ops.routing_reference import Votes
 def batch_last(
     u: Tensor, weight: Tensor, priors: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """-> u [I,D,B], weight [J,E,I,D], priors [J,I]."""
+    """Copy u [B,I,D], weight [I,J,D,E] and priors [I,J] to [I,D,B], [J,E,I,D] and [J,I]."""
     children, parents, dims, parent_dims = weight.shape
     # As two-dimensional transposes, which PyTorch copies in cache-sized tiles.
     u = at_least_float32(u).flatten(1).T.contiguous().view(children, dims, -1)
@@ -21,7 +21,7 @@ def batch_last(
 
 
 class FactoredVotes(Votes):
-    """A large matrix product for each parent, not many small ones."""
+    """Answers as `Votes` does, by one large matrix product for each parent, with no votes kept."""
 
     def __init__(self, u: Tensor, weight: Tensor) -> None:
         self.u, weight, _ = batch_last(u, weight, None)  # [I,D,B]

@@ -16,6 +16,7 @@ def conv2d(
     cache: object,
     relu: bool,
 ) -> Tensor:
+    """Convolve x [B,C,H,W] by multiplying its patches with the flattened filters."""
     pixels, kernel = F.pad(x, (padding,) * 4).permute(0, 2, 3, 1), weight.shape[2]
     patches = pixels.unfold(1, kernel, stride).unfold(2, kernel, stride).movedim(3, 5).flatten(3)
     filters = weight.permute(0, 2, 3, 1).flatten(1)  # [O, k*k*C], as the patches' last axis

@@ -25,6 +25,7 @@ _FEWEST_CHILDREN = 8  # below this, the matrix products are too thin
 
 
 def _blocks(u: Tensor, parents: int) -> Iterator[slice]:
+    """Cut the children into blocks whose temporaries fit the device's budget."""
     children, dims, batch = u.shape
     budget = _CPU_BLOCK if u.is_cpu else _DEVICE_BLOCK
     size = max(_FEWEST_CHILDREN, budget // max(1, parents * dims * batch))
@@ -32,12 +33,12 @@ def _blocks(u: Tensor, parents: int) -> Iterator[slice]:
 
 
 def _project(weight: Tensor, a: Tensor, u: Tensor) -> Tensor:
-    """weight [J,E,i*D], a [J,E,B] -> W a, [J,i,D,B]."""
+    """Compute W a [J,i,D,B] from a block's weight [J,E,i*D] and a [J,E,B]."""
     return torch.bmm(weight.mT, a).view(len(a), *u.shape)
 
 
 def _dot(left: Tensor, right: Tensor, dim: int) -> Tensor:
-    """(left * right).sum(dim) over a short axis, without the product's temporary."""
+    """Compute (left * right).sum(dim) over a short axis, without the product's temporary."""
     if not left.is_cpu or left.shape[dim] > 16:
         return (left * right).sum(dim)
     (first_left, first_right), *rest = zip(left.unbind(dim), right.unbind(dim), strict=True)
@@ -48,7 +49,7 @@ def _dot(left: Tensor, right: Tensor, dim: int) -> Tensor:
 
 
 def _couplings(wa: Tensor, u: Tensor, priors: Tensor | None, none_of_the_above: bool) -> Tensor:
-    """wa [J,i,D,B], u [i,D,B] -> c [J,i,B]."""
+    """Compute a block's couplings [J,i,B] from W a [J,i,D,B] and u [i,D,B]."""
     logits = _dot(wa, u, -2)
     if priors is not None:
         logits += priors[..., None]
@@ -60,6 +61,7 @@ def _couplings(wa: Tensor, u: Tensor, priors: Tensor | None, none_of_the_above: 
 def _forward(
     u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
 ) -> Tensors:
+    """Sum the coupled votes into s, a block of children at a time."""
     s = torch.zeros_like(a)
     for block in _blocks(u, len(a)):
         u_i, w_i = u[block], weight[:, :, block].flatten(2)
@@ -73,6 +75,7 @@ def _forward(
 def _backward(
     grads: Tensors, saved: Tensors, wanted: list[bool], *inputs: Any
 ) -> list[Tensor | None]:
+    """Compute the gradients of u, weight, a and priors, making each block's couplings again."""
     (u, weight, a, priors, none_of_the_above), ds = inputs, grads[0].contiguous()
     du, dweight, da = torch.empty_like(u), torch.empty_like(weight), torch.zeros_like(a)
     dpriors = None if priors is None else torch.empty_like(priors)
@@ -96,6 +99,7 @@ def _backward(
 def plain_pass(
     u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
 ) -> Tensors:
+    """Do the same pass with the votes written out. It is the kernels' reference."""
     votes = torch.einsum("idb,jeid->jieb", u, weight)
     logits = torch.einsum("jieb,jeb->jib", votes, a)
     c = couplings_of(
@@ -117,5 +121,5 @@ OPERATOR = define_operator(
 def routing_pass(
     u: Tensor, weight: Tensor, a: Tensor, priors: Tensor | None, none_of_the_above: bool
 ) -> Tensor:
-    """s = sum over children of softmax over parents(vote . a + prior) * vote."""
+    """Compute s = sum over children of softmax over parents(vote . a + prior) * vote."""
     return OPERATOR(u, weight, a.contiguous(), priors, none_of_the_above)[0]
