@@ -31,11 +31,14 @@ def _spread(rows: Sequence[int], most: int) -> Sequence[int]:
 
 
 def survey(
-    catalog: Catalog, reader: Reader = NEWEST_READER, rows: Sequence[int] | None = None
+    catalog: Catalog,
+    reader: Reader = NEWEST_READER,
+    rows: Sequence[int] | None = None,
+    most: int = _IMAGES_SURVEYED,
 ) -> dict[int, ImageInfo]:
     """Describe images from all over the catalog, or from all over these rows of it."""
     found, first_failure = {}, None
-    for row in _spread(range(len(catalog.items)) if rows is None else rows, _IMAGES_SURVEYED):
+    for row in _spread(range(len(catalog.items)) if rows is None else rows, most):
         try:
             found[row] = peek(catalog.image(row), reader)
         except UserError as error:  # it is listed with the others when all are decoded

@@ -1,0 +1,140 @@
+"""Copies among the user's images: warning of them, listing them, and dropping them.
+
+A copy of a test image among the training images makes the score too good. Copies within the test
+set make its interval too narrow, as they are counted as independent images.
+"""
+
+import csv
+import io
+import logging
+from collections import defaultdict
+
+from capsctl.config.data import DataConfig
+from capsctl.data.own.cache import Decoded
+from capsctl.data.own.catalog import Catalog, Item
+from capsctl.data.own.contents import DROPPED, digest_of
+from capsctl.data.own.doubts import doubt
+from capsctl.data.own.look_alikes import find_look_alikes
+from capsctl.data.spec import DataSpec
+from capsctl.errors import RunError, UserError, some_of
+from capsctl.files import cache_folder, inert, write_text
+
+log = logging.getLogger(__name__)
+
+_KEPT_FIRST = ("test", "val", "train")
+
+
+def handle_duplicates(
+    catalog: Catalog, decoded: Decoded, splits: dict[str, str], config: DataConfig, spec: DataSpec
+) -> str:
+    """Warn of copies, and give a table of them as CSV.
+
+    `splits` has each image's split by its name. `data.duplicates=drop` marks copies there as
+    `DROPPED`.
+    """
+    rows = [row for row, item in enumerate(catalog.items) if splits.get(item.name) in _KEPT_FIRST]
+    copies = _gather_identical(decoded, rows)
+    if spec.reader >= 3:
+        copies = _join_look_alikes(copies, catalog, decoded)
+        choose_dropped = _all_but_one
+    else:  # a lone checkpoint of an earlier format must come to the split that its run had
+        choose_dropped = _training_copies
+    sets = [[catalog.items[row] for row in members] for members in copies if len(members) > 1]
+    if not sets:
+        return ""
+    dropped: set[str] = set()
+    if config.duplicates == "drop":
+        dropped = {name for items in sets for name in choose_dropped(items, splits)}
+    table = _as_csv(sets, splits, dropped)
+    _warn(sets, splits, dropped, table)
+    splits |= dict.fromkeys(dropped, DROPPED)
+    return table
+
+
+def _gather_identical(decoded: Decoded, rows: list[int]) -> list[list[int]]:
+    """Gather the rows whose images have the same pixels at the network's size."""
+    copies = defaultdict(list)
+    for row in rows:
+        copies[decoded.digests[row]].append(row)
+    return list(copies.values())
+
+
+def _join_look_alikes(
+    identical: list[list[int]], catalog: Catalog, decoded: Decoded
+) -> list[list[int]]:
+    """Join the sets of identical images that show one picture.
+
+    The image with the most copies gathers them first. Copies of those copies do not follow, or all
+    the frames of a slow film would become one set.
+    """
+    remaining = {members[0]: members for members in identical}
+    alike = defaultdict(list)
+    for first, second, is_mirrored in find_look_alikes(decoded.images.numpy(), list(remaining)):
+        has_same_labels = set(catalog.items[first].labels) == set(catalog.items[second].labels)
+        if has_same_labels or not is_mirrored:  # a b is no copy of a d
+            alike[first].append(second)
+            alike[second].append(first)
+    joined = []
+    for row in sorted(alike, key=lambda row: (-len(alike[row]), row)):
+        if row in remaining:
+            members = [copy for other in (row, *alike[row]) for copy in remaining.pop(other, [])]
+            joined.append(sorted(members))
+    return sorted([*joined, *remaining.values()])
+
+
+def _all_but_one(items: list[Item], splits: dict[str, str]) -> list[str]:
+    """Name the copies to drop. The one that stays is a test image, or else a validation image."""
+    kept = min(items, key=lambda item: _KEPT_FIRST.index(splits[item.name]))
+    return [item.name for item in items if item is not kept]
+
+
+def _training_copies(items: list[Item], splits: dict[str, str]) -> list[str]:
+    """Name the copies that formats 1 and 2 dropped, which were never held-out images."""
+    training = [item.name for item in items if splits[item.name] == "train"]
+    if len(training) == len(items):  # every copy is a training image, so keep one
+        return training[1:]
+    return training
+
+
+def _as_csv(sets: list[list[Item]], splits: dict[str, str], dropped: set[str]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["set", "path", "split", "labels", "dropped"])
+    for number, items in enumerate(sets, start=1):
+        for item in items:
+            cells = [item.name, splits[item.name], "|".join(item.labels)]
+            writer.writerow([number, *map(inert, cells), str(item.name in dropped).lower()])
+    return text.getvalue()
+
+
+def _warn(sets: list[list[Item]], splits: dict[str, str], dropped: set[str], table: str) -> None:
+    """Say how many copies there are, and keep a doubt if they bear on the test score."""
+    sentences = [
+        f"{sum(map(len, sets)):,} images are duplicates, in {len(sets):,} sets of ones that are "
+        "identical, or only resized, compressed again or mirrored."
+    ]
+    one_of_each_split = [{splits[item.name]: item.name for item in items} for items in sets]
+    if leaks := [" = ".join(names.values()) for names in one_of_each_split if len(names) > 1]:
+        sentences.append(f"{len(leaks):,} of the sets lie across splits: {some_of(leaks, 3)}.")
+    if conflicts := [items for items in sets if len({frozenset(i.labels) for i in items}) > 1]:
+        sentences.append(f"{len(conflicts):,} have different labels.")
+    if dropped:
+        sentences.append(f"{len(dropped):,} copies are dropped.")
+    else:
+        sentences.append("data.duplicates=drop keeps one image of each set.")
+    repeats_test_images = any([splits[i.name] for i in items].count("test") > 1 for items in sets)
+    if (leaks or repeats_test_images) and not dropped:
+        doubt(" ".join(sentences), aside=_save_listing(table))
+    else:
+        log.warning(" ".join([*sentences, _save_listing(table)]).rstrip())
+
+
+def _save_listing(table: str) -> str:
+    """Write the table into the cache folder, and say where. A run keeps a copy of its own."""
+    name = f"{digest_of(ascii(table).encode()) % 16**8:08x}.csv"
+    listing = cache_folder() / "duplicates" / name
+    try:
+        write_text(listing, table)
+    except (UserError, RunError):
+        return ""
+    return f"All are listed in {listing}"
