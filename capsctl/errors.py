@@ -18,11 +18,11 @@ class Stopped(BaseException):
 
     def __init__(self, signal_number: int, message: str = "Stopped.") -> None:
         super().__init__(message)
-        self.exit_status = 128 + signal_number
+        self.exit_status = 128 + signal_number  # as shells report it
 
 
 def suggest(word: str, options: Iterable[str]) -> str:
-    """A sentence that names the nearest option, or lists the options if none is near."""
+    """Return a sentence that names the option nearest to `word`, or lists all if none is near."""
     names = sorted(options)
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
@@ -30,14 +30,16 @@ def suggest(word: str, options: Iterable[str]) -> str:
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:
-    """A comma-separated list, cut short with a count of the rest."""
+    """Return the first `most` items with commas between them, and a count of the rest."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{listed} and {len(names) - most:,} more"
+    return listed
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error as a short phrase to put inside one of our messages."""
+    """Return a library's error as a short phrase, to put inside one of our messages."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     lines = str(error).strip().splitlines()
@@ -45,13 +47,17 @@ def first_line(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether the error means that memory ran out. PyTorch often says so only in words."""
     text = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
 
 
 @contextmanager
 def plugin_code(what: str) -> Iterator[None]:
-    """Say whose code it was that failed."""
+    """Turn a failure inside the block into a `UserError` that names the plug-in.
+
+    `what` names it, as in "the router 'mine'".
+    """
     try:
         yield
     except Exception as error:

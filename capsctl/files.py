@@ -20,7 +20,8 @@ from capsctl.errors import RunError, UserError, first_line
 
 log = logging.getLogger(__name__)
 
-# Its scores of how natural a text looks take a column of short UTF-8 labels for Windows-1252.
+# These options make charset_normalizer take the first encoding in which the bytes are valid. Left
+# to judge how natural a text looks, it takes a column of short UTF-8 labels for Windows-1252.
 _BY_VALIDITY_ALONE: dict[str, Any] = {
     "cp_isolation": ["utf_8", "utf_16", "cp1252"],
     "steps": 1,
@@ -30,15 +31,16 @@ _BY_VALIDITY_ALONE: dict[str, Any] = {
     "preemptive_behaviour": False,
 }
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_folder() -> Path:
+    """Return the folder in which capsctl keeps what it can download or compute again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "capsctl"
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """A text file in UTF-8, UTF-16 with its byte-order mark, or else Windows-1252."""
+    """Read a text file in UTF-8, in UTF-16 with its byte-order mark, or else in Windows-1252."""
     with reading(path, "a text file"):
         if path.stat().st_size > most_bytes:
             raise UserError(f"{path} is larger than the limit of {most_bytes:,} bytes.")
@@ -54,7 +56,7 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """A module that only one of the extras installs."""
+    """Import a module that only an extra installs, or say which `extra` the `purpose` needs."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -77,6 +79,7 @@ def reading(path: Path, kind: str, remedy: str = "") -> Iterator[None]:
 
 
 def check_unpacked_size(archive: zipfile.ZipFile, path: Path) -> None:
+    """Refuse a zip archive that would unpack to more than `limits.UNPACKED_BYTES`."""
     size = sum(member.file_size for member in archive.infolist())
     if size > limits.UNPACKED_BYTES:
         raise UserError(
@@ -93,13 +96,18 @@ def writing(path: Path) -> Iterator[None]:
         problem = f"Cannot write {path}: {first_line(error)}."
         if error.errno in _WRONG_PLACE:
             raise UserError(f"{problem} Choose another place.") from error
-        remedy = " Free some space or choose another place." * (error.errno in _FULL)
-        raise RunError(f"{problem}{remedy} What was saved before is unharmed.") from error
+        if error.errno in _DISK_FULL:
+            problem += " Free some space or choose another place."
+        raise RunError(f"{problem} What was saved before is unharmed.") from error
 
 
 @contextmanager
 def atomic_write(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
-    """Write beside `path`, sync and rename, so that it is never seen half written."""
+    """Give a file to write into, which replaces `path` only when it is whole and on the disk.
+
+    A crash therefore never leaves `path` half written. With `keep_old_as`, the file that was there
+    is moved to that name, and not lost.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with writing(path):
@@ -118,16 +126,21 @@ def atomic_write(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[byt
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text as UTF-8, atomically."""
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write a value as indented JSON, atomically."""
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
 def sync(descriptor: int) -> None:
-    """To the disk itself. On macOS, `fsync` only reaches the drive's cache."""
+    """Wait until an open file's contents are on the disk itself.
+
+    On macOS that takes a second call, as `fsync` only reaches the drive's cache.
+    """
     os.fsync(descriptor)
     if sys.platform == "darwin":
         import fcntl
@@ -137,6 +150,7 @@ def sync(descriptor: int) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Put a folder's list of names on the disk, so that a rename survives a power cut."""
     with suppress(OSError):  # Windows and some network file systems cannot
         descriptor = os.open(folder, os.O_RDONLY)
         try:

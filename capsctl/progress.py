@@ -6,14 +6,18 @@ from typing import Protocol
 
 
 class Advance(Protocol):
+    """The function that a job calls with each `amount` of work done, and perhaps a new status."""
+
     def __call__(self, amount: int, status: str = "") -> None: ...
 
 
+# A display is called like `track`, once for each job.
 Display = Callable[[str, int | None, int], AbstractContextManager[Advance]]
 
 
 @contextmanager
 def silent(description: str, total: int | None, done: int) -> Iterator[Advance]:
+    """Show nothing. This is the display until `shown_by` sets another."""
     yield lambda amount, status="": None
 
 
@@ -22,6 +26,7 @@ _display: Display = silent
 
 @contextmanager
 def shown_by(display: Display) -> Iterator[None]:
+    """Show the progress of every job inside the block with this display."""
     global _display
     earlier, _display = _display, display
     try:
@@ -31,5 +36,8 @@ def shown_by(display: Display) -> Iterator[None]:
 
 
 def track(description: str, total: int | None, done: int = 0) -> AbstractContextManager[Advance]:
-    """A context that gives a function to call with each amount of work done."""
+    """Start reporting a job of `total` units, of which some may be `done` already.
+
+    The context gives a function to call with each further amount. A `total` of None means unknown.
+    """
     return _display(description, total, done)

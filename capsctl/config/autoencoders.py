@@ -11,7 +11,7 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class AutoencoderConfig(ModelConfig):
-    """A model that learns without labels."""
+    """The keys of the object capsules and their losses, which both autoencoders have."""
 
     learns_without_labels = True
 
@@ -31,10 +31,13 @@ class AutoencoderConfig(ModelConfig):
 
     @property
     def term_weights(self) -> dict[str, float]:
-        return {name[:-7]: value for name, value in self if name.endswith("_weight")}
+        """The weight of each term of the loss, by its key's name without "_weight"."""
+        return {
+            name.removesuffix("_weight"): value for name, value in self if name.endswith("_weight")
+        }
 
     @model_validator(mode="after")
-    def _whole_heads(self) -> Self:
+    def _heads_divide_the_widths(self) -> Self:
         if self.attention_width % self.heads or self.object_inputs % self.heads:
             raise ValueError("model.heads must divide attention_width and object_inputs")
         return self
@@ -42,6 +45,8 @@ class AutoencoderConfig(ModelConfig):
 
 @built_in("scae", "SCAE")
 class SCAEConfig(AutoencoderConfig):
+    """The keys of the autoencoder for images, which adds part capsules and their templates."""
+
     widths: Widths = key((128, 128, 128, 128), "Each convolution's width", min_length=1)
     strides: tuple[Stride, ...] = key((2, 2, 1, 1), "Each convolution's stride")
     norm: Norm = key("none", "After each convolution, and of each object's presence logit")
@@ -72,6 +77,8 @@ class SCAEConfig(AutoencoderConfig):
 
 @built_in("constellation", "ConstellationAutoencoder")
 class ConstellationConfig(AutoencoderConfig):
+    """The keys of the autoencoder for points, which has object capsules only."""
+
     votes: Width = key(4, "Points that an object expects")
     single_points_weight: Weight = key(10, "Turns off an object that wins only one point")
     count_weight: Weight = key(0, "Ours: turns on only as many objects as the points need")
@@ -79,6 +86,7 @@ class ConstellationConfig(AutoencoderConfig):
     posterior_within_weight: Weight = key(0, "Lets few objects explain an image's parts")
     vote_presence: bool = key(True, "A vote has a presence of its own, besides its object's")
     small_start: bool = key(False, "Ours: objects and their deviations start near the shapes' size")
+    # The rest only change the defaults.
     objects: Width = 3
     blocks: int = Field(4, ge=0, le=64)
     heads: Width = 4

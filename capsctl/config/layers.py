@@ -14,13 +14,14 @@ from capsctl.config.yaml_file import Setting, flatten, parse_settings, parse_yam
 from capsctl.errors import UserError
 from capsctl.files import read_text
 
-Layer = dict[str, Setting]
+Layer = dict[str, Setting]  # the settings of one file or command line, by dotted key
 
+# The `place` of settings that come from the run which a new one starts from.
 INHERITED = "the run of model.init_from"
 
 
 def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
-    """The layers of a file, the furthest ancestor first."""
+    """Read a config file and those that it extends, and return their layers, ancestors first."""
     if path.resolve() in visited:
         chain = " -> ".join(file.name for file in (*visited, path))
         raise UserError(f"`extends` goes round in a circle: {chain}. Remove one link.")
@@ -41,14 +42,15 @@ def file_layers(path: Path, visited: tuple[Path, ...] = ()) -> list[Layer]:
 
 
 def override_layer(overrides: Sequence[str]) -> Layer:
-    """`KEY=VALUE` arguments. Of two for one key, the later wins."""
+    """Return the layer of some `KEY=VALUE` arguments. Of two for one key, the later wins."""
     layer: Layer = {}
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise UserError(f"'{override}' should be KEY=VALUE, such as train.epochs=5.")
         value: Any = None if text in ("null", "") else text
-        if text.startswith(("[", "{")) and not (facts_of(key).text or facts_of(key).path):
+        looks_like_yaml = text.startswith(("[", "{"))
+        if looks_like_yaml and not (facts_of(key).text or facts_of(key).path):
             value = parse_yaml(text, override)
         layer |= flatten({key: Setting(value, override)})
     anchor_paths(layer, Path())
@@ -56,7 +58,7 @@ def override_layer(overrides: Sequence[str]) -> Layer:
 
 
 def tree_layer(tree: Mapping[str, Any], place: str) -> Layer:
-    """A config that is already nested dicts, as in a checkpoint or a result file."""
+    """Return the layer of a config that is nested dicts, as in a checkpoint or a result file."""
     layer: Layer = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
@@ -67,16 +69,21 @@ def tree_layer(tree: Mapping[str, Any], place: str) -> Layer:
 
 
 def with_inherited(layers: Sequence[Layer]) -> list[Layer]:
-    """With the architecture of `model.init_from` put under the layer that names it. A layer that
-    names its model too, as every stored config does, needs no other run."""
+    """Return the layers, with the architecture of the run that `model.init_from` names added.
+
+    It goes just under the layer that names the run. If that layer also names its model, as every
+    stored config does, nothing is added, so a finished run never needs the one it started from.
+    """
     for index, layer in reversed(list(enumerate(layers))):
         if "model.init_from" not in layer:
             continue
         run = layer["model.init_from"].value
         if "model.name" in layer or not isinstance(run, str):
             break
-        read = pkgutil.resolve_name("capsctl.run.trained:architecture_of")  # it needs torch
-        return [*layers[:index], tree_layer(read(run), INHERITED), *layers[index:]]
+        # It is imported by name and only now, as it needs torch.
+        architecture_of = pkgutil.resolve_name("capsctl.run.trained:architecture_of")
+        inherited = tree_layer(architecture_of(run), INHERITED)
+        return [*layers[:index], inherited, *layers[index:]]
     return list(layers)
 
 
@@ -121,13 +128,19 @@ def _keys_cleared_by(key: str, value: Any, earlier: Layer) -> list[str]:
 
 
 def anchor_paths(layer: Layer, folder: Path) -> None:
-    """Make paths absolute, so that a run can be evaluated or resumed from anywhere."""
-    for key in layer:
-        if facts_of(key).path and isinstance(text := layer[key].value, str):
-            if "\0" in text:
-                raise UserError(f"{layer[key].place}: {key} is not a valid path.")
-            path = os.path.expanduser(text)  # noqa: PTH111
-            if not os.path.exists(path) and os.path.exists(folder / path):  # noqa: PTH110
-                path = str(folder / path)
-            if facts_of(key).path is True or os.path.exists(path):  # noqa: PTH110
-                layer[key] = layer[key]._replace(value=os.path.abspath(path))  # noqa: PTH100
+    """Make the layer's paths absolute, so that a run can be evaluated or resumed from anywhere.
+
+    A relative path is looked for in the working folder first, and then in `folder`.
+    """
+    for key, (text, place) in layer.items():
+        is_path = facts_of(key).path  # True, False or "if it exists"
+        if not is_path or not isinstance(text, str):
+            continue
+        if "\0" in text:
+            raise UserError(f"{place}: {key} is not a valid path.")
+        # These are os.path's functions, as pathlib's raise on "~unknown" and on very long names.
+        path = os.path.expanduser(text)  # noqa: PTH111
+        if not os.path.exists(path) and os.path.exists(folder / path):  # noqa: PTH110
+            path = str(folder / path)
+        if is_path is True or os.path.exists(path):  # noqa: PTH110
+            layer[key] = Setting(os.path.abspath(path), place)  # noqa: PTH100

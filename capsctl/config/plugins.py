@@ -15,18 +15,22 @@ log = logging.getLogger(__name__)
 
 VARIABLE = "CAPSCTL_PLUGINS"
 named: list[str] = []  # the files and modules that were asked for; child processes need them too
-_installed: set[str] = set()
+_loaded_entry_points: set[str] = set()
 
 
 def load_plugins(names: Sequence[str] = ()) -> None:
-    """Those installed, those in $CAPSCTL_PLUGINS, then `names`. Each is imported once."""
+    """Import the installed plug-ins, those in $CAPSCTL_PLUGINS, and then `names`, each once.
+
+    A name is a Python file or a module. Importing it is what registers its routers, models and
+    data.
+    """
     for point in importlib.metadata.entry_points(group="capsctl.plugins"):
-        if point.value not in _installed:
-            _installed.add(point.value)
+        if point.value not in _loaded_entry_points:
+            _loaded_entry_points.add(point.value)
             try:
                 point.load()
             except Exception as error:  # one broken package must not stop every command
-                log.warning(_failure(point.value, error))
+                log.warning(_import_failure(point.value, error))
     for name in filter(None, [*os.environ.get(VARIABLE, "").split(os.pathsep), *names]):
         if Path(f"{name}.py").is_file():
             name += ".py"
@@ -38,6 +42,7 @@ def load_plugins(names: Sequence[str] = ()) -> None:
 
 
 def _import(name: str) -> None:
+    """Import one plug-in, by the absolute path of its file or the name of its module."""
     if name.endswith(".py") and not Path(name).is_file():
         raise UserError(f"The plug-in {name} does not exist.")
     try:
@@ -51,10 +56,11 @@ def _import(name: str) -> None:
         sys.path.append(str(Path(name).parent))  # it may import the files beside it
         spec.loader.exec_module(module)
     except Exception as error:
-        raise UserError(_failure(name, error)) from error
+        raise UserError(_import_failure(name, error)) from error
 
 
-def _failure(name: str, error: Exception) -> str:
+def _import_failure(name: str, error: Exception) -> str:
+    """Return the message for a plug-in that raised `error` while it was imported."""
     return (
         f"The plug-in {name} failed to import: {type(error).__name__}: {first_line(error)}. "
         "--debug shows where."

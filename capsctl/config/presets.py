@@ -9,16 +9,22 @@ from pathlib import Path
 from capsctl.errors import UserError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
+# The folder of an earlier release, while `as_in` makes its presets stand for today's.
 _release: ContextVar[Path | None] = ContextVar("release", default=None)
 
 
 def earlier_releases() -> list[Path]:
-    """A folder for each, with those of its presets and sweeps that have changed since."""
+    """Return a folder for each earlier release, the newest first.
+
+    Each holds those presets and sweeps of its release that have changed since, so that a sweep
+    which was started then can go on.
+    """
     return sorted((_PACKAGE / "config" / "earlier").iterdir(), reverse=True)
 
 
 @contextmanager
 def as_in(release: Path) -> Iterator[None]:
+    """Make the presets and sweeps those of an earlier release, for the length of the block."""
     token = _release.set(release)
     try:
         yield
@@ -27,34 +33,44 @@ def as_in(release: Path) -> Iterator[None]:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
+    """Return the YAML files under a folder by names such as "capsnet/mnist", the top ones first."""
     paths = sorted(folder.rglob("*.yaml"), key=lambda path: (len(path.parts), path.with_suffix("")))
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
 def _shipped(in_wheel: str, in_checkout: str) -> dict[str, Path]:
-    """A wheel holds a copy of the folder; an editable install reads the checkout's."""
-    folder = (
-        _PACKAGE / in_wheel if (_PACKAGE / in_wheel).is_dir() else _PACKAGE.parent / in_checkout
-    )
+    """Return the YAML files of one of the folders that ship with capsctl, by name.
+
+    A wheel has the folder `in_wheel` inside the package. An editable install has `in_checkout`
+    beside it.
+    """
+    folder = _PACKAGE / in_wheel
+    if not folder.is_dir():
+        folder = _PACKAGE.parent / in_checkout
+    files = _files_in(folder)
     release = _release.get()
-    return _files_in(folder) | (_files_in(release / in_wheel) if release else {})
+    if release is not None:
+        files |= _files_in(release / in_wheel)
+    return files
 
 
 def presets() -> dict[str, Path]:
+    """Return the file of each preset, by the preset's name."""
     return _shipped("presets", "configs")
 
 
 def sweep_files() -> dict[str, Path]:
+    """Return the file of each sweep that ships with capsctl, by a name that starts "sweeps/"."""
     return {f"sweeps/{name}": path for name, path in _shipped("sweeps", "sweeps").items()}
 
 
 def describe(path: Path) -> str:
-    """A preset's first comment line."""
+    """Return what a preset is for, which the comment on its first line says."""
     return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()
 
 
 def find_config(name: str, beside: Path = Path()) -> Path:
-    """The file of that name, relative to `beside`, or else the preset."""
+    """Return the file of that name, relative to `beside`, or else the preset of that name."""
     path = beside / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on "~unknown")
     if os.path.isfile(path):  # noqa: PTH113 (pathlib's raises on very long names)
         return path

@@ -21,28 +21,39 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Entry:
-    target: Any
-    options: type[Section] = Section
+    """What the registry knows of one router, model or data set."""
+
+    target: Any  # the function or class, or its name as "module:attribute"
+    options: type[Section] = Section  # the keys that it adds to a config
     takes: Collection[str] = ()  # which of the shared keys it uses
     plugin: str | None = None  # the module or file that it came from
 
     def code(self) -> Any:
+        """Return the function or class, and import it first if it is known only by name."""
         return pkgutil.resolve_name(self.target) if isinstance(self.target, str) else self.target
 
 
 class Registry(dict[str, Entry]):
+    """The routers, the models or the data sets, each under the name that a config uses."""
+
     def __init__(self, kind: str, otherwise: str = "") -> None:
-        self.kind, self.otherwise = kind, otherwise
+        self.kind = kind  # what messages call an entry
+        self.otherwise = otherwise  # more advice for someone who names an entry that is not there
 
     def add(self, name: str, entry: Entry) -> None:
-        """A plug-in may register again, as a notebook's cell does when it is run twice."""
-        if (old := self.get(name)) and old.plugin is None:
+        """Register an entry, unless a built-in one has that name.
+
+        A plug-in may register again, as a notebook's cell does when it is run twice.
+        """
+        old = self.get(name)
+        if old and old.plugin is None:
             raise UserError(f"'{name}' is a built-in {self.kind}. Give yours another name.")
         if old and old.plugin != entry.plugin:
             log.warning(f"The {self.kind} '{name}' of {entry.plugin} replaces {old.plugin}'s.")
         self[name] = entry
 
     def unknown(self, name: str) -> str:
+        """Return the message for a name that is not registered, with advice."""
         return (
             f"no {self.kind} '{name}'. {suggest(name, self)} "
             f"{self.otherwise}A plug-in's {self.kind} needs --plugin."
@@ -52,9 +63,13 @@ class Registry(dict[str, Entry]):
 ROUTERS = Registry("router")
 MODELS = Registry("model")
 DATASETS = Registry("data set", "For your own images, set data.path. ")
+# Each registry, by the config key that chooses among its entries.
 REGISTRIES = {"model.routing": ROUTERS, "model.name": MODELS, "data.name": DATASETS}
 
-_ROUTERS, _SOURCES = "capsctl.nn.routers", "capsctl.data.sources"
+_ROUTERS = "capsctl.nn.routers"
+_SOURCES = "capsctl.data.sources"
+
+# What a layer can give its router besides the votes.
 ROUTER_INPUTS = ("iterations", "priors", "bias", "none_of_the_above")
 ROUTERS.add("dynamic", Entry(f"{_ROUTERS}.dynamic:DynamicRouter", takes=ROUTER_INPUTS))
 ROUTERS.add("attention", Entry(f"{_ROUTERS}.attention:AttentionRouter", takes=("priors",)))
@@ -89,8 +104,10 @@ DATASETS.add("constellations", Entry(f"{_SOURCES}.constellations:CONSTELLATIONS"
 def options_of(
     code: Callable[..., Any], given: Collection[str], base: type[Section] = Section
 ) -> type[Section]:
-    """A key for each parameter that capsctl is not `given` to fill, typed by its annotation or
-    else by its default."""
+    """Build a section with a key for each parameter of `code`, but for those `given` by capsctl.
+
+    A key's type is the parameter's annotation, or else the type of its default.
+    """
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(code, eval_str=True).parameters.items():
         if name in given or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
@@ -105,6 +122,9 @@ def options_of(
 
 
 def checked_options(registry: Registry, name: object, options: dict[str, Any]) -> dict[str, Any]:
-    """With the defaults filled in, so that a stored run outlives a change to them."""
+    """Check the options of the entry with this name, and return them with the defaults filled in.
+
+    A run stores all of them, so a later change to a default does not change the run.
+    """
     entry = registry.get(str(name), Entry(None))
     return entry.options.model_validate(options).model_dump(mode="json")

@@ -13,19 +13,22 @@ Iterations = Annotated[int, Field(ge=1, le=100)]
 
 
 class Need(NamedTuple):
-    """What must be so for a key to change anything. No key is ever accepted and ignored."""
+    """A condition without which a key would change nothing.
+
+    Setting such a key is an error, so that no key is ever accepted and then ignored.
+    """
 
     text: str  # ends the sentence "It needs ..."
     switches: str  # the keys that decide it, space-separated
-    holds: Callable[[Any], object]  # of the whole config
+    holds: Callable[[Any], object]  # given the whole config, it tells whether the need is met
 
 
 @dataclass(frozen=True)
 class Facts:
     """All that the program must know of a key, beyond its type and default."""
 
-    meaning: str = ""
-    needs: tuple[Need, ...] = ()
+    meaning: str = ""  # its line in docs/config.md
+    needs: tuple[Need, ...] = ()  # if one is not met, the key is idle: it would change nothing
     neutral: object = None  # a value that is accepted where the key is idle, if not the default
     fixed: str = ""  # why a resumed run cannot change it
     adjustable: bool = False  # `--set` may change it on a trained run
@@ -37,25 +40,34 @@ class Facts:
     replaces: tuple[str, ...] = ()  # ...when it sets this key,
     clears: tuple[str, ...] = ()  # when it changes it,
     lowering_clears: tuple[str, ...] = ()  # or when it lowers it
-    text: bool = False  # never parsed, even if it starts with a bracket
-    path: bool | Literal["if it exists"] = False  # made absolute
+    text: bool = False  # its value is never parsed as YAML, even if it starts with a bracket
+    path: bool | Literal["if it exists"] = False  # its value is a path, and is made absolute
 
 
 def key(default: Any, meaning: str, **more: Any) -> Any:
-    """A field, from `Facts` and the arguments of `pydantic.Field`."""
-    facts = {fact.name: more.pop(fact.name) for fact in fields(Facts) if fact.name in more}
-    return Field(default, json_schema_extra={"meaning": meaning, **facts}, **more)
+    """Declare a key of the config, as a Pydantic field that carries its `Facts`.
+
+    Each further argument is either a field of `Facts` or an argument of `pydantic.Field`.
+    """
+    facts: dict[str, Any] = {"meaning": meaning}
+    for fact in fields(Facts):
+        if fact.name in more:
+            facts[fact.name] = more.pop(fact.name)
+    return Field(default, json_schema_extra=facts, **more)
 
 
 class Section(BaseModel):
-    """Frozen, with unknown keys forbidden."""
+    """A group of keys, such as `train`. It cannot be changed, and it refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     shared: ClassVar[dict[str, Any]] = {}  # the facts of each key that does not say otherwise
 
     @classmethod
     def facts(cls, name: str) -> Facts:
-        """A field that only changes its parent's default keeps its parent's facts."""
+        """Return the facts of the key with this name.
+
+        A subclass that only changes a key's default inherits the facts from its parent class.
+        """
         found = dict(cls.shared)
         for parent in reversed(cls.__mro__):
             if field := getattr(parent, "model_fields", {}).get(name):

@@ -17,79 +17,111 @@ from capsctl.errors import UserError, suggest
 from capsctl.files import read_text
 
 _FILE_KEYS = ("base", "rows", "grid")
-_SOURCES = ("data.name", "data.path")
-Grid = dict[str, list[Setting]]
+_DATA_KEYS = ("data.name", "data.path")
+
+Grid = dict[str, list[Setting]]  # the values to try for each key
 
 
 def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
-    """Every run by its folder's name. All are checked before any starts."""
+    """Return the config of every run of a sweep, by its folder's name.
+
+    `name` is a sweep file, a config or a preset, and each argument is `KEY=V1,V2`. Every row of the
+    file is run at every point of the grid. All the configs are checked before any run starts.
+    """
     path = sweep_files()[name] if name in sweep_files() else find_config(name)
     tree = parse_yaml(read_text(path, limits.CONFIG_BYTES), str(path))
-    rows: dict[str, list[Layer]] = {}
-    grid: Grid = {}
-    if isinstance(tree, dict) and set(tree) & set(_FILE_KEYS):
-        rows, grid = _read_file(tree, path)
+    is_sweep_file = isinstance(tree, dict) and any(key in tree for key in _FILE_KEYS)
+    if is_sweep_file:
+        rows, grid = _read_sweep_file(tree, path)
     else:
-        rows[""] = file_layers(path)
-    for rivals in (LENGTHS, _SOURCES):  # an argument replaces the file's way of saying the same
-        if any(argument.startswith(rivals) for argument in arguments):
-            grid = {key: values for key, values in grid.items() if key not in rivals}
-    for argument in arguments:
-        key, equals, values = argument.partition("=")
-        # Commas inside brackets belong to one value, as in data.image_size=[32,48],[64,96].
-        layers = [override_layer([key + equals + v]) for v in re.split(r",(?![^\[]*\])", values)]
-        if any(list(layer) != [key] for layer in layers):
-            raise UserError(f"'{argument}' should be KEY=V1,V2, such as seed=0,1,2.")
-        grid[key] = [layer[key] for layer in layers]
-    if len(rows) * math.prod(map(len, grid.values())) > limits.SWEEP_RUNS:
+        rows, grid = {"": file_layers(path)}, {}
+    grid = _with_arguments(grid, arguments)
+    points = math.prod(len(values) for values in grid.values())
+    if len(rows) * points > limits.SWEEP_RUNS:
         raise UserError(f"This sweep has more than the limit of {limits.SWEEP_RUNS:,} runs.")
 
     runs: dict[str, Config] = {}
-    for (row, layers), values in itertools.product(rows.items(), itertools.product(*grid.values())):
-        point = dict(zip(grid, values, strict=True))
-        varied = [
-            f"{key.rpartition('.')[2]}={_text(point[key])}" for key in grid if len(grid[key]) > 1
-        ]
-        folder = (
-            re.sub(r"[^\w=.+-]+", "_", "_".join(filter(None, [row, *varied]))).strip("._") or "run"
-        )
-        if folder in runs:
-            raise UserError(f"Two runs of this sweep would both be '{folder}'. Remove the repeat.")
-        runs[folder] = resolve([*layers, point], name)
+    for row, layers in rows.items():
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            folder = _folder_name(row, point, grid)
+            if folder in runs:
+                raise UserError(
+                    f"Two runs of this sweep would both be '{folder}'. Remove the repeat."
+                )
+            runs[folder] = resolve([*layers, point], name)
     return runs
 
 
-def _text(setting: Setting) -> str:
-    value = setting.value
-    return "x".join(map(str, value)) if isinstance(value, list) else str(value)[-40:]
+def _with_arguments(file_grid: Grid, arguments: Sequence[str]) -> Grid:
+    """Return a sweep file's grid together with the command line's `KEY=V1,V2`, which win."""
+    grid = dict(file_grid)
+    # There are several keys for a run's length, and for its data. An argument that gives one of
+    # them replaces all the file's ways of saying the same thing.
+    for alternatives in (LENGTHS, _DATA_KEYS):
+        if any(argument.startswith(alternatives) for argument in arguments):
+            grid = {key: values for key, values in grid.items() if key not in alternatives}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        # Commas inside brackets belong to one value, as in data.image_size=[32,48],[64,96].
+        values = re.split(r",(?![^\[]*\])", text)
+        layers = [override_layer([key + equals + value]) for value in values]
+        if any(list(layer) != [key] for layer in layers):
+            raise UserError(f"'{argument}' should be KEY=V1,V2, such as seed=0,1,2.")
+        grid[key] = [layer[key] for layer in layers]
+    return grid
 
 
-def _read_file(tree: dict[str, Setting], path: Path) -> tuple[dict[str, list[Layer]], Grid]:
+def _folder_name(row: str, point: Layer, grid: Grid) -> str:
+    """Name a run after its row and the keys that the grid varies, as in "wide_lr=0.01_seed=2"."""
+    parts = [row] if row else []
+    for key, values in grid.items():
+        if len(values) > 1:
+            short_key = key.rpartition(".")[2]
+            parts.append(f"{short_key}={_value_in_name(point[key])}")
+    safe_name = re.sub(r"[^\w=.+-]+", "_", "_".join(parts)).strip("._")
+    return safe_name or "run"
+
+
+def _value_in_name(setting: Setting) -> str:
+    """Write a value for a folder's name: a list as 32x48, and of a long path only the end."""
+    if isinstance(setting.value, list):
+        return "x".join(map(str, setting.value))
+    return str(setting.value)[-40:]
+
+
+def _read_sweep_file(tree: dict[str, Setting], path: Path) -> tuple[dict[str, list[Layer]], Grid]:
+    """Return a sweep file's rows, each as its layers of settings, and its grid."""
     for key, setting in tree.items():
         if key not in _FILE_KEYS:
             raise UserError(f"{setting.place}: unknown key '{key}'. {suggest(key, _FILE_KEYS)}")
     rows = {}
-    for name, row in (_mapping(tree.get("rows")) or {"": Setting({}, str(path))}).items():
+    one_empty_row = {"": Setting({}, str(path))}
+    for name, row in (_mapping(tree.get("rows")) or one_empty_row).items():
         layer = flatten(_mapping(row))
         anchor_paths(layer, path.parent)
         base = layer.pop("base", tree.get("base"))
         if base is None or not isinstance(base.value, str):
             raise UserError(f"{row.place}: a sweep needs `base`, the name of a config or preset.")
         rows[name] = [*file_layers(find_config(base.value, beside=path.parent)), layer]
-    grid = {}
+    grid: Grid = {}
     for key, (values, place) in flatten(_mapping(tree.get("grid"))).items():
         if values == []:
             raise UserError(f"{place}: {key} needs at least one value.")
-        options = [
-            {key: Setting(v, place)} for v in (values if isinstance(values, list) else [values])
-        ]
-        for option in options:
-            anchor_paths(option, path.parent)
-        grid[key] = [option[key] for option in options]
+        if not isinstance(values, list):
+            values = [values]
+        grid[key] = []
+        for value in values:
+            layer = {key: Setting(value, place)}
+            anchor_paths(layer, path.parent)
+            grid[key].append(layer[key])
     return rows, grid
 
 
 def _mapping(setting: Setting | None) -> dict[str, Any]:
-    if setting is not None and not isinstance(setting.value, dict | None):
+    """Return the 'key: value' lines under a heading, or none if it is missing or empty."""
+    if setting is None or setting.value is None:
+        return {}
+    if not isinstance(setting.value, dict):
         raise UserError(f"{setting.place}: 'key: value' lines should follow here.")
-    return (setting.value or {}) if setting else {}
+    return setting.value

@@ -21,12 +21,17 @@ _PLAIN_TAGS = {
 
 
 class Setting(NamedTuple):
+    """A value, and the place where it was written, which an error message can then name."""
+
     value: Any
-    place: str  # for error messages
+    place: str  # such as "my.yaml, line 3"
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    """Nested dicts and lists of text; the values of a dict are `Setting`s."""
+    """Parse YAML into nested dicts and lists of text, in which a dict's values are `Setting`s.
+
+    `source` says where the text came from, for error messages.
+    """
     # No-break spaces where YAML needs plain ones, as in text copied from a web page.
     text = re.sub(r"(?m)^[ \xa0]+|:\xa0", lambda match: match[0].replace("\xa0", " "), text)
     try:
@@ -41,6 +46,7 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 def parse_settings(text: str, source: str) -> dict[str, Setting]:
+    """Parse a config file's text into its settings, by dotted key."""
     tree = parse_yaml(text, source)
     if not isinstance(tree, dict):
         raise UserError(f"{source} should hold 'key: value' lines. See `capsctl configs demo`.")
@@ -48,11 +54,13 @@ def parse_settings(text: str, source: str) -> dict[str, Setting]:
 
 
 def flatten(tree: dict[str, Setting], prefix: str = "") -> dict[str, Setting]:
+    """Turn nested settings into flat ones: {"train": {"lr": ...}} becomes {"train.lr": ...}."""
     flat: dict[str, Setting] = {}
     for name, setting in tree.items():
         key = prefix + name
-        inner = flatten(setting.value, f"{key}.") if isinstance(setting.value, dict) else None
-        for leaf, found in ({key: setting} if inner is None else inner).items():
+        is_section = isinstance(setting.value, dict)
+        leaves = flatten(setting.value, f"{key}.") if is_section else {key: setting}
+        for leaf, found in leaves.items():
             if leaf in flat:
                 raise UserError(f"{found.place}: '{leaf}' is set twice. Remove one.")
             flat[leaf] = found
@@ -60,15 +68,21 @@ def flatten(tree: dict[str, Setting], prefix: str = "") -> dict[str, Setting]:
 
 
 def _check_nesting(text: str, source: str) -> None:
-    """Done on the event stream, because composing a tree recurses."""
+    """Refuse YAML that is too deep or too long, before a tree is built from it.
+
+    This reads the parser's flat stream of events, as building the tree would overflow the stack.
+    """
     depth = 0
     for count, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         _check_size(source, depth, count)
 
 
 def _check_size(source: str, depth: int, count: int) -> None:
+    """Refuse a file whose nesting `depth`, or `count` of values so far, is over its limit."""
     if depth > limits.CONFIG_DEPTH:
         raise UserError(f"{source} is nested deeper than the limit of {limits.CONFIG_DEPTH}.")
     if count > limits.CONFIG_VALUES:
@@ -76,6 +90,7 @@ def _check_size(source: str, depth: int, count: int) -> None:
 
 
 def _convert(node: yaml.Node, source: str, depth: int, counter: Iterator[int]) -> Any:
+    """Turn a node of PyYAML's tree into text, None, a list, or a dict of `Setting`s."""
     _check_size(source, depth, next(counter))  # again, as aliases repeat and can form loops
     if node.tag not in _PLAIN_TAGS:
         raise UserError(f"{_place(node, source)}: the tag {node.tag} is not allowed.")
@@ -95,4 +110,5 @@ def _convert(node: yaml.Node, source: str, depth: int, counter: Iterator[int]) -
 
 
 def _place(node: yaml.Node, source: str) -> str:
+    """Return the file and line at which a node was written."""
     return f"{source}, line {node.start_mark.line + 1}"

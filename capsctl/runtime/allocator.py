@@ -7,22 +7,27 @@ setting is process-wide, so only a program that owns its process may allow it, n
 import ctypes
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# The numbers of two of `mallopt`'s settings, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+
 _allowed = False
 
 
 def allow_tuning() -> None:
+    """Declare that capsctl is the whole program, and so may change process-wide settings."""
     global _allowed
     _allowed = True
 
 
 def owns_process() -> bool:
+    """Return whether capsctl is the whole program, and not a library inside another."""
     return _allowed
 
 
 def keep_freed_memory() -> None:
-    """Does nothing unless it was allowed, or with another C library."""
+    """Tell glibc to keep freed memory for reuse, if that is allowed and glibc is in use."""
     if _allowed and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MMAP_MAX, 0)  # take even large blocks from the heap
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)  # and never shrink the heap

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` started. Alone, every method is a no-op."""
+"""Training in several processes at once, as `torchrun` starts them."""
 
 import os
 from collections.abc import Iterator
@@ -15,25 +15,32 @@ from capsctl.errors import RunError, first_line
 
 @dataclass(frozen=True)
 class Team:
+    """The process group of a training, as this process sees it.
+
+    A training without `torchrun` is a group of one, in which no method needs to communicate.
+    """
+
     rank: int = 0
     size: int = 1
-    host_group: Any = None  # gloo, so that flags never wait for a GPU
+    host_group: Any = None  # a gloo group for values on the CPU, so that they never wait for a GPU
 
     @property
     def is_leader(self) -> bool:
+        """Whether this is the process of rank 0, which alone writes the run's files."""
         return self.rank == 0
 
     def share(self, tensor: Tensor) -> Tensor:
-        """This process's part of a batch. It may be empty."""
+        """Return this process's part of a batch, which may be empty."""
         return tensor.tensor_split(self.size)[self.rank]
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """Add up the tensor over all processes, in place, and return it."""
         if self.size > 1:
             dist.all_reduce(tensor, group=self.host_group if tensor.is_cpu else None)
         return tensor
 
     def join(self, part: Tensor) -> Tensor:
-        """Every process's part, end to end, on the CPU."""
+        """Return every process's `part`, concatenated in the order of rank, on the CPU."""
         if self.size == 1:
             return part.cpu()
         parts: list[Any] = [None] * self.size
@@ -41,6 +48,7 @@ class Team:
         return torch.cat(parts)
 
     def largest(self, value: int) -> int:
+        """Return the largest `value` that any process passed."""
         if self.size == 1:
             return value
         tensor = torch.tensor(value)
@@ -48,19 +56,20 @@ class Team:
         return int(tensor)
 
     def copy_buffers_from_leader(self, model: nn.Module) -> None:
-        for buffer in model.buffers() if self.size > 1 else ():
-            dist.broadcast(buffer, 0)
+        """Give every process rank 0's buffers, such as the running statistics of batch norm."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                dist.broadcast(buffer, src=0)
 
 
 @contextmanager
 def join_team(device: torch.device) -> Iterator[Team]:
+    """Connect to the other processes that `torchrun` started, for the length of the block."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team()
         return
-    # Windows has no NCCL.
-    dist.init_process_group(
-        "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    )
+    use_nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has no NCCL
+    dist.init_process_group("nccl" if use_nccl else "gloo")
     try:
         yield Team(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
     except RuntimeError as error:

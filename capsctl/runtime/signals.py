@@ -9,57 +9,83 @@ from dataclasses import dataclass
 
 from capsctl.errors import Stopped
 
-_may_handle = False
+_may_install_handlers = False
 
 
 @dataclass
 class StopRequest:
+    """A flag that a signal sets, and that long work looks at between its steps."""
+
     signal_number: int = 0  # 0 while there is none
 
 
-def _known(*names: str) -> list[int]:
+def _signal_numbers(*names: str) -> list[int]:
+    """Return the numbers of those of the named signals that this system has."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 def stop_signals() -> list[int]:
-    """Ctrl-C, `kill`, Windows's Ctrl-Break, and a closed terminal unless `nohup` hides that."""
-    hang_up = [n for n in _known("SIGHUP") if signal.getsignal(n) != signal.SIG_IGN]
-    return _known("SIGINT", "SIGTERM", "SIGBREAK") + hang_up
+    """Return the signals that ask a program to stop.
+
+    Those are Ctrl-C, `kill`, Windows's Ctrl-Break, and a closed terminal unless `nohup` hides that.
+    """
+    numbers = _signal_numbers("SIGINT", "SIGTERM", "SIGBREAK")
+    for hang_up in _signal_numbers("SIGHUP"):
+        if signal.getsignal(hang_up) != signal.SIG_IGN:
+            numbers.append(hang_up)
+    return numbers
 
 
 @contextmanager
 def handlers_allowed() -> Iterator[None]:
-    """Only the command line may install them. A notebook's or a program's are its own."""
-    global _may_handle
-    _may_handle = threading.current_thread() is threading.main_thread()
+    """Let `run_stoppable` install signal handlers, for the length of the block.
+
+    Only the command line allows it. In a notebook or another program, the handlers are the host's.
+    """
+    global _may_install_handlers
+    _may_install_handlers = threading.current_thread() is threading.main_thread()
     try:
         yield
     finally:
-        _may_handle = False
+        _may_install_handlers = False
 
 
 def run_stoppable(work: Callable[[StopRequest], None], impatient: bool = True) -> None:
-    """Under `torchrun`, one Ctrl-C can arrive twice, so its workers are not `impatient`."""
+    """Call `work` with a `StopRequest` that is set when the user asks to stop.
+
+    If `impatient`, a second Ctrl-C does not wait for the work to notice. The workers of `torchrun`
+    are not impatient, as one Ctrl-C can reach them twice.
+    """
     request = StopRequest()
-    if not _may_handle:
-        return _in_a_thread(work, request)
+    if not _may_install_handlers:
+        _run_in_a_thread(work, request)
+        return
+    broken_pipe = _signal_numbers("SIGPIPE")
 
     def handle(number: int, frame: object) -> None:
-        if request.signal_number == number == signal.SIGINT and impatient:
+        is_second_ctrl_c = number == signal.SIGINT and request.signal_number == signal.SIGINT
+        if is_second_ctrl_c and impatient:
             raise Stopped(number, "Stopped at once. The last checkpoint is unharmed.")
-        if request.signal_number in (0, *_known("SIGPIPE")):  # that may only follow from the cause
+        # The first signal is the one reported, unless it was a broken pipe: that may only mean
+        # that the real cause reached the program that reads our output first.
+        if request.signal_number == 0 or request.signal_number in broken_pipe:
             request.signal_number = number
 
-    earlier = {n: signal.signal(n, handle) for n in stop_signals() + _known("SIGPIPE")}
+    earlier_handlers = {}
+    for number in stop_signals() + broken_pipe:
+        earlier_handlers[number] = signal.signal(number, handle)
     try:
         work(request)
     finally:
-        for number, handler in earlier.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
 
 
-def _in_a_thread(work: Callable[[StopRequest], None], request: StopRequest) -> None:
-    """Python raises KeyboardInterrupt in the main thread only, so it never tears a step here."""
+def _run_in_a_thread(work: Callable[[StopRequest], None], request: StopRequest) -> None:
+    """Run `work` in another thread, and turn a KeyboardInterrupt into a request to stop.
+
+    Python raises KeyboardInterrupt in the main thread only, so it cannot break off a step halfway.
+    """
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(work, request)
         try:
@@ -69,5 +95,6 @@ def _in_a_thread(work: Callable[[StopRequest], None], request: StopRequest) -> N
                 except KeyboardInterrupt:
                     request.signal_number = signal.SIGINT
         finally:  # whatever else a host's handler raises, the thread must not train on
-            request.signal_number = request.signal_number or signal.SIGTERM * (not job.done())
+            if not job.done() and request.signal_number == 0:
+                request.signal_number = signal.SIGTERM
         job.result()
