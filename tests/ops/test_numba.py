@@ -1,17 +1,22 @@
 """What a user sees of Numba: one message, a cache, no needless wait, and a fallback."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 from helpers import TINY, digits, results, spawn, train
 
-ROUTE = """import logging, torch; from capsctl import ops
+POOL = """import logging, torch; from capsctl import ops
 logging.basicConfig(level="INFO")
-ops.dynamic_routing(torch.ones(2, 3, 4), torch.ones(3, 2, 4, 2), kernels="tuned")"""
+maps = torch.rand(2, 16, 4, 4)
+assert torch.equal(ops.max_pool2d(maps, 2, 2, kernels="tuned"), torch.max_pool2d(maps, 2))"""
+# No file can grow past 4 KB, which has room for an index but not for a kernel.
+FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
 
 
 def without_numba():
@@ -20,10 +25,46 @@ def without_numba():
     return os.environ | {"PYTHONPATH": str(Path("broken").resolve())}
 
 
-def test_only_the_first_run_compiles_and_it_says_so_once():
-    options = {"env": os.environ | {"NUMBA_CACHE_DIR": "kept"}, "capture_output": True}
-    said = [subprocess.run([sys.executable, "-c", ROUTE], check=True, **options) for _ in range(2)]
-    assert [run.stderr.count(b"Compiling kernels") for run in said] == [1, 0]
+def pool_in_a_new_process(cache, before=""):
+    """What it said. It must give the right result, and not by falling back to other kernels."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-c", before + POOL]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "slower kernels" not in done.stderr, done.stderr
+    return done.stderr
+
+
+@pytest.fixture(scope="module")
+def filled_cache(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("numba")
+    assert pool_in_a_new_process(cache).count("Compiling kernels") == 1
+    return cache
+
+
+@pytest.fixture
+def cache(filled_cache):
+    return shutil.copytree(filled_cache, Path("cache").resolve())
+
+
+def test_a_damaged_cache_is_compiled_again_and_then_kept(cache):
+    (index,) = cache.rglob("*_pool*.nbi")
+    index.write_bytes(b"")
+    # Zeros in the middle of the machine code leave a file that Numba would still load.
+    (code,) = (path for path in cache.rglob("*.nbc") if "_pool" not in path.name)
+    sound = code.read_bytes()
+    damaged = sound[:200] + bytes(300) + sound[500:]
+    code.write_bytes(damaged)
+    assert pool_in_a_new_process(cache).count("Compiling kernels") == 1
+    assert code.read_bytes() != damaged
+    assert "Compiling kernels" not in pool_in_a_new_process(cache)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_full_cache_costs_one_warning(cache):
+    for path in cache.rglob("*_pool*"):
+        path.unlink()
+    said = pool_in_a_new_process(cache, before=FULL_DISK)
+    assert said.count("Cannot keep the compiled kernels") == 1
 
 
 def test_without_numba_a_training_takes_the_other_kernels_after_one_warning():

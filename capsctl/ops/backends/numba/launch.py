@@ -23,6 +23,7 @@ from numba import types
 from numba.core import cgutils, event
 from torch import Tensor
 
+from capsctl.ops.backends.numba.disk_cache import load_or_compile
 from capsctl.ops.backends.numba.lanes import LANES, Array, inline, intrinsic, repeat, store
 
 log = logging.getLogger(__name__)
@@ -117,10 +118,7 @@ def _compile(body: Callable[..., None], kinds: tuple[Any, ...]) -> Callable[...,
     digest = hashlib.sha256(_SOURCE + repr((kinds, LANES)).encode()).hexdigest()[:12]
     start.__qualname__ = f"{body.__name__}_{digest}"
     with event.install_listener("numba:compile", _Announcer()):
-        options: Any = {"_nrt": False, "no_cfunc_wrapper": True}
-        return numba.njit(start, nogil=True, cache=True, **options).compile(
-            (types.int64, types.int64, job)
-        )
+        return load_or_compile(start, (types.int64, types.int64, job))
 
 
 def loop(body: Callable[..., None]) -> Callable[..., None]:
@@ -169,7 +167,7 @@ def _number(task: int, thread: int, out: Array) -> None:
 
 
 def try_out() -> None:
-    """Raises if loops cannot be compiled, kept or run here."""
+    """Raises if loops cannot be compiled or run here."""
     _number(3, out := empty(3, LANES))
     if out[:, -1].tolist() != [0, 1, 2]:
         raise RuntimeError("a test loop gave a wrong result")
