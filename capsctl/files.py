@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import os
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ _BY_VALIDITY_ALONE: dict[str, Any] = {
     "language_threshold": 2.0,
     "preemptive_behaviour": False,
 }
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _WRONG_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -160,5 +162,11 @@ def _sync_folder(folder: Path) -> None:
 
 
 def inert(text: str) -> str:
-    """For a CSV cell: an apostrophe keeps a spreadsheet from running it as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """Return text for a CSV cell, with an apostrophe in front if a spreadsheet would run it.
+
+    A signed number such as -0.5 is no formula, so it stays a number.
+    """
+    looks_like_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    if looks_like_formula and not _SIGNED_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
