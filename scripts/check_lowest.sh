@@ -17,7 +17,7 @@ needs = project["dependencies"] + sum(project["optional-dependencies"].values(),
 pins = {m[1]: f"{m[1]}=={m[2]}" for need in needs if (m := re.match(r"([\w-]+)>=([\d.]+)", need))}
 print(*(pins | {given.partition("=")[0]: given for given in sys.argv[2:]}).values(), sep="\n")
 PYTHON
-"$bin/pip" install --quiet --constraint pins.txt --editable "$root[export,backbones,heic,dicom,xlsx]"
+"$bin/pip" install --quiet --constraint pins.txt --editable "$root[export,backbones,heic,dicom,xlsx,parquet]"
 PATH=$bin:$PATH
 
 capsctl --help >/dev/null

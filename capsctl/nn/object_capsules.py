@@ -134,7 +134,7 @@ class ObjectCapsules(nn.Module):
         return Objects(
             features=features,
             logit=object_logit[..., 0],
-            votes=object_pose @ part_poses,
+            votes=object_pose.after(part_poses),
             log_presence=F.logsigmoid(object_logit) + F.logsigmoid(vote_logits),
             deviation=F.softplus(spreads + 0.5) + 0.01,
             deformation=deformations.square().sum((1, 2)) / 2,

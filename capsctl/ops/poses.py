@@ -29,7 +29,7 @@ class Pose(NamedTuple):
         yx, yy = height * sin, height * cos
         return cls(width * cos + shear * yx, shear * yy - width * sin, x, yx, yy, y)
 
-    def __matmul__(self, other: "Pose") -> "Pose":
+    def after(self, other: "Pose") -> "Pose":
         return Pose(
             self.xx * other.xx + self.xy * other.yx,
             self.xx * other.xy + self.xy * other.yy,

@@ -24,14 +24,14 @@ from capsctl.ops.em_routing import (
     in_windows,
     share_among_parents,
 )
-from capsctl.ops.kernels import Kernels, Policy, without_autocast
+from capsctl.ops.kernels import Kernels, Policy, is_exporting, without_autocast
 
 _D = 16
 
 
 def digamma(x: Tensor) -> Tensor:
     """For x >= 1. ONNX has no such operator, so it gets a series that is good to 1e-10."""
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         return x.digamma()
     steps = (1 / (x[..., None] + torch.arange(6, device=x.device))).sum(-1)
     x = x + 6
