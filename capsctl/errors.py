@@ -1,6 +1,8 @@
 """The errors that end a command with a message instead of a traceback."""
 
 import difflib
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -60,10 +62,39 @@ def plugin_code(what: str) -> Iterator[None]:
     """
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, UserError | RunError) or is_out_of_memory(error):
             raise
         raise UserError(
-            f"{what[0].upper()}{what[1:]} failed: {type(error).__name__}: {first_line(error)}. "
-            "--debug shows where."
+            f"{what[0].upper()}{what[1:]} failed: {plugin_failure(error)}. --debug shows where."
         ) from error
+
+
+@contextmanager
+def exits_refused() -> Iterator[None]:
+    """Turn a `sys.exit` inside the block into a `UserError` that says who called it.
+
+    capsctl's own work never exits, so the caller is a plug-in. A `sys.exit(0)` there would end a
+    command halfway, without a word and with the status of success.
+    """
+    try:
+        yield
+    except SystemExit as error:
+        if isinstance(error.__context__, BrokenPipeError):  # Rich exits if nobody reads its output
+            raise
+        raise UserError(
+            f"A plug-in ended the work early: {plugin_failure(error)}. --debug shows where."
+        ) from error
+
+
+def plugin_failure(error: BaseException) -> str:
+    """Return a phrase that says how a plug-in's code failed."""
+    if not isinstance(error, SystemExit):
+        return f"{type(error).__name__}: {first_line(error)}"
+    # The culprit is the last caller outside the standard library, where `exit` and argparse lie.
+    place = "it"
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            place = f"line {line} of {frame.f_code.co_filename}"
+    return f"{place} called sys.exit({error.code!r}), where it should return or raise an exception"

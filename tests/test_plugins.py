@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import torch
 import capsctl
 from capsctl.config import load_config, plugins
 from capsctl.config.registry import ROUTERS
+from capsctl.errors import UserError
 
 from helpers import SMALL_MODELS, TINY, checkpoint, cli, digits, refused, results, spawn, train
 
@@ -112,6 +114,8 @@ def test_the_variable_reaches_every_process_of_a_sweep(monkeypatch):
         ("router('bad')(lambda v, n: v.sum(1))", "'bad' returned the wrong shape: [16, 10, 16]."),
         ("router('bad')(lambda v, n: (v.sum(2), v.sum(3)))", "should return parents [16, 10, 16]"),
         ("router('bad')(lambda v, n: v.nothing)", "The router 'bad' failed: AttributeError"),
+        ("raise SystemExit(0)", "bad.py called sys.exit(0)"),
+        ("import sys; router('bad')(lambda v, n: sys.exit(0))", "'bad' failed: line 2 of"),
         ("", "no router 'bad'"),
     ],
 )
@@ -119,6 +123,55 @@ def test_a_faulty_plugin_gets_a_message_that_says_so(code, message):
     Path("bad.py").write_text(f"from capsctl import register_router as router\n{code}")
     assert message in refused("train", *SHORT, "model.routing=bad", "--plugin", "bad.py")
     assert not list(Path().glob("runs/*"))
+
+
+QUITTER = """
+import sys, torch, capsctl
+
+@capsctl.register_model("quitter")
+class Quitter(capsctl.models.Encoder):
+    def __init__(self, config, spec):
+        super().__init__()
+        self.spec, self.layer = spec, torch.nn.Linear(784, len(spec.classes))
+
+    def forward(self, images):
+        if len(images) == 7 and not images.is_meta:
+            sys.exit(0)
+        return capsctl.models.plain_output(self.layer(images.flatten(1)), self.spec)
+"""
+
+
+def test_a_plugin_that_exits_in_the_middle_of_the_work_is_named():
+    Path("quitter.py").write_text(QUITTER)
+    settings = [*TINY[4:], "model.name=quitter", "train.max_steps=2"]
+    train(Path("run"), "demo", *settings, "--plugin", "quitter.py")
+    message = "quitter.py called sys.exit(0)"
+    assert message in refused("train", "demo", *settings, "train.batch_size=7")
+    with pytest.raises(UserError, match="line 12 of .*quitter.py called"):
+        capsctl.train("demo", overrides=[*settings, "train.batch_size=7"], run_dir="python")
+
+
+def test_an_installed_plugin_that_exits_is_skipped_with_a_warning(monkeypatch, warnings):
+    Path("site/leaver-1.dist-info").mkdir(parents=True)
+    Path("site/leaver-1.dist-info/entry_points.txt").write_text("[capsctl.plugins]\nx = leaver")
+    Path("site/leaver.py").write_text("import sys; sys.exit(0)")
+    monkeypatch.syspath_prepend("site")
+    plugins.load_plugins()
+    assert "leaver.py called sys.exit(0)" in warnings.text
+
+
+def test_a_plugins_digest_is_that_of_the_code_that_was_imported():
+    def digest_after_importing(source):
+        Path("mine.py").write_bytes(source.encode())
+        plugins.named.clear()
+        plugins.load_plugins(["mine.py"])
+        Path("mine.py").write_text("# edited since")
+        return plugins.digest_of(ROUTERS["mine"].plugin)
+
+    original = digest_after_importing(PLUGIN)
+    assert original == hashlib.sha256(PLUGIN.encode()).hexdigest()
+    assert digest_after_importing(PLUGIN.replace("\n", "\r\n")) == original
+    assert digest_after_importing(PLUGIN.replace("1.0", "20.0")) != original
 
 
 def test_a_model_with_a_plain_head_and_one_with_a_wrong_output():

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from capsctl.errors import Stopped
+from capsctl.errors import Stopped, exits_refused
 
 _may_install_handlers = False
 
@@ -57,6 +57,7 @@ def run_stoppable(work: Callable[[StopRequest], None], impatient: bool = True) -
     are not impatient, as one Ctrl-C can reach them twice.
     """
     request = StopRequest()
+    work = exits_refused()(work)
     if not _may_install_handlers:
         _run_in_a_thread(work, request)
         return
