@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,19 +11,24 @@ from typing import Any
 from capsctl.config import Config
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
-from capsctl.data.own.catalog import Catalog
+from capsctl.data.image_readers import reader_of
+from capsctl.data.own.catalog import SPLITS, Catalog, Item
 from capsctl.data.own.contents import DROPPED
-from capsctl.data.own.loading import load_own, read_catalog
+from capsctl.data.own.loading import load_own
+from capsctl.data.own.reading import read_catalog
 from capsctl.data.own.survey import survey
+from capsctl.data.own.targets import targets_for
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError
 
-SPLITS = ("train", "val", "test")
-_PREVIEWED = 40
+log = logging.getLogger(__name__)
+
+_IMAGES_PREVIEWED = 40
 
 
 @contextmanager
 def _collected_warnings() -> Iterator[list[str]]:
+    """Give a list that gains each warning that capsctl logs meanwhile."""
     messages: list[str] = []
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: messages.append(record.getMessage())  # type: ignore[method-assign]
@@ -36,32 +40,29 @@ def _collected_warnings() -> Iterator[list[str]]:
 
 
 def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
+    """Load the data as a new run would, and report how each file was understood."""
     with _collected_warnings() as warnings:
         catalog = read_catalog(Path(str(config.data.path)), config.data)
         dataset = load_own(catalog, config.data, config.seed)
-    spec, sizes = (
-        dataset.spec,
-        sorted((g.height * g.width, g[:2]) for g in survey(catalog).values()),
-    )
-    members = {
-        s: [catalog.items[r] for r in dataset.splits[s].rows.tolist()]
-        if s in dataset.splits
-        else []
-        for s in SPLITS
-    }
-    labels = {s: Counter(label for item in members[s] for label in item.labels) for s in SPLITS}
+    if preview is not None:
+        _draw_preview(catalog, dataset, preview)
+    spec = dataset.spec
+    members: dict[str, list[Item]] = {split: [] for split in SPLITS}
+    for name, split in dataset.splits.items():
+        members[name] = [catalog.items[row] for row in split.rows.tolist()]
+    surveyed = survey(catalog, reader_of(config.data, spec)).values()
+    sizes = [(image.height, image.width) for image in surveyed]
+    sizes.sort(key=lambda size: (size[0] * size[1], size))
     dropped = [name for name, split in (dataset.assignments or {}).items() if split == DROPPED]
     skipped = catalog.skipped | dict.fromkeys(dropped, "it is a duplicate")
-    if preview is not None:
-        _draw(catalog, dataset, preview)
     return {
         "layout": catalog.notes,
-        "classes": list(spec.classes),
+        "task": spec.task,
+        **targets_for(config.data).describe(spec, members),
         "multi_label": spec.multi_label,
         "counts": {split: len(members[split]) for split in SPLITS},
-        "class_counts": {name: {s: labels[s][name] for s in SPLITS} for name in spec.classes},
         "groups": {s: len({item.group for item in members[s]} - {None}) for s in SPLITS},
-        "sizes": {"smallest": sizes[0][1], "largest": sizes[-1][1], "used": spec.stored_size},
+        "sizes": {"smallest": sizes[0], "largest": sizes[-1], "used": spec.stored_size},
         "channels": spec.channels,
         "value_range": spec.value_range or (0, 255),
         "files": [
@@ -75,19 +76,19 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
     }
 
 
-def _draw(catalog: Catalog, dataset: Dataset, path: Path) -> None:
-    """Training images, the classes taking turns."""
+def _draw_preview(catalog: Catalog, dataset: Dataset, path: Path) -> None:
+    """Draw some training images of each class, or range of values, with their labels and names."""
     from capsctl.figures.canvas import save_figure
     from capsctl.figures.names import distinct, folded
     from capsctl.figures.pictures import Caption, image_rows
 
     if path.exists() and any(
-        path.resolve() == (catalog.folder / i.name).resolve() for i in catalog.items
+        path.resolve() == (catalog.folder / item.name).resolve() for item in catalog.items
     ):
         raise UserError(f"{path} is one of the images. Write the preview to another file.")
     train = dataset.splits["train"]
-    chosen = balanced_order(train.labels, 0)[:_PREVIEWED]
-    chosen = chosen[train.labels[chosen].argsort(stable=True)]
+    chosen = balanced_order(train.strata, 0)[:_IMAGES_PREVIEWED]
+    chosen = chosen[train.strata[chosen].argsort(stable=True)]
     items = [catalog.items[row] for row in train.rows[chosen].tolist()]
     labels = [", ".join(item.labels) or "no label" for item in items]
     figure = image_rows(
@@ -97,4 +98,4 @@ def _draw(catalog: Catalog, dataset: Dataset, path: Path) -> None:
         "Training images, as the network will see them",
     )
     save_figure(figure, path)
-    logging.getLogger(__name__).info(f"Wrote {path}")
+    log.info(f"Wrote {path}")

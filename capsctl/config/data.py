@@ -1,5 +1,6 @@
-"""The `data` section."""
+"""The keys of the `data` section: which samples there are, and how they are read and split."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -37,6 +38,7 @@ _NO_CANVAS = Need(
 
 
 def _named(*names: str) -> tuple[Need]:
+    """Make the need of a key that only applies to these named data sets."""
     text = f"data.name={' or '.join(names)}"
     return (Need(text, "data.name data.path", lambda c: c.data.name in names),)
 
@@ -64,9 +66,27 @@ class ColumnsConfig(Section):
     shared: ClassVar = {"fixed": OTHER_DATA, "needs": (_OWN,), "later": True}
 
     path: str | None = key(None, "The file's path, name or id")
-    label: str | tuple[str, ...] | None = key(None, "The label, or a list of columns of 0 and 1")
+    label: str | tuple[str, ...] | None = key(
+        None,
+        "The label, a list of columns of 0 and 1, or for regression a list of numbers' columns",
+    )
     split: str | None = key(None, "train, val or test, or a flag such as `is_valid`; or `none`")
     group: str | None = key(None, "What must stay on one side of a split; or `none`")
+
+
+class ListsConfig(Section):
+    """Files that list the members of a split, by path, name, folder or group. A path that does not
+    exist as typed starts at the data's folder."""
+
+    shared: ClassVar = _NEW_OWN | _MOVABLE | {"path": "if it exists"}
+
+    train: str | None = key(None, "With it, images that are in no list are left out")
+    val: str | None = key(None, "The validation images")
+    test: str | None = key(None, "The test images")
+
+    def given(self) -> dict[str, str]:
+        """Return the file of each split that has one."""
+        return {split: file for split, file in self if file}
 
 
 class DataConfig(Section):
@@ -142,6 +162,34 @@ class DataConfig(Section):
         None,
         "A workbook's sheet, or a list of sheets to read together. Without it, the active one",
         **_NEW_OWN,
+    )
+    pattern: str | None = key(
+        None,
+        "A regular expression, searched in each file's relative path. Its named groups `label`, "
+        "`group` and `split` say those",
+        text=True,
+        **_NEW_OWN,
+    )
+    exclude: tuple[str, ...] | None = key(
+        None,
+        "A glob, or a list of them, of the files and folders that are no samples. `[]` says that "
+        "all images are samples",
+        **_NEW_OWN,
+    )
+    lists: ListsConfig = Field(default_factory=ListsConfig)
+    resplit: bool = key(False, "Pool the given splits, and cut new ones", **_NEW_OWN)
+    label_map: dict[str, str | None] | None = key(
+        None,
+        "Old labels to new ones, as in `{kitten: cat, unsure: null}`, where null leaves those "
+        "images out. `''` is a blank label",
+        **_NEW_OWN,
+    )
+    uncertain: Literal["negative", "positive", "ignore"] | None = key(
+        None,
+        "What -1 means among labels of 0 and 1: `negative`, `positive`, or `ignore` to neither "
+        "learn nor score it",
+        needs=(_OWN, LABELS, _PLAIN_CLASSES),
+        later=True,
     )
     subfolders: Literal["merge", "classes", "groups"] | None = key(
         None,
@@ -266,6 +314,34 @@ class DataConfig(Section):
             raise ValueError(f"this data can only be read as {kind}")
         return value
 
+    @field_validator("pattern")
+    @classmethod
+    def _has_known_groups(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        try:
+            groups = set(re.compile(pattern).groupindex)
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"should be a regular expression: {error}") from error
+        if not groups or not groups <= {"label", "group", "split"}:
+            raise ValueError(
+                "should have groups named label, group or split, and no others, as in "
+                r"(?P<group>patient\d+)"
+            )
+        return pattern
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_glob_is_a_list(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("class_order")
+    @classmethod
+    def _each_class_once(cls, order: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if order is not None and len(set(order)) < max(2, len(order)):
+            raise ValueError("should list two or more classes, and each of them once")
+        return order
+
     @field_validator("image_size", "crop", mode="before")
     @classmethod
     def _one_side_means_a_square(cls, value: object) -> object:
@@ -287,9 +363,10 @@ class DataConfig(Section):
 
     @property
     def has_canvas(self) -> bool:
+        """Say whether the data set draws its samples on a canvas of a fixed size."""
         return self.name in (*_GENERATED, "affnist", "mnist-40")
 
     @property
     def title(self) -> str:
-        """What results call this data."""
+        """Return what results call this data."""
         return self.label or self.name or str(self.path).rstrip("/").rpartition("/")[2]

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from capsctl.config.keys import OPTIONS, config_keys, idle_keys, section_keys
+from capsctl.config.keys import LABEL_MAP, OPTIONS, Key, config_keys, idle_keys, section_keys
 from capsctl.config.layers import (
     INHERITED,
     Layer,
@@ -22,28 +22,31 @@ from capsctl.config.layers import (
 from capsctl.config.presets import find_config
 from capsctl.config.registry import MODELS, REGISTRIES
 from capsctl.config.schema import Config
+from capsctl.config.yaml_file import Setting
 from capsctl.errors import UserError, suggest
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
-    """A YAML file or a preset, with `KEY=VALUE` overrides."""
+    """Load a YAML file or a preset, with `KEY=VALUE` overrides."""
     return resolve([*file_layers(find_config(name)), override_layer(overrides)], name)
 
 
 def config_from_dict(tree: Mapping[str, Any], source: str, overrides: Sequence[str] = ()) -> Config:
-    """A config that `config_to_dict` gave, checked again, with `KEY=VALUE` overrides."""
+    """Check again a config that `config_to_dict` gave, with `KEY=VALUE` overrides."""
     return resolve([tree_layer(tree, source), override_layer(overrides)], source)
 
 
 def with_overrides(config: Config, *overrides: str) -> Config:
+    """Return a config with these `KEY=VALUE` settings laid over it."""
     return config_from_dict(config_to_dict(config), "the run's config", overrides)
 
 
 def config_to_dict(config: Config) -> dict[str, Any]:
-    """Every key that applies, with its value."""
+    """Return every key that applies with its value, as nested dicts."""
     tree = config.model_dump(mode="json")
-    empty = [key for key in OPTIONS if not _value(config, key)]
-    for key in (*dict(idle_keys(config)), *empty):
+    idle = [key for key, _ in idle_keys(config)]
+    without_options = [key for key in OPTIONS if not _value_of(config, key)]
+    for key in idle + without_options:
         *sections, name = key.split(".")
         reduce(operator.getitem, sections, tree).pop(name, None)
     tree["data"] = {name: value for name, value in tree["data"].items() if value != {}}
@@ -51,100 +54,143 @@ def config_to_dict(config: Config) -> dict[str, Any]:
 
 
 def flat_config(config: Config) -> dict[str, Any]:
-    """`config_to_dict` with dotted keys."""
-    return {key: setting.value for key, setting in tree_layer(config_to_dict(config), "").items()}
+    """Return every key that applies with its value, by its dotted name."""
+    layer = with_whole_label_map(tree_layer(config_to_dict(config), ""))
+    return {key: setting.value for key, setting in layer.items()}
 
 
 def config_to_yaml(config: Config) -> str:
     return yaml.safe_dump(config_to_dict(config), sort_keys=False, allow_unicode=True)
 
 
+def with_whole_label_map(layer: Layer) -> Layer:
+    """Gather the entries of `data.label_map`, which were flattened like keys, into one value.
+
+    A label may hold dots, and a later layer's map must replace an earlier one's, not add to it.
+    """
+    prefix = f"{LABEL_MAP}."
+    entries = {key: setting for key, setting in layer.items() if key.startswith(prefix)}
+    if not entries:
+        return layer
+    whole = {key.removeprefix(prefix): setting.value for key, setting in entries.items()}
+    others = {key: setting for key, setting in layer.items() if key not in entries}
+    return others | {LABEL_MAP: Setting(whole, next(iter(entries.values())).place)}
+
+
 def resolve(layers: Sequence[Layer], source: str) -> Config:
-    layers = with_inherited(layers)
+    """Merge the layers into one checked config. `source` names it in messages."""
+    layers = [with_whole_label_map(layer) for layer in with_inherited(layers)]
     settings = merge(layers)
     _check_names(settings)
     _check_keys(settings)
     config = _validate(settings, source)
+    if idle := _idle_settings(config, settings, layers):
+        return _validate({key: value for key, value in settings.items() if key not in idle}, source)
+    return config
 
-    # A key that no longer applies is dropped if a later layer switched it off, and refused if not.
-    depth = {key: index for index, layer in enumerate(layers) for key in layer}
-    idle = [
+
+def _idle_settings(config: Config, settings: Layer, layers: Sequence[Layer]) -> set[str]:
+    """Return the keys that are set but would change nothing, and so are to be dropped.
+
+    That is only fair if a later layer switched the key off, as `data.folds` does a preset's
+    `data.val_fraction`, or if it states what is so anyway. Any other such key is refused.
+    """
+    layer_of = {key: index for index, layer in enumerate(layers) for key in layer}
+    unmet = [
         (key, need)
         for name, need in idle_keys(config)
         for key in settings
         if key == name or key.startswith(f"{name}.")
     ]
-    inherited = {
+    switched_off = {
         key
-        for key, need in idle
+        for key, need in unmet
         if settings[key].place == INHERITED
-        or any(depth.get(switch, -1) > depth[key] for switch in need.switches.split())
+        or any(layer_of.get(switch, -1) > layer_of[key] for switch in need.switches.split())
     }
-    for key, need in idle:
-        if key not in inherited and not _is_neutral(config, key):
+    for key, need in unmet:
+        if key not in switched_off and not _is_neutral(config, key):
             raise UserError(
                 f"{settings[key].place}: {key} would change nothing here. It needs {need.text}."
             )
-    if not idle:
-        return config
-    return _validate({k: v for k, v in settings.items() if k not in dict(idle)}, source)
+    return {key for key, _ in unmet}
 
 
-def _value(config: Config, key: str) -> object:
-    with suppress(AttributeError):  # a key of other models
+def _value_of(config: Config, key: str) -> object:
+    """Return a dotted key's value, or None for a key that only other models have."""
+    with suppress(AttributeError):
         return operator.attrgetter(key)(config)
     return None
 
 
 def _is_neutral(config: Config, name: str) -> bool:
-    """Whether a key that doesn't apply merely states what is so anyway."""
-    if (key := config_keys(config.model.name).get(name)) is None:
+    """Say whether a key that does not apply merely states what is so anyway."""
+    key = config_keys(config.model.name).get(name)
+    if key is None:
         return False
-    return _value(config, name) == (
-        key.field.default if key.facts.neutral is None else key.facts.neutral
-    )
+    value = _value_of(config, name)
+    if value is None or key.facts.neutral is None:
+        return bool(value == key.field.default)
+    return value == key.facts.neutral
 
 
 def _check_names(settings: Layer) -> None:
+    """Refuse a model, router or data set that is neither built in nor a plug-in's."""
     for key, registry in REGISTRIES.items():
         value, place = settings.get(key, (None, ""))
-        if (value is not None or key == "model.name") and str(value) not in registry:
+        is_set = value is not None or key == "model.name"
+        if is_set and str(value) not in registry:
             raise UserError(f"{place}: {registry.unknown(str(value))}")
 
 
-def _check_keys(settings: Layer) -> None:
-    model = settings["model.name"].value
-    valid = dict(config_keys(model))
+def _valid_keys(settings: Layer) -> dict[str, Key]:
+    """Return the chosen model's keys, with the options of the chosen router and data set."""
+    valid = dict(config_keys(settings["model.name"].value))
     for holder, (chooser, registry) in OPTIONS.items():
         valid.pop(holder, None)
-        if chooser in valid:
-            name = settings[chooser].value if chooser in settings else valid[chooser].field.default
-            valid |= section_keys(registry[name].options, f"{holder}.") if name else {}
+        if chooser not in valid:
+            continue
+        name = settings[chooser].value if chooser in settings else valid[chooser].field.default
+        if name:
+            valid |= section_keys(registry[name].options, f"{holder}.")
+    return valid
+
+
+def _check_keys(settings: Layer) -> None:
+    """Refuse an unknown key, and drop a section's heading that has nothing under it."""
+    valid = _valid_keys(settings)
     for key, setting in list(settings.items()):
         if key in valid:
             continue
-        if inside := [known for known in valid if known.startswith(f"{key}.")]:
-            if setting.value is None:  # a heading with nothing under it
-                del settings[key]
-                continue
-            problem = f"'{key}' is a section. Set a key inside it, such as {inside[0]}."
-        elif (holder := ".".join(key.split(".")[:2])) in OPTIONS:
-            options = [known for known in valid if known.startswith(holder)]
-            advice = (
-                suggest(key, options) if options else f"This {OPTIONS[holder][1].kind} has none."
+        inside = [known for known in valid if known.startswith(f"{key}.")]
+        if inside and setting.value is None:
+            del settings[key]
+        elif inside:
+            raise UserError(
+                f"{setting.place}: '{key}' is a section. Set a key inside it, such as {inside[0]}."
             )
-            problem = f"unknown option '{key}'. {advice}"
-        elif owners := [name for name in MODELS if key in config_keys(name)]:
-            problem = f"{key} does not apply to the model '{model}', only to {', '.join(owners)}."
         else:
-            leaf = key.rpartition(".")[2].lower()
-            moved = [known for known in valid if known.rpartition(".")[2] == leaf]
-            advice = f"Did you mean '{moved[0]}'?" if len(moved) == 1 else suggest(key, valid)
-            problem = f"unknown key '{key}'. {advice}"
-        raise UserError(f"{setting.place}: {problem}")
+            problem = _explain_unknown_key(key, valid, settings["model.name"].value)
+            raise UserError(f"{setting.place}: {problem}")
+
+
+def _explain_unknown_key(key: str, valid: dict[str, Key], model: str) -> str:
+    """Say what an unknown key may be: a wrong option, another model's key, or a slip."""
+    holder = ".".join(key.split(".")[:2])
+    if holder in OPTIONS:
+        options = [known for known in valid if known.startswith(holder)]
+        advice = suggest(key, options) if options else f"This {OPTIONS[holder][1].kind} has none."
+        return f"unknown option '{key}'. {advice}"
+    if owners := [name for name in MODELS if key in config_keys(name)]:
+        return f"{key} does not apply to the model '{model}', only to {', '.join(owners)}."
+    last_part = key.rpartition(".")[2].lower()
+    elsewhere = [known for known in valid if known.rpartition(".")[2] == last_part]
+    advice = f"Did you mean '{elsewhere[0]}'?" if len(elsewhere) == 1 else suggest(key, valid)
+    return f"unknown key '{key}'. {advice}"
 
 
 def _validate(settings: Layer, source: str) -> Config:
+    """Nest the dotted keys, and let the schema check and convert their values."""
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
         *sections, name = key.split(".")
@@ -155,23 +201,28 @@ def _validate(settings: Layer, source: str) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise UserError(_explain(error.errors()[0], settings, source)) from error
+        raise UserError(_explain_bad_value(error.errors()[0], settings, source)) from error
 
 
-def _explain(error: Mapping[str, Any], settings: Layer, source: str) -> str:
+def _explain_bad_value(error: Mapping[str, Any], settings: Layer, source: str) -> str:
+    """Reword one of pydantic's errors, with the key's value and where it was set."""
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
-    key = next((known for known in settings if key.startswith(f"{known}.")), key)  # of a union
+    # If a key may have several types, pydantic adds the type that it tried to the key.
+    key = next((known for known in settings if key.startswith(f"{known}.")), key)
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if key not in settings:
         return f"{source}: {problem}."
     value, place = settings[key]
     advice = ""
     if error["type"] == "literal_error":
-        nearest = suggest(str(value), error["ctx"]["expected"].split("'")[1::2])
+        choices = error["ctx"]["expected"].split("'")[1::2]
+        nearest = suggest(str(value), choices)
         advice = f" {nearest}" if nearest.endswith("?") else ""
     elif error["type"] == "string_pattern_mismatch":
         problem = "should be auto, cpu, cuda, cuda:N or mps"
     elif error["type"] == "tuple_type":
         problem = "should be a list, such as [32, 64]"
-    shown = "empty" if value is None else repr(value)[:80]
-    return f"{place}: {key} is {shown}, but {problem[0].lower()}{problem[1:]}.{advice}"
+    elif key == LABEL_MAP:
+        problem = "should map each old label to one new one, as in {kitten: cat, unsure: null}"
+    quoted = "empty" if value is None else repr(value)[:80]
+    return f"{place}: {key} is {quoted}, but {problem[0].lower()}{problem[1:]}.{advice}"

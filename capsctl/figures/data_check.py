@@ -5,9 +5,11 @@ from typing import Any
 from capsctl.figures.console import say, table
 
 _MOST_CLASSES_LISTED = 30
+_FIGURES = {"min": "lowest", "mean": "mean", "max": "highest", "std": "standard deviation"}
 
 
 def show_data(report: dict[str, Any]) -> None:
+    """Print how the data was understood, and then a table of each split's labels."""
     sizes = {name: "x".join(map(str, size)) for name, size in report["sizes"].items()}
     found = " to ".join(dict.fromkeys([sizes["smallest"], sizes["largest"]]))
     colour = "grey" if report["channels"] == 1 else "colour"
@@ -16,12 +18,32 @@ def show_data(report: dict[str, Any]) -> None:
     say(f"Images   {found}, used as {sizes['used']} {colour}")
     say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
     say(f"Skipped  {len(report['skipped']):,} files. Duplicates: {len(report['duplicates']):,}\n")
-    rows = [[name, *counts.values()] for name, counts in report["class_counts"].items()]
+
+    title, rows = _target_rows(report) if report["targets"] else _class_rows(report)
+    rows.append(_counts("all images", report["counts"]))
+    if any(report["groups"].values()):
+        rows.append(_counts("groups", report["groups"]))
+    table([title, *report["counts"]], rows)
+
+
+def _counts(name: str, by_split: dict[str, int]) -> list[str]:
+    return [name, *(f"{count:,}" for count in by_split.values())]
+
+
+def _class_rows(report: dict[str, Any]) -> tuple[str, list[list[str]]]:
+    """Return a title, and a row with the number of each class's images in each split."""
+    rows = [_counts(name, counts) for name, counts in report["class_counts"].items()]
     if len(rows) > _MOST_CLASSES_LISTED:
         rows[_MOST_CLASSES_LISTED - 1 :] = [[f"and {len(rows) - _MOST_CLASSES_LISTED + 1:,} more"]]
-    rows.append(["all images", *report["counts"].values()])
-    if any(report["groups"].values()):
-        rows.append(["groups", *report["groups"].values()])
     kind = "labels" if report["multi_label"] else "classes"
-    header = [f"{len(report['classes']):,} {kind}", *report["counts"]]
-    table(header, ([name, *(f"{count:,}" for count in counts)] for name, *counts in rows))
+    return f"{len(report['classes']):,} {kind}", rows
+
+
+def _target_rows(report: dict[str, Any]) -> tuple[str, list[list[str]]]:
+    """Return a title, and rows with the range, mean and spread of each target in each split."""
+    rows = []
+    for name, by_split in report["targets"].items():
+        for key, word in _FIGURES.items():
+            cells = (f"{by_split[s][key]:.5g}" if s in by_split else "" for s in report["counts"])
+            rows.append([f"{name}: {word}", *cells])
+    return "to predict", rows

@@ -1,17 +1,17 @@
 """Which of a table's columns is which: by the user's keys, then by name, then by content."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from capsctl.config.data import ColumnsConfig
-from capsctl.data.own.catalog import SPLIT_NAMES, split_named_by
+from capsctl.data.own.catalog import UnfitKeyError, split_named_by, split_of_cell
 from capsctl.data.own.cells import Table
+from capsctl.data.own.doubts import doubt
 from capsctl.data.own.finder import Finder
+from capsctl.data.own.flags import YES, flag_of, is_yes_or_no
+from capsctl.data.own.numbers import is_number
 from capsctl.errors import UserError, some_of
-
-log = logging.getLogger(__name__)
 
 # Compared without case, spaces or punctuation. The earlier name wins.
 NAMES = {
@@ -20,229 +20,273 @@ NAMES = {
     "split": ("split", "subset", "set"),
     "group": ("group", "groupid", "patient", "patientid", "subject", "subjectid"),
 }
+GROUP_WORDS = (
+    "patient|subject|participant|person|lesion|case|study|specimen|slide|video|writer|donor"
+)
 _LABEL = re.compile(
     r"\w*labels?|class(es|id|index)|categor(ies|yid)|tags?|dx|diagnosis|species|breed|digit"
     r"|emotion|celltype|y"
 )
-_GROUP = re.compile(
-    r"(patient|subject|participant|person|lesion|case|study|specimen|slide|video|writer|donor)"
-    r"(id|uid|no|nr|number|code|name)?"
-)
+_GROUP = re.compile(rf"({GROUP_WORDS})(id|uid|no|nr|number|code|name)?")
 _SPLIT_FLAG = re.compile(
     r"(is|in|for|use)?(train|val|test|holdout)(id|idation|ing)?(set|image|data)?"
 )
-FLAGS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-}
-_SAMPLE = 50
+_ROW_NUMBERS = ("", "index", "unnamed0")  # what pandas calls its column of them
+_CELLS_SAMPLED = 50
+_MOST_SPLITS = 6
 
 
 def bare(name: str) -> str:
+    """Strip a column's name of letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
-
-
-def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", cell))
 
 
 @dataclass
 class Columns:
-    """Places in the header."""
+    """The role of each column, as places in the table's header."""
 
     path: int | None = None  # None if the rows hold the pixels
-    label: list[int] = field(default_factory=list)  # several are flags, one for each class
+    label: list[int] = field(default_factory=list)  # several: one for each class or target
     split: list[int] = field(default_factory=list)  # of names, or flags named after their splits
     group: int | None = None
     ignored: list[int] = field(default_factory=list)
 
     def describe(self, header: list[str]) -> str:
+        """List the columns by their roles, for the user to check."""
         roles: dict[str, Sequence[int | None]] = {
             "path": [self.path],
             "label": self.label,
             "split": self.split,
             "group": [self.group],
+            "ignored": self.ignored,
         }
-        said = [
-            f"{role}: {names}"
-            for role, places in (roles | {"ignored": self.ignored}).items()
-            if (
-                names := some_of(
-                    (header[at] or f"column {at + 1}" for at in places if at is not None), 12
-                )
-            )
-        ]
-        return "; ".join(said)
+        parts = []
+        for role, places in roles.items():
+            if names := [header[at] or f"column {at + 1}" for at in places if at is not None]:
+                parts.append(f"{role}: {some_of(names, 12)}")
+        return "; ".join(parts)
 
 
-class _Chooser:
+class ColumnChooser:
+    """Finds the columns for one role after another, among those that have no role yet."""
+
     def __init__(self, table: Table, config: ColumnsConfig, taken: list[int]) -> None:
         self.table, self.config = table, config
         self.names = list(map(bare, table.header))
         self.free = sorted(set(range(len(self.names))) - set(taken))
         self.values = {at: set(table.column(at)) - {""} for at in self.free}
-        self.given = {role: self._given(role) for role in NAMES}
+        self.given = {role: self._named_by_user(role) for role in NAMES}
 
-    def _given(self, role: str) -> list[int] | None:
+    def _named_by_user(self, role: str) -> list[int] | None:
+        """Return the columns that `data.columns` gives a role, or None if it leaves that open."""
         wanted, header = getattr(self.config, role), self.table.header
-        if wanted is None or (
-            wanted == "none" and role in ("split", "group") and wanted not in header
-        ):
-            return None if wanted is None else []
+        if wanted is None:
+            return None
+        if wanted == "none" and role in ("split", "group") and "none" not in header:
+            return []
         places = []
         for name in [wanted] if isinstance(wanted, str) else wanted:
-            if name not in header and bare(name) not in self.names:
-                raise self.unclear(f"has no column '{name}'", role)
-            places.append(header.index(name) if name in header else self.names.index(bare(name)))
-        return self.take(places)
+            if name in header:
+                places.append(header.index(name))
+            elif bare(name) in self.names:
+                places.append(self.names.index(bare(name)))
+            else:
+                message = self._unclear(f"has no column '{name}'", role)
+                raise UnfitKeyError(f"columns.{role}", message)
+        return self._take(places)
 
-    def take(self, places: list[int]) -> list[int]:
+    def _take(self, places: list[int]) -> list[int]:
         self.free = [at for at in self.free if at not in places]
         return places
 
-    def unclear(self, problem: str, role: str) -> UserError:
+    def choose(self, role: str, find: Callable[[], list[int]]) -> list[int]:
+        """Return the columns that the user gave a role, or else those that `find` picks."""
+        given = self.given[role]
+        return self._take(find()) if given is None else given
+
+    def _unclear(self, problem: str, role: str) -> str:
+        """Word a refusal that lists the columns, so that the user can choose."""
         first = self.table.rows[0][1]
         found = [
             f"{name} ({first[at][:20] if at < len(first) else ''})"
             for at, name in enumerate(self.table.header)
         ]
-        return UserError(
+        return (
             f"{self.table.path} {problem}. Its columns, with their first cells, are "
             f"{some_of(found, 20)}. Set data.columns.{role}."
         )
 
-    def by_name(self, role: str) -> list[int]:
+    def _by_name(self, role: str) -> list[int]:
+        """Return the column with the most usual name for a role, in a list that may be empty."""
         named = [at for name in NAMES[role] for at in self.free if self.names[at] == name]
         return named[:1]
 
-    def is_flag(self, at: int) -> bool:
-        return bool(self.values[at]) and {value.lower() for value in self.values[at]} <= set(FLAGS)
+    def _holds_only(self, at: int, is_of_kind: Callable[[str], object]) -> bool:
+        """Say whether a column has cells that are not blank, and all of them are of one kind."""
+        return bool(self.values[at]) and all(map(is_of_kind, self.values[at]))
 
-    def path(self, finder: Finder) -> list[int]:
-        def images(at: int) -> int:
-            return sum(
-                bool(finder.matches(cell)) for cell in set(self.table.column(at, _SAMPLE)) if cell
-            )
+    def _as_list(self, places: list[int]) -> str:
+        """Write the setting that makes these columns the labels, quoted for the shell."""
+        return f"'data.columns.label=[{','.join(self.table.header[at] for at in places[:60])}]'"
 
-        if (named := self.by_name("path")) and images(named[0]):
+    def find_path(self, finder: Finder) -> list[int]:
+        """Pick the column whose cells name the images, or else folders of them."""
+
+        def sample(at: int) -> list[str]:
+            return self.table.column(at, _CELLS_SAMPLED)
+
+        def count(at: int, look_up: Callable[[str], list[str]]) -> int:
+            return len([cell for cell in set(sample(at)) if cell and look_up(cell)])
+
+        named = self._by_name("path")
+        if named and count(named[0], finder.matches):
             return named
-        enough = len(self.table.column(0, _SAMPLE)) / 2
-        found = [at for at in self.free if images(at) > enough]
+        enough = len(sample(0)) / 2
+        found = [at for at in self.free if count(at, finder.matches) > enough]
         # A column of row numbers names `7.png` just as well as one that says so.
         found = [at for at in found if not all(map(is_number, self.values[at]))] or found
-        found = [at for at in found if self.names[at] not in ("", "index", "unnamed0")] or found
+        found = [at for at in found if self.names[at] not in _ROW_NUMBERS] or found
         if len(found) > 1:
-            raise self.unclear("has several columns that name images", "path")
-        if (
-            found := found
-            or named
-            or [
-                at
-                for at in self.free
-                if all(map(finder.names_an_image, self.table.column(at, _SAMPLE)))
-            ][:1]
-        ):
-            return found
-        raise self.unclear("has no column that names images nearby (see data.image_dir)", "path")
+            raise UserError(self._unclear("has several columns that name images", "path"))
+        if found or named:
+            return found or named
+        for at in self.free:
+            is_of_missing_files = all(map(finder.names_an_image, sample(at)))
+            if is_of_missing_files or count(at, finder.images_in_folder) > enough:
+                return [at]
+        problem = "has no column that names images nearby (see data.image_dir)"
+        raise UserError(self._unclear(problem, "path"))
 
-    def split(self) -> list[int]:
-        if named := self.by_name("split"):
+    def find_split(self) -> list[int]:
+        """Pick the column that names each row's split, or else flags such as `is_valid`."""
+        if named := self._by_name("split"):
             return named
-        others = [at for at in self.free if at not in self.by_name("label")]
+        others = [at for at in self.free if at not in self._by_name("label")]
         found = [
             at
             for at in others
-            if 0 < len(self.values[at]) <= 6
-            and all(split_of_cell(value) for value in self.values[at])
+            if len(self.values[at]) <= _MOST_SPLITS
+            and self._holds_only(at, split_of_cell)
             and not _LABEL.fullmatch(self.names[at])
         ]
         if len(found) > 1:
-            raise self.unclear("has several columns of splits", "split")
-        flags = [at for at in others if self.is_flag(at)]
-        splits = [
+            raise UserError(self._unclear("has several columns of splits", "split"))
+        flags = [at for at in others if self._holds_only(at, is_yes_or_no)]
+        split_flags = [
             at
             for at in flags
             if split_named_by(self.table.header[at]) and _SPLIT_FLAG.fullmatch(self.names[at])
         ]
         # Among flags of other things, `train` is the vehicle.
-        is_vehicle = [self.names[at] for at in splits] == ["train"] and len(flags) > 1
-        return found or ([] if is_vehicle else splits)
+        is_vehicle = [self.names[at] for at in split_flags] == ["train"] and len(flags) > 1
+        return found or ([] if is_vehicle else split_flags)
 
-    def group(self) -> list[int]:
+    def find_group(self) -> list[int]:
+        """Pick the column of patients or the like. Of several, the one with the fewest wins."""
         found = [
             at for at in self.free if _GROUP.fullmatch(self.names[at]) and len(self.values[at]) > 2
         ]
-        return self.by_name("group") or sorted(found, key=lambda at: len(self.values[at]))[:1]
+        return self._by_name("group") or sorted(found, key=lambda at: len(self.values[at]))[:1]
 
-    def label(self) -> list[int]:
-        if named := self.by_name("label"):
+    def find_classes(self) -> list[int]:
+        """Pick the column of the classes' names, or else a column of 0 and 1 for each class."""
+        if named := self._by_name("label"):
             return named
-        flags = [at for at in self.free if self.is_flag(at)]
-        rows = zip(*map(self.table.column, flags), strict=True)
-        is_one_hot = len(flags) > 1 and all(
-            sum(FLAGS.get(c.lower(), 0) for c in r) == 1 for r in rows
-        )
         named = [at for at in self.free if _LABEL.fullmatch(self.names[at])]
-        if len(named) == 1 or is_one_hot:
-            return named if len(named) == 1 else flags
+        if len(named) == 1:
+            return named
+        flags = [at for at in self.free if self._holds_only(at, is_yes_or_no)]
         varied = [at for at in self.free if 1 < len(self.values[at]) < max(3, len(self.table.rows))]
-        if len(flags) > 1 and set(varied) <= set(flags):
+        if len(flags) > 1 and (self._is_one_hot(flags) or set(varied) <= set(flags)):
             return flags
         if len(self.free) == 1 or len(varied) == 1:
             return varied or self.free
-        raise self.unclear("has no column that is clearly the label", "label")
+        # Flags that may be -1 come last, as a single such column may well hold classes.
+        flags = [at for at in self.free if self._holds_only(at, lambda c: flag_of(c) is not None)]
+        if len(flags) > 1 and set(varied) <= set(flags):
+            return flags
+        message = self._unclear("has no column that is clearly the label", "label")
+        if len(flags) > 1:
+            message += f" For all that say yes or no: data.multi_label=true {self._as_list(flags)}"
+        raise UserError(message)
 
-    def warn_of(self, at: int, group: int | None) -> None:
-        name, values, rows = self.table.header[at], self.values[at], len(self.table.rows)
-        is_split = re.search(r"split|fold(?!er)|partition|holdout|usage", self.names[at])
-        if is_split or (len(values) <= 6 and any(map(split_named_by, (name, *values)))):
+    def _is_one_hot(self, places: list[int]) -> bool:
+        """Say whether each row has a 1 in exactly one of these columns."""
+        rows = zip(*map(self.table.column, places), strict=True)
+        return all(list(map(flag_of, row)).count(YES) == 1 for row in rows)
+
+    def find_measurement(self) -> list[int]:
+        """Pick the column of numbers to predict, if there is only one that it can be."""
+        numeric = [
+            at
+            for at in self.free
+            if sum(map(is_number, self.values[at])) >= len(self.values[at]) / 2 > 0.5
+            and self.names[at] not in (*_ROW_NUMBERS, "id")
+        ]
+        named = self._by_name("label")
+        if named and (named[0] in numeric or not numeric):
+            return named
+        if len(numeric) == 1 or len(self.free) == 1:
+            return numeric or self.free
+        message = self._unclear("has no column that is clearly the number to predict", "label")
+        if numeric:
+            message += f" It may list several, as in {self._as_list(numeric)}"
+        raise UserError(message)
+
+    def warn_if_needed(self, at: int, group: int | None) -> None:
+        """Warn if an ignored column looks like splits, or like groups that a split could part."""
+        if self._looks_like_splits(at):
             role, effect = "split", "its test rows may be trained on"
-        else:
-            is_named = re.search(
-                r"(id|number|group|source|photo\w*|site|scan|batch)$", self.names[at]
-            )
-            is_code = len(values) >= max(5, rows / 100) and not all(map(is_number, values))
-            if not 1 < len(values) < rows or not (
-                is_named or is_code or _GROUP.match(self.names[at])
-            ):
-                return
-            if group is not None:  # harmless if each of its values lies within one group
-                pairs = set(zip(self.table.column(at), self.table.column(group), strict=True))
-                if len(pairs) == len({value for value, _ in pairs}):
-                    return
+        elif self._looks_like_groups(at) and not self._lies_within(at, group):
             role, effect = "group", "related images may be on both sides of a split"
+        else:
+            return
         if self.given[role] != []:
-            log.warning(
-                f"{self.table.path}: the column '{name}' looks like a {role} but is ignored, so "
-                f"{effect}. Set data.columns.{role} to its name, or to none."
+            doubt(
+                f"{self.table.path.name}: the column '{self.table.header[at]}' looks like a {role} "
+                f"but is ignored, so {effect}. Set data.columns.{role} to its name, or to none."
             )
 
+    def _looks_like_splits(self, at: int) -> bool:
+        if re.search(r"split|fold(?!er)|partition|holdout|usage", self.names[at]):
+            return True
+        name, values = self.table.header[at], self.values[at]
+        return len(values) <= _MOST_SPLITS and any(map(split_named_by, (name, *values)))
 
-def split_of_cell(cell: str) -> str | None:
-    is_split = re.search("train|val|test", cell.lower())
-    return SPLIT_NAMES.get(cell.lower()) or (split_named_by(cell) if is_split else None)
+    def _looks_like_groups(self, at: int) -> bool:
+        name, values, rows = self.names[at], self.values[at], len(self.table.rows)
+        is_named = re.search(r"(id|number|group|source|photo\w*|site|scan|batch)$", name)
+        holds_codes = len(values) >= max(5, rows / 100) and not all(map(is_number, values))
+        return 1 < len(values) < rows and bool(is_named or holds_codes or _GROUP.match(name))
+
+    def _lies_within(self, at: int, group: int | None) -> bool:
+        """Say whether each value of a column occurs in one group only, so no split can part it."""
+        if group is None:
+            return False
+        pairs = set(zip(self.table.column(at), self.table.column(group), strict=True))
+        return len(pairs) == len({value for value, _ in pairs})
 
 
 def choose_columns(
-    table: Table, config: ColumnsConfig, finder: Finder, pixels: list[int], labelled: bool
+    table: Table,
+    config: ColumnsConfig,
+    finder: Finder,
+    pixels: list[int],
+    find_label: Callable[[ColumnChooser], list[int]] | None,
 ) -> Columns:
-    chooser = _Chooser(table, config, pixels)
-    given = chooser.given
-    path = [] if pixels else given["path"] or chooser.take(chooser.path(finder))
-    if not labelled:
-        return Columns(path[0] if path else None)
-    split = chooser.take(chooser.split()) if given["split"] is None else given["split"]
-    group = chooser.take(chooser.group()) if given["group"] is None else given["group"]
-    label = given["label"] or chooser.take(chooser.label())
-    columns = Columns(
-        path[0] if path else None, label, split, group[0] if group else None, chooser.free
-    )
+    """Give each column its role. Without `find_label`, only the images are wanted.
+
+    `pixels` are the columns that hold the images themselves, if any do.
+    """
+    chooser, columns = ColumnChooser(table, config, pixels), Columns()
+    if not pixels:
+        columns.path = chooser.choose("path", lambda: chooser.find_path(finder))[0]
+    if find_label is None:
+        return columns
+    columns.split = chooser.choose("split", chooser.find_split)
+    columns.group = next(iter(chooser.choose("group", chooser.find_group)), None)
+    columns.label = chooser.choose("label", lambda: find_label(chooser))
+    columns.ignored = chooser.free
     for at in columns.ignored:
-        chooser.warn_of(at, columns.group)
+        chooser.warn_if_needed(at, columns.group)
     return columns

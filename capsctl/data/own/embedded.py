@@ -13,6 +13,10 @@ class EmbeddedCatalog(Catalog):
 
     files: dict[str, bytes] = field(default_factory=dict)
 
+    @property
+    def has_files(self) -> bool:
+        return False
+
     def image(self, index: int, first_loader: bool = False) -> Source:
         name = self.items[index].name
         return Embedded(self.place(name), self.files.get(name, b""))

@@ -1,9 +1,6 @@
-"""From `data.path` to a data set."""
+"""From a catalog of the user's images to a data set: checked, split and decoded."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,104 +8,66 @@ from torch import Tensor
 
 from capsctl.config.data import ColumnsConfig, DataConfig
 from capsctl.data.holdout import limited, training_subset
+from capsctl.data.image_readers import reader_of
 from capsctl.data.images import ImageFormat
 from capsctl.data.own import contents
 from capsctl.data.own.cache import Decoded, decode
-from capsctl.data.own.catalog import Catalog, Item, composed
-from capsctl.data.own.cells import TABLE_SUFFIXES
-from capsctl.data.own.doubts import keeping_doubts
-from capsctl.data.own.folders import read_folders, read_unlabelled
-from capsctl.data.own.labels import check_labels, split_joined
-from capsctl.data.own.npz import read_npz
-from capsctl.data.own.splitting import assign_splits, check_splits, without_folders
+from capsctl.data.own.catalog import SPLITS, Catalog, composed
+from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
+from capsctl.data.own.labels import require_known_labels, split_joined
+from capsctl.data.own.leaks import warn_of_leaks
+from capsctl.data.own.non_samples import check_samples, refuse_class_of_masks
+from capsctl.data.own.reading import read_catalog, read_foreign
+from capsctl.data.own.split_checks import check_groups_in_splits
+from capsctl.data.own.splitting import assign_splits, without_folders
 from capsctl.data.own.survey import own_spec, with_value_range
-from capsctl.data.own.table import read_table
+from capsctl.data.own.targets import targets_for
+from capsctl.data.own.unused import account_for_files
 from capsctl.data.spec import DataSpec
-from capsctl.data.split import Dataset, LabelSets, Split
+from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError, some_of
+
+__all__ = ["load_foreign", "load_own", "new_spec", "read_catalog", "read_foreign", "reload_own"]
 
 log = logging.getLogger(__name__)
 
 _BLANK_LEVELS = 20  # of 255, from an image's darkest pixel to its brightest
-
-
-def read_catalog(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
-    doubts: list[str] = []
-    with keeping_doubts(doubts):
-        catalog = _read_catalog(path, config, labelled)
-    catalog.doubts += doubts
-    return catalog
-
-
-def _read_catalog(path: Path, config: DataConfig, labelled: bool) -> Catalog:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Point data.path at a folder, a table or an NPZ.")
-    if config.clusters and labelled:
-        return _with_labels_if_any(path, config)
-    if path.is_dir():
-        catalog = read_folders(path, config) if labelled else read_unlabelled(path)
-    elif path.suffix.lower() == ".npz":
-        catalog = read_npz(path, labelled)
-    elif path.suffix.lower() in TABLE_SUFFIXES:
-        catalog = read_table(path, config, labelled)
-    else:
-        raise UserError(
-            f"{path} is not a folder, a table ({', '.join(TABLE_SUFFIXES)}) or an NPZ. "
-            "If it is an archive, unpack it."
-        )
-    if config.multi_label:
-        split_joined(catalog, config.label_separator)
-    return catalog
-
-
-def _with_labels_if_any(path: Path, config: DataConfig) -> Catalog:
-    """Clustering needs none, and scores with them only if every image has one."""
-    catalog = read_catalog(path, config, labelled=False)
-    catalog.items = [item._replace(labels=()) for item in catalog.items]
-    if config.use_labels:
-        with _already_said(), suppress(UserError):
-            labelled = read_catalog(path, config.model_copy(update={"clusters": None}))
-            counts = [len(item.labels) for item in labelled.items]
-            if counts == [1] * len(catalog.items) and len(labelled.classes()) > 1:
-                labelled.notes.append("the labels are only for scoring")
-                return labelled
-        catalog.notes.append("not every image has one label, so there will be no accuracy")
-    return catalog
+_MOST_PROBLEMS_LISTED = 50
 
 
 def new_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
+    """Check the catalog of a new run, and work out its classes and its images' shape."""
     with keeping_doubts(catalog.doubts):
+        unused = account_for_files(catalog, config)
+        refuse_class_of_masks(catalog, unused, config)
+        require_known_labels(catalog)
         if catalog.classes() or not config.clusters:
-            check_labels(catalog, config)
+            targets_for(config).check(catalog)
         return own_spec(config, catalog)
 
 
 def load_own(
     catalog: Catalog, config: DataConfig, seed: int, spec: DataSpec | None = None
 ) -> Dataset:
-    """For a new run. `spec` is `new_spec`'s, if the caller has it already."""
+    """Split and decode the images for a new run. `spec` is `new_spec`'s, if the caller has it."""
+    spec = spec or new_spec(config, catalog)
     with keeping_doubts(catalog.doubts):
-        dataset = _load_own(catalog, config, seed, spec or new_spec(config, catalog))
-    return replace(dataset, spec=dataset.spec.model_copy(update={"doubts": tuple(catalog.doubts)}))
-
-
-def _load_own(catalog: Catalog, config: DataConfig, seed: int, spec: DataSpec) -> Dataset:
-    items = catalog.items
-    assignments = assign_splits(items, config, seed)
-    training = [row for row, item in enumerate(items) if assignments[item.name] == "train"]
-    spec = with_value_range(spec, catalog, training)
-    decoded = _decode(catalog, config, spec)
-    if decoded.problems:
-        items = [item for row, item in enumerate(items) if row not in decoded.problems]
-        assignments = assign_splits(items, config, seed)
-    _warn_if_blank(catalog, decoded, spec)
-    sets = contents.find_duplicates(catalog, decoded.digests, assignments)
-    duplicates = contents.handle_duplicates(catalog, sets, assignments, config.duplicates == "drop")
-    check_splits(catalog.items, assignments, config)
-    splits = _splits(catalog, decoded, spec, assignments, config, seed)
-    seen = contents.record_contents(
-        catalog, decoded.digests, splits, _held_out(catalog, assignments)
-    )
+        assignments = assign_splits(catalog.items, config, seed)
+        training = _rows_in(catalog, assignments, "train")
+        spec = with_value_range(spec, catalog, training, reader_of(config, spec))
+        decoded = _decode(catalog, config, spec)
+        if decoded.problems:
+            readable = [i for row, i in enumerate(catalog.items) if row not in decoded.problems]
+            assignments = assign_splits(readable, config, seed)
+        _warn_if_blank(catalog, decoded, spec)
+        check_samples(catalog, decoded.images, config)
+        warn_of_leaks(catalog, assignments, config)
+        duplicates = _handle_duplicates(catalog, decoded, assignments, config)
+        _check_splits(catalog, assignments, config)
+    splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
+    held_out = _rows_in(catalog, assignments, "val", "test")
+    seen = contents.record_contents(catalog, decoded.digests, splits, held_out)
+    spec = spec.model_copy(update={"doubts": tuple(catalog.doubts)})
     return Dataset(spec, splits, assignments, seen, duplicates, catalog.items)
 
 
@@ -119,118 +78,122 @@ def reload_own(
     saved: dict[str, str] | None,
     seen: dict[str, Tensor],
 ) -> Dataset:
-    """For a run that has begun: its `spec` and `saved` splits hold, whatever files are new."""
+    """Load the data of a run that has begun. Its `spec` and `saved` splits hold, whatever is new.
+
+    `seen` is what `contents.record_contents` gave when the run began.
+    """
     path = Path(str(config.path))
-    if spec.first_loader and saved and path.is_file():  # a doubt about these must not refuse it
+    if spec.reader == 1 and saved and path.is_file():  # a doubt about these must not refuse it
         config = config.model_copy(update={"columns": ColumnsConfig(split="none", group="none")})
-    with _already_said():
-        catalog = read_catalog(path, config)
+    with silenced():
+        catalog = read_catalog(path, config, as_released=spec.reader < 3)
     decoded = _decode(catalog, config, spec)
-    readable = {
-        item.name: item for row, item in enumerate(catalog.items) if row not in decoded.problems
-    }
+    readable = [item for row, item in enumerate(catalog.items) if row not in decoded.problems]
     if saved is None:  # a checkpoint on its own
-        saved = assign_splits(list(readable.values()), config, seed)
-        with _already_said():
-            sets = contents.find_duplicates(catalog, decoded.digests, saved)
-            contents.handle_duplicates(catalog, sets, saved, config.duplicates == "drop")
-    by_spelling = {composed(name): split for name, split in saved.items()}
-    assignments = {
-        n: split for n in readable if (split := saved.get(n) or by_spelling.get(composed(n)))
-    }
-    if gone := sorted(set(by_spelling) - set(map(composed, assignments))):
-        log.warning(f"These images of the run are gone: {some_of(gone)}.")
-    if new := [name for name in readable if name not in assignments]:
-        log.warning(f"These images are newer than the run, and left out: {some_of(new)}.")
+        saved = assign_splits(readable, config, seed)
+        with silenced():
+            _handle_duplicates(catalog, decoded, saved, config)
+    assignments = _match_saved_splits([item.name for item in readable], saved)
     if "held_out" in seen:
-        contents.warn_of_changes(
-            catalog, decoded.digests, _held_out(catalog, assignments), seen["held_out"]
-        )
-    splits = _splits(catalog, decoded, spec, assignments, config, seed)
+        held_out = _rows_in(catalog, assignments, "val", "test")
+        contents.warn_of_changes(catalog, decoded.digests, held_out, seen["held_out"])
+    splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
     return Dataset(spec, splits, saved, seen, items=catalog.items)
 
 
-def read_foreign(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
-    """Other data for a trained model. The run's own columns are tried, but need not be there."""
-    config = config.model_copy(update={"image_dir": None})
-    if config.columns != ColumnsConfig():
-        with suppress(UserError):
-            return read_catalog(path, config, labelled)
-    return read_catalog(path, config.model_copy(update={"columns": ColumnsConfig()}), labelled)
+def _match_saved_splits(names: list[str], saved: dict[str, str]) -> dict[str, str]:
+    """Give each image the split that the run saved for it, and warn of images gone or added."""
+    by_spelling = {composed(name): split for name, split in saved.items()}
+    assignments = {
+        name: split
+        for name in names
+        if (split := saved.get(name) or by_spelling.get(composed(name)))
+    }
+    if gone := sorted(set(by_spelling) - set(map(composed, assignments))):
+        log.warning(f"These images of the run are gone: {some_of(gone)}.")
+    if new := [name for name in names if name not in assignments]:
+        log.warning(f"These images are newer than the run, and left out: {some_of(new)}.")
+    return assignments
 
 
 def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: str) -> Split:
-    """The named split of other images, or all if they have none."""
-    if not spec.has_one_label:
+    """Decode one split of other images for a trained model, or all of them if they have none."""
+    if spec.objects > 1:
         split_joined(catalog, config.label_separator)
     decoded = _decode(catalog, config, spec)
-    given = {item.split for item in catalog.items if item.split}
+    has_splits = any(item.split for item in catalog.items)
     rows = [
         row
         for row, item in enumerate(catalog.items)
-        if row not in decoded.problems and (not given or (item.split or "train") == split)
+        if row not in decoded.problems and (not has_splits or (item.split or "train") == split)
     ]
     if not rows:
         raise UserError(f"{catalog.source} has no {split} images. Choose another --split.")
-    _warn_if_blank(catalog, decoded, spec)
-    return _split(catalog, decoded, spec, rows)
+    with keeping_doubts(catalog.doubts):
+        _warn_if_blank(catalog, decoded, spec)
+        return targets_for(config).make_split(catalog, decoded.images, spec, rows)
 
 
-@contextmanager
-def _already_said() -> Iterator[None]:
-    """The warnings about how the data was understood came when the run began."""
-    package = logging.getLogger(__package__)
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        package.setLevel(level)
+def _rows_in(catalog: Catalog, assignments: dict[str, str], *splits: str) -> list[int]:
+    """Return the catalog's rows of the images that are in any of these splits."""
+    return [row for row, item in enumerate(catalog.items) if assignments.get(item.name) in splits]
 
 
 def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
+    """Decode every image, and refuse the unreadable ones unless `data.skip_unreadable` is set."""
     decoded = decode(catalog, ImageFormat.of(config, spec))
-    if count := len(decoded.problems):
-        lines = "\n  ".join(list(decoded.problems.values())[:50])
-        listing = f"{lines}\n  and {count - 50:,} more" if count > 50 else lines
-        if not config.skip_unreadable:
-            raise UserError(
-                f"{count:,} of the images cannot be read. Mend or remove them, or set "
-                f"data.skip_unreadable=true:\n  {listing}"
-            )
-        log.warning(f"Skipping {count:,} unreadable images:\n  {listing}")
-        catalog.skipped |= {catalog.items[row].name: why for row, why in decoded.problems.items()}
+    problems = list(decoded.problems.values())
+    if not problems:
+        return decoded
+    listing = "\n  ".join(problems[:_MOST_PROBLEMS_LISTED])
+    if len(problems) > _MOST_PROBLEMS_LISTED:
+        listing += f"\n  and {len(problems) - _MOST_PROBLEMS_LISTED:,} more"
+    if not config.skip_unreadable:
+        raise UserError(
+            f"{len(problems):,} of the images cannot be read. Mend or remove them, or set "
+            f"data.skip_unreadable=true:\n  {listing}"
+        )
+    log.warning(f"Skipping {len(problems):,} unreadable images:\n  {listing}")
+    catalog.skipped |= {catalog.items[row].name: why for row, why in decoded.problems.items()}
     return decoded
 
 
 def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
+    """Warn of images that come out in nearly one shade, as a wrong range of values makes them."""
     spans = torch.cat(
         [part.amax((1, 2, 3)) - part.amin((1, 2, 3)) for part in decoded.images.split(1024)]
     )
     rows = [
-        row
-        for row in (spans < _BLANK_LEVELS).nonzero()[:, 0].tolist()
-        if row not in decoded.problems
+        r for r in (spans < _BLANK_LEVELS).nonzero()[:, 0].tolist() if r not in decoded.problems
     ]
     # An image of nothing is a fair example of no label.
     if blank := [catalog.items[row].name for row in rows if catalog.items[row].labels]:
         low, high = spec.value_range or (0, 255)
-        log.warning(
+        doubt(
             f"{len(blank):,} of {len(spans):,} images come out nearly blank: {some_of(blank, 3)}. "
             f"Black to white is {low:g} to {high:g}; if that is wrong, set data.value_range. "
             "Transparency is laid on data.background."
         )
 
 
-def _held_out(catalog: Catalog, assignments: dict[str, str]) -> list[int]:
-    return [
-        row
-        for row, item in enumerate(catalog.items)
-        if assignments.get(item.name) in ("val", "test")
-    ]
+def _handle_duplicates(
+    catalog: Catalog, decoded: Decoded, assignments: dict[str, str], config: DataConfig
+) -> str:
+    """Warn of copies, drop them from `assignments` if asked to, and return a table of them."""
+    sets = contents.find_duplicates(catalog, decoded.digests, assignments)
+    return contents.handle_duplicates(catalog, sets, assignments, config.duplicates == "drop")
 
 
-def _splits(
+def _check_splits(catalog: Catalog, assignments: dict[str, str], config: DataConfig) -> None:
+    members = {
+        split: [catalog.items[row] for row in _rows_in(catalog, assignments, split)]
+        for split in SPLITS
+    }
+    targets_for(config).check_splits(catalog, members)
+    check_groups_in_splits(members, config)
+
+
+def _make_splits(
     catalog: Catalog,
     decoded: Decoded,
     spec: DataSpec,
@@ -238,59 +201,16 @@ def _splits(
     config: DataConfig,
     seed: int,
 ) -> dict[str, Split]:
+    """Make each split that has images, within `data.train_limit` and `data.test_limit`."""
     splits = {}
-    for name in ("train", "val", "test"):
-        rows = [r for r, item in enumerate(catalog.items) if assignments.get(item.name) == name]
+    for name in SPLITS:
+        rows = _rows_in(catalog, assignments, name)
         if config.clusters:
             rows.sort(key=lambda row: without_folders(catalog.items[row]))
-        if not rows:
-            continue
-        split = _split(catalog, decoded, spec, rows)
-        if name == "train":
-            split = training_subset(split, config, seed)
-        splits[name] = limited(split, config.test_limit if name == "test" else None, seed)
+        if rows:
+            splits[name] = targets_for(config).make_split(catalog, decoded.images, spec, rows)
+    if "train" in splits:
+        splits["train"] = training_subset(splits["train"], config, seed)
+    if "test" in splits:
+        splits["test"] = limited(splits["test"], config.test_limit, seed)
     return splits
-
-
-def _split(catalog: Catalog, decoded: Decoded, spec: DataSpec, rows: list[int]) -> Split:
-    if spec.clusters and not (spec.labelled and catalog.items[rows[0]].labels):
-        return replace(Split.of(decoded.images, torch.zeros(len(rows))), rows=torch.tensor(rows))
-    numbers = {composed(name): number for number, name in enumerate(spec.classes)}
-    labels = [_known_as(catalog.items[row], spec, numbers) for row in rows]
-    if spec.first_loader:
-        numbers |= {name: number for number, name in enumerate(spec.classes)}
-    if unknown := {label for row in labels for label in row} - set(numbers):
-        raise UserError(
-            f"{catalog.source} has classes unknown to the model: {some_of(sorted(unknown))}. "
-            f"It knows {some_of(spec.classes, 12)}."
-        )
-    if not spec.multi_label and (
-        odd := [r for r, s in zip(rows, labels, strict=True) if len(s) != spec.objects]
-    ):
-        item = catalog.items[odd[0]]
-        raise UserError(
-            f"{catalog.source} gives {item.name} {len(item.labels)} labels, "
-            f"and this model takes {spec.objects}."
-        )
-    numbered = [tuple(numbers[label] for label in row) for row in labels]
-    if spec.has_one_label:
-        return replace(
-            Split.of(decoded.images, torch.tensor(numbered)[:, 0]), rows=torch.tensor(rows)
-        )
-    sets = {
-        row: number for number, row in enumerate(sorted({tuple(sorted(row)) for row in numbered}))
-    }
-    table = (
-        [[int(j in row) for j in range(len(spec.classes))] for row in sets]
-        if spec.multi_label
-        else list(sets)
-    )
-    split = Split.of(decoded.images, torch.tensor([sets[tuple(sorted(row))] for row in numbered]))
-    return replace(split, rows=torch.tensor(rows), scene=LabelSets(torch.tensor(table)))
-
-
-def _known_as(item: Item, spec: DataSpec, numbers: dict[str, int]) -> tuple[str, ...]:
-    """Format 1 took the first folder for the class, as it was spelt, even if it was a split."""
-    first = item.name.partition("/")[0]
-    is_other = item.labels != (composed(first),) and set(item.labels) <= set(numbers)
-    return (first,) if spec.first_loader and first in spec.classes and not is_other else item.labels

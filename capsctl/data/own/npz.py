@@ -1,27 +1,46 @@
 """NPZ files: MedMNIST's `train_images`, Keras's `x_train`, or just `images` and `labels`."""
 
-import logging
 import math
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from capsctl.data.own.catalog import SPLIT_NAMES, ArrayCatalog, Catalog, Item, composed
+from capsctl.config.data import DataConfig
+from capsctl.data.own.catalog import SPLIT_NAMES, ArrayCatalog, Catalog, Item
+from capsctl.data.own.doubts import doubt
+from capsctl.data.own.flags import Labels
+from capsctl.data.own.label_cells import array_as_text
+from capsctl.data.own.targets import targets_for
 from capsctl.errors import UserError, some_of
 from capsctl.files import check_unpacked_size, reading
 
-log = logging.getLogger(__name__)
 
-_LAYOUTS: list[tuple[str | None, str, str, str]] = [  # split, then images, labels and groups
-    (None, "images", "labels", "groups"),
-    (None, "x", "y", "groups"),
-    *((split, f"{w}_images", f"{w}_labels", f"{w}_groups") for w, split in SPLIT_NAMES.items()),
-    *((split, f"x_{w}", f"y_{w}", f"groups_{w}") for w, split in SPLIT_NAMES.items()),
+class _ArrayNames(NamedTuple):
+    """What the arrays of one split are called."""
+
+    split: str | None
+    images: str
+    labels: str
+    groups: str
+
+
+_LAYOUTS = [
+    _ArrayNames(None, "images", "labels", "groups"),
+    _ArrayNames(None, "x", "y", "groups"),
+    *(_ArrayNames(s, f"{w}_images", f"{w}_labels", f"{w}_groups") for w, s in SPLIT_NAMES.items()),
+    *(_ArrayNames(s, f"x_{w}", f"y_{w}", f"groups_{w}") for w, s in SPLIT_NAMES.items()),
 ]
+_OTHER_NAMES_OF_LABELS = ("targets", "values")
+
+
+def read_npz(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
+    return array_catalog(_read_arrays(path), path, labelled, config)
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Read every array, by its name in lower case, without trusting what its header claims."""
     arrays = {}
     with reading(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
         check_unpacked_size(archive, path)
@@ -45,88 +64,88 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _as_images(array: np.ndarray, place: str) -> np.ndarray:
-    """-> [N,H,W,C]."""
-    if array.ndim == 3:
-        array = array[..., None]
-    elif array.ndim == 4 and array.shape[3] not in (1, 3, 4):
-        array = array.transpose(0, 2, 3, 1)
-    if array.ndim != 4 or array.shape[3] not in (1, 3, 4) or not array.size:
-        raise UserError(
-            f"{place} should be [N,H,W], [N,H,W,C] or [N,C,H,W] with 1, 3 or 4 channels."
-        )
-    if array.dtype.kind not in "buif":
-        raise UserError(f"{place} should hold numbers.")
-    return array
-
-
-def _as_text(array: np.ndarray, count: int, place: str) -> list[str]:
-    if array.size != count:
-        raise UserError(f"{place} has {array.size:,} entries for {count:,} images.")
-    if array.dtype.kind == "f":
-        if not np.isfinite(array).all() or (array % 1).any():
-            raise UserError(f"{place} should hold whole numbers or text.")
-        array = array.astype(np.int64)
-    values = array.ravel().tolist()
-    return [
-        composed(v.decode(errors="replace") if isinstance(v, bytes) else str(v)) for v in values
-    ]
-
-
-def _as_labels(array: np.ndarray, count: int, place: str) -> list[tuple[str, ...]]:
-    """One for each image; or rows of 0 and 1; or rows of numbers or names, padded with -1 or ''."""
-    if array.ndim != 2 or array.shape[1] == 1 or len(array) != count:
-        return [(label,) for label in _as_text(array, count, place)]
-    if array.dtype.kind in "buif" and (
-        np.isin(array, (0, 1)).all() or ((array != 0).sum(1) == 1).all()
-    ):
-        return [tuple(map(str, row.nonzero()[0])) for row in array]
-    rows = (_as_text(row, len(row), place) for row in array)
-    return [tuple(dict.fromkeys(label for label in row if label not in ("-1", ""))) for row in rows]
-
-
-def read_npz(path: Path, labelled: bool = True) -> Catalog:
-    return array_catalog(_read_arrays(path), path, labelled)
-
-
-def array_catalog(content: dict[str, np.ndarray], path: Path, labelled: bool = True) -> Catalog:
-    """`path` is the file that the arrays came from, or only a name for messages."""
+def array_catalog(
+    content: dict[str, np.ndarray],
+    path: Path,
+    labelled: bool = True,
+    config: DataConfig | None = None,
+) -> Catalog:
+    """List the images in named arrays. `path` is their file, or only a name for messages."""
+    config = config or DataConfig()
     names_key = "classes" if "classes" in content else "class_names"
     listed = content.get(names_key, np.empty(0))
-    class_names = _as_text(listed.ravel(), listed.size, f"{path}: the list of classes")
-    by_number = {str(number): name for number, name in enumerate(class_names)}
-    catalog, used = ArrayCatalog(path, path.parent, [], class_names=class_names), {names_key}
-    for split, images_key, labels_key, groups_key in _LAYOUTS:
-        if images_key not in content:
+    names = array_as_text(listed, listed.size, f"{path}: the list of classes")
+    catalog, used, notes = ArrayCatalog(path, path.parent, []), {names_key}, []
+    for keys in _LAYOUTS:
+        if keys.images not in content:
             continue
-        if labelled and labels_key not in content:
-            raise UserError(f"{path} has '{images_key}' but no '{labels_key}'.")
-        used |= {images_key, labels_key, groups_key}
-        images = _as_images(content[images_key], f"{path}: '{images_key}'")
-        count = len(images)
-        labels: list[tuple[str, ...]] = [()] * count
+        images = _as_images(content[keys.images], f"{path}: '{keys.images}'", config.channel_axis)
+        count, labels_key = len(images), _labels_key(keys, content)
+        used |= {keys.images, labels_key, keys.groups}
+        labels = Labels([()] * count)
         if labelled:
-            labels = _as_labels(content[labels_key], count, f"{path}: '{labels_key}'")
-        if labelled and class_names and content[labels_key].dtype.kind not in "SU":
-            if unknown := {label for row in labels for label in row} - set(by_number):
-                raise UserError(f"{path}: the list of classes has no number {some_of(unknown)}.")
-            labels = [tuple(by_number[label] for label in row) for row in labels]
+            if labels_key not in content:
+                raise UserError(
+                    f"{path} has '{keys.images}' but no '{labels_key}'. Add them: only a model "
+                    "that finds clusters (model.name=scae) learns without labels."
+                )
+            place = f"{path}: '{labels_key}'"
+            labels = targets_for(config).from_array(content[labels_key], count, place, names)
+            catalog.label_column = labels_key
         groups: list[str] | list[None] = [None] * count
-        if groups_key in content:
-            groups = _as_text(content[groups_key], count, f"{path}: '{groups_key}'")
+        if keys.groups in content:
+            groups = array_as_text(content[keys.groups], count, f"{path}: '{keys.groups}'")
+        uncertain = labels.uncertain or [()] * count
         catalog.items += [
-            Item(f"{images_key}[{i}]", labels[i], split, groups[i]) for i in range(count)
+            Item(f"{keys.images}[{row}]", labels.rows[row], keys.split, groups[row], uncertain[row])
+            for row in range(count)
         ]
         catalog.arrays += list(images)
+        if catalog.target_names and catalog.target_names != list(labels.target_names):
+            raise UserError(f"{path}: its splits have different numbers of targets an image.")
+        catalog.class_names = list(labels.class_names)
+        catalog.target_names = list(labels.target_names)
+        if labels.note:
+            notes.append(f"in '{labels_key}', {labels.note}")
     if not catalog.items:
         raise UserError(
             f"{path} has the arrays {some_of(content) or '(none)'}. It needs 'images' and "
             "'labels', 'train_images' and 'train_labels', or 'x_train' and 'y_train'."
         )
-    catalog.notes = [f"the arrays {some_of((name for name in content if name in used), 12)}"]
+    catalog.notes = [
+        f"the arrays {some_of((name for name in content if name in used), 12)}",
+        *notes,
+    ]
     if labelled and (ignored := [name for name in content if name not in used]):
-        log.warning(
-            f"{path}: the arrays {some_of(ignored)} are ignored. To keep patients or the like on "
-            "one side of a split, call their array 'groups'; for splits, 'test_images' and so on."
+        doubt(
+            f"{path.name}: the arrays {some_of(ignored)} are ignored. To keep patients or the like "
+            "in one split, call their array 'groups'; for splits, 'test_images' and so on."
         )
     return catalog
+
+
+def _labels_key(keys: _ArrayNames, content: dict[str, np.ndarray]) -> str:
+    """Return the name of a split's labels, which may have `targets` or `values` for `labels`."""
+    names = [keys.labels, *(keys.labels.replace("labels", word) for word in _OTHER_NAMES_OF_LABELS)]
+    return next((name for name in names if name in content), keys.labels)
+
+
+def _as_images(array: np.ndarray, place: str, channel_axis: int | None) -> np.ndarray:
+    """Arrange an array of images as [N,H,W,C]."""
+    is_told = array.ndim == 4 and channel_axis is not None
+    if array.ndim == 3:
+        array = array[..., None]
+    elif array.ndim == 4 and channel_axis is not None:
+        if channel_axis % 4 == 0:
+            raise UserError(f"{place}: axis 0 counts the images, so it is no data.channel_axis.")
+        array = np.moveaxis(array, channel_axis, -1)
+    elif array.ndim == 4 and array.shape[3] not in (1, 3, 4):
+        array = array.transpose(0, 2, 3, 1)
+    if array.ndim != 4 or not array.size or not (is_told or array.shape[3] in (1, 3, 4)):
+        raise UserError(
+            f"{place} should be [N,H,W], [N,H,W,C] or [N,C,H,W] with 1, 3 or 4 channels. "
+            "With another number of channels, set data.channel_axis."
+        )
+    if array.dtype.kind not in "buif":
+        raise UserError(f"{place} should hold numbers.")
+    return array

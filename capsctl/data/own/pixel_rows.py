@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-from capsctl.data.own.columns import bare, is_number
+from capsctl.data.own.columns import bare
+from capsctl.data.own.numbers import is_number
 from capsctl.data.own.rows import Table
 from capsctl.errors import UserError
 

@@ -1,7 +1,5 @@
 """Which of the user's images train, validate and test."""
 
-import logging
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -13,17 +11,17 @@ from capsctl.config.data import DataConfig
 from capsctl.data.holdout import hold_out, validation_part
 from capsctl.data.own.catalog import Item
 from capsctl.data.own.stratify import Units
-from capsctl.errors import UserError, some_of
+from capsctl.data.own.targets import targets_for
+from capsctl.errors import UserError
 
-log = logging.getLogger(__name__)
 
-
-def _codes(values: Iterable[str]) -> Tensor:
+def _numbered(values: Iterable[str]) -> Tensor:
+    """Replace each value by its rank among the distinct values."""
     return torch.from_numpy(np.unique(list(values), return_inverse=True)[1])
 
 
 def without_folders(item: Item) -> tuple[str, str]:
-    """An order for clustering, where the folder of an image's class must change nothing."""
+    """Return a sorting key for clustering, where an image's class folder must change nothing."""
     return item.name.rpartition("/")[2], item.name
 
 
@@ -35,15 +33,20 @@ def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[
         splits = {name: "train" if split == "val" else split for name, split in splits.items()}
 
     for missing in [name for name in ("test", "val") if name not in splits.values()]:
-        pool = sorted(
-            (item for item in items if splits[item.name] == "train"), key=lambda i: i.name
-        )
-        if config.clusters:
-            pool = [item._replace(labels=("",)) for item in sorted(pool, key=without_folders)]
+        pool = [item for item in items if splits[item.name] == "train"]
         if not pool:
-            raise UserError(f"{config.path} has no training images.")
-        if missing == "test" or config.folds or config.val_fraction:
-            splits |= {pool[index].name: missing for index in _cut(pool, missing, config, seed)}
+            raise UserError(
+                f"{config.path} has no training images. data.resplit=true cuts new splits."
+            )
+        if missing == "val" and not (config.folds or config.val_fraction):
+            continue
+        if config.clusters:
+            pool.sort(key=without_folders)
+            strata: list[tuple[str, ...]] = [("",)] * len(pool)
+        else:
+            pool.sort(key=lambda item: item.name)
+            strata = targets_for(config).strata(pool)
+        splits |= {pool[index].name: missing for index in _cut(pool, strata, missing, config, seed)}
     if "test" not in splits.values():
         raise UserError(
             f"{config.path} has too few images or groups to test on any and still train on every "
@@ -52,50 +55,34 @@ def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[
     return splits
 
 
-def _cut(pool: list[Item], split: str, config: DataConfig, seed: int) -> list[int]:
-    """scikit-learn's stratified split where that suits the data, and else our own."""
-    groups = _codes(f"group {i.group}" if i.group else f"image {i.name}" for i in pool)
-    has_groups, folds = any(item.group for item in pool), config.folds if split == "val" else None
+def _cut(
+    pool: list[Item], strata: list[tuple[str, ...]], split: str, config: DataConfig, seed: int
+) -> list[int]:
+    """Choose the images of `pool` that go to `split`, with `strata` in proportion.
+
+    scikit-learn's stratified split is taken where it suits the data, and else that of `Units`.
+    """
+    groups = _numbered(f"group {i.group}" if i.group else f"image {i.name}" for i in pool)
+    units = Units(strata, groups.numpy(), seed)
     usual = None
     if not config.multi_label:
-        labels = _codes(item.labels[0] for item in pool)
+        classes = _numbered(row[0] for row in strata)
+        given_groups = groups if any(item.group for item in pool) else None
         with suppress(UserError):
             if split == "test":
-                usual = hold_out(labels, config.test_fraction, seed, groups if has_groups else None)
+                usual = hold_out(classes, config.test_fraction, seed, given_groups).numpy()
             else:
-                usual = validation_part(labels, config, seed, groups if has_groups else None)
-    units = Units([item.labels for item in pool], groups.numpy(), seed)
-    if folds and (usual is not None or len(units) >= folds):  # the folds must still cover all
-        return units.sparing_training(
-            units.fold(folds, config.fold) if usual is None else usual.numpy()
-        )
-    if folds:
-        raise UserError(
-            f"data.folds={folds} is more than the {len(units)} images or groups to cut."
-        )
-    if usual is not None and units.suits(usual.numpy()):
+                usual = validation_part(classes, config, seed, given_groups).numpy()
+
+    if split == "val" and config.folds:
+        # Between them the folds must cover every image, so none is swapped for a better one.
+        if usual is not None:
+            return units.sparing_training(usual)
+        if len(units) < config.folds:
+            raise UserError(
+                f"data.folds={config.folds} is more than the {len(units)} images or groups to cut."
+            )
+        return units.sparing_training(units.fold(config.folds, config.fold))
+    if usual is not None and units.suits(usual):
         return usual.tolist()
     return units.share(config.test_fraction if split == "test" else config.val_fraction)
-
-
-def check_splits(items: Sequence[Item], splits: dict[str, str], config: DataConfig) -> None:
-    """Every class must train. Say what would make the scores too good, or too vague."""
-    classes: dict[str, set[str]] = defaultdict(set)
-    groups: dict[str | None, set[str]] = defaultdict(set)
-    for item in items:
-        if (split := splits.get(item.name)) in ("train", "val", "test"):
-            classes[split].update(item.labels)
-            groups[item.group].add(split)
-    everything = sorted({label for item in items for label in item.labels})
-    unseen = [name for name in everything if name not in classes["train"]]
-    if unseen and not config.clusters:
-        raise UserError(
-            f"{config.path} has no training image of the classes {some_of(unseen)}. Check their "
-            "spelling in each split."
-        )
-    if untested := [name for name in everything if name not in classes["test"]]:
-        log.warning(f"No test image has the classes {some_of(untested)}, so no figure covers them.")
-    if config.val_fraction and "val" not in splits.values():
-        log.warning("There are too few images or groups to hold any out for validation.")
-    if shared := [group for group, sides in groups.items() if group and len(sides) > 1]:
-        log.warning(f"These groups are in more than one of the given splits: {some_of(shared)}.")

@@ -2,136 +2,239 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from capsctl.config.data import DataConfig
-from capsctl.data.own.catalog import ArrayCatalog, Catalog, Item, composed, split_named_by
+from capsctl.data.own.catalog import (
+    ArrayCatalog,
+    Catalog,
+    Item,
+    UnfitKeyError,
+    composed,
+    split_named_by,
+    split_of_cell,
+)
 from capsctl.data.own.cells import Table, read_cells
-from capsctl.data.own.columns import FLAGS, NAMES, Columns, bare, choose_columns, split_of_cell
-from capsctl.data.own.finder import Finder, plain_number
+from capsctl.data.own.columns import NAMES, ColumnChooser, Columns, bare, choose_columns
+from capsctl.data.own.doubts import doubt
+from capsctl.data.own.embedded import EmbeddedCatalog
+from capsctl.data.own.finder import Finder, as_path
+from capsctl.data.own.flags import YES, Labels, flag_of, is_yes_or_no
+from capsctl.data.own.label_cells import blank_lines, column_cells
+from capsctl.data.own.numbers import plain_number
+from capsctl.data.own.paths import EXCLUDED, is_excluded, pattern_gives
 from capsctl.data.own.pixel_rows import holds_pixels, pixel_columns, read_pixels
+from capsctl.data.own.rows import without_unknown_cells
+from capsctl.data.own.targets import targets_for
 from capsctl.errors import UserError, some_of
 
 log = logging.getLogger(__name__)
 
 
-def read_table(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
-    """Paths are relative to the file. Labels stay text, so `01`, `NA` and `no` are kept."""
+def read_table(
+    path: Path, config: DataConfig, labelled: bool = True, as_released: bool = False
+) -> Catalog:
+    """List a table's images, whose paths start at the table's folder or at `data.image_dir`.
+
+    Labels stay text, so `01`, `NA` and `no` are kept. `as_released` is `read_cells`'s.
+    """
     folder = path.parent / (config.image_dir or "")
     if not folder.is_dir():
-        raise UserError(f"data.image_dir is {folder}, which is no folder.")
-    finder, given = Finder(folder, path), config.columns
+        raise UnfitKeyError("image_dir", f"data.image_dir is {folder}, which is no folder.")
+    finder = Finder(folder, path, config.exclude)
+    has_labels = labelled and not pattern_gives(config.pattern, "label")
+    table = _read_rows(path, config, finder, has_labels, as_released)
+    finder.embedded = table.images
+    pixels = pixel_columns(table) if config.columns.path is None else []
+
+    def find_label(chooser: ColumnChooser) -> list[int]:
+        return targets_for(config).find_columns(chooser) if has_labels else []
+
+    columns = choose_columns(
+        table, config.columns, finder, pixels, find_label if labelled else None
+    )
+    table = without_unknown_cells(
+        table, [columns.path, *columns.label], [*columns.split, columns.group]
+    )
+    table = _without_withheld_test(table, columns, config)
+    catalog = (ArrayCatalog if pixels else Catalog)(path, folder, [], tables=[path])
+    if table.images:
+        catalog = EmbeddedCatalog(path, folder, [], files=table.images)
+    title = f"{path.name}, {table.part}" if table.part else path.name
+    catalog.notes.append(f"the table {title}. {columns.describe(table.header)}")
+
+    if isinstance(catalog, ArrayCatalog):
+        images = read_pixels(table, pixels)
+        catalog.arrays = list(images)
+        catalog.notes.append(f"each row holds an image of {'x'.join(map(str, images.shape[1:]))}")
+        names = [f"row {number + 1}" for number in range(len(table.rows))]
+    else:
+        table, names = _a_row_for_each_image(table, columns, finder, catalog)
+    catalog.items = _items(table, columns, names, catalog, config)
+    return catalog
+
+
+def _read_rows(
+    path: Path, config: DataConfig, finder: Finder, has_labels: bool, as_released: bool
+) -> Table:
+    """Read the cells. The table starts at a header of known names, or where images are named."""
+    given = config.columns
+    label_names = [given.label] if isinstance(given.label, str) else given.label or NAMES["label"]
+    path_names = [given.path] if given.path else NAMES["path"]
 
     def is_header(cells: list[str]) -> bool:
         names = set(map(bare, cells))
-        labels = [given.label] if isinstance(given.label, str) else given.label or NAMES["label"]
-        has_label = bool(names & set(map(bare, labels))) and not all(map(str.isdigit, labels))
-        has_path = bool(names & set(map(bare, [given.path] if given.path else NAMES["path"])))
-        return has_path and (has_label or not labelled)
+        if not names & set(map(bare, path_names)):
+            return False
+        are_numbers = all(map(str.isdigit, label_names))  # of columns, in a table with no header
+        return not has_labels or (bool(names & set(map(bare, label_names))) and not are_numbers)
 
     def is_data(cells: list[str]) -> bool:
         if holds_pixels(cells):  # a header may number its pixels
             return not any(cells[at : at + 9] == list("123456789") for at in range(4))
         return bare(cells[0]) not in NAMES["path"] and any(map(finder.names_an_image, cells))
 
-    table = read_cells(path, is_header, is_data)
-    pixels = pixel_columns(table) if given.path is None else []
-    columns = choose_columns(table, given, finder, pixels, labelled)
-    labels = (
-        _labels(table, columns, bool(config.multi_label)) if labelled else [()] * len(table.rows)
+    def is_data_of_folders(cells: list[str]) -> bool:
+        return any(map(finder.images_in_folder, cells))
+
+    try:
+        return read_cells(path, is_header, is_data, config.sheet, as_released)
+    except UserError:
+        # Only as a last resort, since a label or a column's name may well be a folder's name too.
+        return read_cells(
+            path,
+            is_header,
+            lambda cells: is_data(cells) or is_data_of_folders(cells),
+            config.sheet,
+            as_released,
+        )
+
+
+def _without_withheld_test(table: Table, columns: Columns, config: DataConfig) -> Table:
+    """Leave out a test split in which every label is blank, as competitions publish theirs."""
+    if not columns.label or len(columns.split) != 1 or "" in (config.label_map or {}):
+        return table
+    splits = table.column(columns.split[0])
+    test_names = {cell for cell in set(splits) if split_of_cell(cell) == "test"}
+    tested = {row for row, cell in enumerate(splits) if cell in test_names}
+    if not 0 < len(tested) < len(splits):
+        return table
+    if any(cells[row] for cells in map(table.column, columns.label) for row in tested):
+        return table
+    if config.multi_label:  # the released versions read these as images of nothing
+        doubt("No test image has a label. If those are withheld, leave the test rows out.")
+        return table
+    doubt(
+        f"The {len(tested):,} test rows of {table.path.name} have no labels, and are left out. "
+        """The score is on other images. To confirm that, set "data.label_map={'': null}"."""
     )
+    return replace(table, rows=[row for at, row in enumerate(table.rows) if at not in tested])
+
+
+def _a_row_for_each_image(
+    table: Table, columns: Columns, finder: Finder, catalog: Catalog
+) -> tuple[Table, list[str]]:
+    """Return the table with each row's image, less the rows that `data.exclude` matches.
+
+    A row that names a folder is repeated for each image inside, and the folder is their group.
+    """
+    assert columns.path is not None
+    rows, names, folders = [], [], []
+    for row, cell in zip(table.rows, column_cells(table, columns.path), strict=True):
+        place = f"{table.path}, line {row[0]}"
+        if not cell:
+            raise UserError(f"{place} has no path. Fill it in, or remove the row.")
+        found = finder.find(cell, place)
+        is_folder = found != [as_path(cell)] and not finder.matches(cell)
+        catalog.has_exact_paths &= found == [as_path(cell)]
+        for name in found:
+            if is_excluded(name, finder.exclude):
+                catalog.skipped[name] = EXCLUDED
+                continue
+            rows.append(row)
+            names.append(name)
+            folders.append(as_path(cell).strip("/") if is_folder else "")
+    if not rows:
+        raise UnfitKeyError("exclude", f"data.exclude leaves no image of {table.path}.")
+    if not any(folders):
+        return replace(table, rows=rows), names
+    catalog.notes.append("rows name folders, and stand for all the images inside")
+    if columns.group is not None:
+        return replace(table, rows=rows), names
+    columns.group = width = len(table.header)
+    rows = [
+        (line, [*cells, *[""] * (width - len(cells)), folder or name])
+        for (line, cells), folder, name in zip(rows, folders, names, strict=True)
+    ]
+    return replace(table, header=[*table.header, "folder"], rows=rows), names
+
+
+def _items(
+    table: Table, columns: Columns, names: list[str], catalog: Catalog, config: DataConfig
+) -> list[Item]:
+    """Give each row's image its labels, split and group, and tell the catalog of the labels."""
+    labels = Labels([()] * len(names))
+    if columns.label:
+        labels = targets_for(config).from_table(table, columns.label)
+        catalog.class_names = list(
+            labels.class_names or table.class_names.get(columns.label[0], ())
+        )
+        catalog.target_names = list(labels.target_names)
+        if len(columns.label) == 1 and not labels.class_names:
+            catalog.label_column = table.header[columns.label[0]]
+        if labels.note:
+            catalog.notes.append(labels.note)
+    catalog.lines = {name: str(line) for name, (line, _) in zip(names, table.rows, strict=True)}
     facts = zip(
-        _names(table, columns, finder),
-        labels,
-        _splits(table, columns),
-        _groups(table, columns),
+        names,
+        labels.rows,
+        _splits(table, columns.split),
+        _groups(table, columns.group),
+        labels.uncertain or [()] * len(names),
         strict=True,
     )
-    items = [Item(*fact) for fact in facts]
-    classes = [composed(table.header[at]) for at in columns.label] if len(columns.label) > 1 else []
-    notes = [f"the table {path.name}. {columns.describe(table.header)}"]
-    if not pixels:
-        return Catalog(path, folder, _merged(table, items, config), notes, class_names=classes)
-    images = read_pixels(table, pixels)
-    notes.append(f"each row holds an image of {'x'.join(map(str, images.shape[1:]))}")
-    return ArrayCatalog(path, folder, items, notes, class_names=classes, arrays=list(images))
+    return _merged(table, [Item(*fact) for fact in facts], config)
 
 
-def _cells(table: Table, at: int) -> list[tuple[str, str]]:
-    """Each cell of a column, after its place for messages."""
-    cells = [
-        (f"{table.path}, line {row[0]}", c)
-        for row, c in zip(table.rows, table.column(at), strict=True)
-    ]
-    for place, cell in cells:
-        if "\n" in cell or "\r" in cell:
-            raise UserError(
-                f"{place} has a cell that runs over several lines. Look for a stray quote."
-            )
-    return cells
-
-
-def _filled(table: Table, at: int, role: str, remedy: str = "") -> list[tuple[str, str]]:
-    for place, cell in (cells := _cells(table, at)):
-        if not cell:
-            raise UserError(f"{place} has no {role}. Fill it in, or remove the row.{remedy}")
-    return cells
-
-
-def _flags(table: Table, at: int) -> list[bool]:
-    for place, cell in (cells := _cells(table, at)):
-        if cell and cell.lower() not in FLAGS:
-            raise UserError(f"{place} has '{cell}' under '{table.header[at]}'. Use 0 or 1.")
-    return [FLAGS.get(cell.lower(), False) for _, cell in cells]
-
-
-def _names(table: Table, columns: Columns, finder: Finder) -> list[str]:
-    if columns.path is None:
-        return [f"row {number + 1}" for number in range(len(table.rows))]
-    return [finder.find(cell, place) for place, cell in _filled(table, columns.path, "path")]
-
-
-def _labels(table: Table, columns: Columns, multi_label: bool) -> list[tuple[str, ...]]:
-    if len(columns.label) > 1:
-        names = [composed(table.header[at]) for at in columns.label]
-        rows = zip(*(_flags(table, at) for at in columns.label), strict=True)
-        return [tuple(name for name, on in zip(names, row, strict=True) if on) for row in rows]
-    remedy = " If images may have none, set data.multi_label=true."
-    (at,) = columns.label
-    cells = _cells(table, at) if multi_label else _filled(table, at, "label", remedy)
-    return [(composed(cell),) if cell else () for _, cell in cells]
-
-
-def _splits(table: Table, columns: Columns) -> list[str | None]:
+def _splits(table: Table, columns: list[int]) -> list[str | None]:
+    """Read each row's split from a column of names, or from flags such as `is_valid`."""
     splits: list[str | None] = [None] * len(table.rows)
-    for at in columns.split:
-        named, cells = split_named_by(table.header[at]), _cells(table, at)
-        if named and all(cell.lower() in (*FLAGS, "") for _, cell in cells):
-            rest = ("test" if named == "train" else "train") if len(columns.split) == 1 else None
-            splits = [
-                named if on else old or rest
-                for on, old in zip(_flags(table, at), splits, strict=True)
-            ]
+    for at in columns:
+        named, cells = split_named_by(table.header[at]), column_cells(table, at)
+        if named is None or not all(map(is_yes_or_no, set(cells) - {""})):
+            splits = _named_splits(table, at)
             continue
-        known = {cell: split_of_cell(cell) for cell in set(table.column(at))}
-        for place, cell in cells:
-            if cell and not known[cell]:
-                raise UserError(
-                    f"{place} has the split '{cell}'. Use train, val or test, or set "
-                    "data.columns.split to another column, or to none."
-                )
-        _warn_of_blanks(table, at, "are training images, unless their group has a split")
-        splits = [known[cell] for _, cell in cells]
+        unflagged = None
+        if len(columns) == 1:
+            unflagged = "test" if named == "train" else "train"
+        splits = [
+            named if flag_of(cell) == YES else earlier or unflagged
+            for cell, earlier in zip(cells, splits, strict=True)
+        ]
     return splits
 
 
-def _groups(table: Table, columns: Columns) -> list[str | None]:
-    """`P1` and `p1` are one group, and so are `7` and `007`. The first spelling names it."""
-    if columns.group is None:
+def _named_splits(table: Table, at: int) -> list[str | None]:
+    cells = table.column(at)
+    known = {cell: split_of_cell(cell) for cell in set(cells)}
+    for (line, _), cell in zip(table.rows, cells, strict=True):
+        if cell and not known[cell]:
+            raise UserError(
+                f"{table.path}, line {line} has the split '{cell}'. Use train, val or test, or set "
+                "data.columns.split to another column, or to none."
+            )
+    _warn_of_blanks(table, at, "are training images, unless their group has a split")
+    return [known[cell] for cell in cells]
+
+
+def _groups(table: Table, at: int | None) -> list[str | None]:
+    """Read each row's group. `P1` and `p1` are one, as are `7` and `007`: the first names it."""
+    if at is None:
         return [None] * len(table.rows)
-    _warn_of_blanks(table, columns.group, "belong to no group, so related ones may be split apart")
+    _warn_of_blanks(table, at, "belong to no group, so related ones may be split apart")
     spellings: dict[str, dict[str, None]] = defaultdict(dict)
-    cells = [cell for _, cell in _cells(table, columns.group)]
+    cells = column_cells(table, at)
     keys = [plain_number(composed(cell).casefold()) for cell in cells]
     for key, cell in zip(keys, cells, strict=True):
         spellings[key][cell] = None
@@ -141,31 +244,34 @@ def _groups(table: Table, columns: Columns) -> list[str | None]:
 
 
 def _warn_of_blanks(table: Table, at: int, effect: str) -> None:
-    if lines := [
-        row[0] for row, cell in zip(table.rows, table.column(at), strict=True) if not cell
-    ]:
-        log.warning(
-            f"{table.path}: {len(lines):,} cells of the column '{table.header[at]}' are blank "
+    if lines := blank_lines(table, at):
+        doubt(
+            f"{table.path.name}: {len(lines):,} cells of the column '{table.header[at]}' are blank "
             f"(lines {some_of(lines, 3)}). Those images {effect}. If the cells were merged, fill "
             "them in, or give the workbook itself."
         )
 
 
 def _merged(table: Table, items: list[Item], config: DataConfig) -> list[Item]:
-    """An image may have several rows. With `data.multi_label`, each may add a label."""
+    """Join the rows of each image. With `data.multi_label`, each of them may add a label."""
     merged: dict[str, Item] = {}
     repeated = []
     for (line, _), item in zip(table.rows, items, strict=True):
-        if (earlier := merged.get(item.name)) == item:
+        earlier = merged.get(item.name)
+        if earlier is None:
+            merged[item.name] = item
+        elif earlier == item:
             repeated.append(item.name)
-        elif earlier and config.multi_label and earlier[2:] == item[2:]:
-            item = item._replace(labels=tuple(dict.fromkeys(earlier.labels + item.labels)))
-        elif earlier:
+        elif config.multi_label and (earlier.split, earlier.group) == (item.split, item.group):
+            merged[item.name] = item._replace(
+                labels=tuple(dict.fromkeys(earlier.labels + item.labels)),
+                uncertain=tuple(dict.fromkeys(earlier.uncertain + item.uncertain)),
+            )
+        else:
             raise UserError(
                 f"{table.path}, line {line} contradicts an earlier row for {item.name}. If an "
                 "image may have several labels, set data.multi_label=true."
             )
-        merged[item.name] = item
     if repeated:
         log.warning(
             f"{table.path} lists these more than once, and each counts once: {some_of(repeated)}."

@@ -1,0 +1,344 @@
+"""How labels are read for each `data.task`: as classes, as ordered classes, or as numbers.
+
+This is the one place where the user's data is read differently by task. The other modules ask
+`targets_for`, and call what it gives. N images, J classes, T targets.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsctl.config.data import DataConfig
+from capsctl.data.own import labels, measurements
+from capsctl.data.own.catalog import Catalog, Item, composed
+from capsctl.data.own.cells import Table
+from capsctl.data.own.columns import ColumnChooser
+from capsctl.data.own.doubts import doubt
+from capsctl.data.own.flags import Labels
+from capsctl.data.own.label_cells import classes_in_array, classes_in_table
+from capsctl.data.own.numbers import finite_number, plain_number
+from capsctl.data.own.split_checks import check_classes_in_splits
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import LabelSets, Split
+from capsctl.errors import UserError, some_of, suggest
+
+Members = Mapping[str, Sequence[Item]]  # the images of each split
+
+
+class Targets(ABC):
+    """The steps from a user's labels to a split's targets, in the order in which they are taken."""
+
+    def __init__(self, config: DataConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    def find_columns(self, chooser: ColumnChooser) -> list[int]:
+        """Pick a table's label columns, when the user has named none."""
+
+    @abstractmethod
+    def from_table(self, table: Table, columns: list[int]) -> Labels:
+        """Read the labels in these columns."""
+
+    @abstractmethod
+    def from_array(self, array: np.ndarray, count: int, place: str, names: list[str]) -> Labels:
+        """Read the labels of `count` images. `names` is the source's list of classes, if any."""
+
+    @abstractmethod
+    def tidy(self, catalog: Catalog) -> None:
+        """Bring the labels of a whole catalog into their final form."""
+
+    @abstractmethod
+    def check(self, catalog: Catalog) -> None:
+        """Refuse labels that a new run cannot learn from, and warn of doubtful ones."""
+
+    @abstractmethod
+    def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
+        """Return for each image what a split must keep in proportion."""
+
+    @abstractmethod
+    def check_splits(self, catalog: Catalog, members: Members) -> None:
+        """Refuse splits that cannot be trained on, and warn if the test covers too little."""
+
+    @abstractmethod
+    def make_split(
+        self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
+    ) -> Split:
+        """Pair these rows of the catalog's decoded `images` with their targets, for this model."""
+
+    @abstractmethod
+    def describe(self, spec: DataSpec, members: Members) -> dict[str, Any]:
+        """Return what `check-data` reports of each split's labels."""
+
+
+class Classes(Targets):
+    """Labels that are names. An image has one, or with `data.multi_label` any number."""
+
+    def find_columns(self, chooser: ColumnChooser) -> list[int]:
+        return chooser.find_classes()
+
+    def from_table(self, table: Table, columns: list[int]) -> Labels:
+        return classes_in_table(table, columns, self.config)
+
+    def from_array(self, array: np.ndarray, count: int, place: str, names: list[str]) -> Labels:
+        found = classes_in_array(array, count, place, self.config)
+        if not names or array.dtype.kind in "SU":
+            return found._replace(class_names=names)
+        by_number = {str(number): name for number, name in enumerate(names)}
+        numbers = {label for row in found.rows for label in row}
+        if unknown := numbers - set(by_number) - set(self.config.label_map or ()):
+            raise UserError(
+                f"{place}: the list of classes has no number {some_of(sorted(unknown))}. To leave "
+                f"""those images out, set "data.label_map={{'{min(unknown)}': null}}"."""
+            )
+
+        def named(rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+            return [tuple(by_number.get(label, label) for label in row) for row in rows]
+
+        uncertain = None if found.uncertain is None else named(found.uncertain)
+        return found._replace(rows=named(found.rows), uncertain=uncertain, class_names=names)
+
+    def tidy(self, catalog: Catalog) -> None:
+        for row, item in enumerate(catalog.items):  # `data.label_map` may merge or blank labels
+            kept = tuple(dict.fromkeys(filter(None, item.labels)))
+            if kept != item.labels:
+                catalog.items[row] = item._replace(labels=kept)
+        if not self.config.multi_label:
+            unsure = [item.name for item in catalog.items if item.uncertain]
+            catalog.leave_out(unsure, "its label is uncertain")
+
+    def check(self, catalog: Catalog) -> None:
+        config = self.config
+        labels.require_one_label_each(catalog, config)
+        labels.check_findings(catalog, config)
+        if labels.looks_measured(catalog) and not config.multi_label:
+            if config.task is None and not config.clusters:
+                labels.warn_if_measured(catalog)
+        elif config.multi_label is None:
+            labels.check_joined(catalog)
+        labels.require_two_classes(catalog, config)
+        labels.warn_of_odd_names(catalog, config)
+
+    def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
+        return [item.labels for item in items]
+
+    def check_splits(self, catalog: Catalog, members: Members) -> None:
+        check_classes_in_splits(catalog, members, self.config)
+
+    def make_split(
+        self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
+    ) -> Split:
+        items = [catalog.items[row] for row in rows]
+        if spec.clusters and not (spec.labelled and items[0].labels):
+            return replace(Split.of(images, torch.zeros(len(rows))), rows=torch.tensor(rows))
+        numbered = _class_numbers(catalog, items, spec)
+        if spec.has_one_label:
+            return replace(Split.of(images, torch.tensor(numbered)[:, 0]), rows=torch.tensor(rows))
+        set_numbers, sets = _label_sets(items, numbered, spec)
+        return replace(
+            Split.of(images, set_numbers), rows=torch.tensor(rows), scene=LabelSets(sets)
+        )
+
+    def describe(self, spec: DataSpec, members: Members) -> dict[str, Any]:
+        counts = {
+            split: Counter(label for item in items for label in item.labels)
+            for split, items in members.items()
+        }
+        by_class = {name: {split: counts[split][name] for split in counts} for name in spec.classes}
+        return {"classes": list(spec.classes), "class_counts": by_class, "targets": {}}
+
+
+class OrderedClasses(Classes):
+    """Labels that are grades, such as mild, moderate and severe."""
+
+    def tidy(self, catalog: Catalog) -> None:
+        super().tidy(catalog)
+        if order := self._order(catalog):
+            catalog.class_names = order
+            catalog.notes.append(f"from lowest to highest: {some_of(catalog.classes(), 12)}")
+
+    def _order(self, catalog: Catalog) -> list[str] | None:
+        """Return the classes from lowest to highest, if the user or their numbers say that."""
+        classes = catalog.classes()
+        if self.config.class_order:
+            spellings = {plain_number(name): name for name in classes} | {c: c for c in classes}
+            return [spellings.get(name, name) for name in map(composed, self.config.class_order)]
+        values = {name: _grade_of(name) for name in classes}
+        if None in values.values() or len(set(values.values())) < len(values):
+            return None
+        return sorted(classes, key=lambda name: values[name] or 0)
+
+    def check(self, catalog: Catalog) -> None:
+        labels.require_one_label_each(catalog, self.config)
+        labels.require_two_classes(catalog, self.config)
+        labels.warn_of_odd_names(catalog, self.config)
+        classes, order = catalog.classes(), self._order(catalog)
+        setting = f"'data.class_order=[{','.join(classes[:30])}]'"
+        if order is None and set(classes) <= set(catalog.class_names):
+            if list(classes) == sorted(classes):
+                doubt(f"The classes' order is the alphabet's. Confirm or change it: {setting}.")
+        elif order is None:
+            raise UserError(
+                f"The names of {catalog.source}'s classes do not say their order. List them from "
+                f"lowest to highest by rearranging {setting}. data.label_map leaves out or merges "
+                "any that are no grade."
+            )
+        elif absent := [name for name in order if name not in classes]:
+            raise UserError(
+                f"data.class_order names '{absent[0]}', which is no image's label. "
+                f"{suggest(absent[0], classes)}"
+            )
+        elif unplaced := [name for name in classes if name not in order]:
+            raise UserError(
+                f"data.class_order lacks the classes {some_of(unplaced)}. Add them, or leave "
+                "their images out with data.label_map."
+            )
+
+
+class Numbers(Targets):
+    """Labels that are measurements, one or several for each image."""
+
+    def find_columns(self, chooser: ColumnChooser) -> list[int]:
+        return chooser.find_measurement()
+
+    def from_table(self, table: Table, columns: list[int]) -> Labels:
+        return measurements.numbers_in_table(table, columns)
+
+    def from_array(self, array: np.ndarray, count: int, place: str, names: list[str]) -> Labels:
+        found = measurements.numbers_in_array(array, count, place)
+        if names and len(names) != len(found.target_names):
+            raise UserError(
+                f"{place} has {len(found.target_names)} numbers for each image, but there are "
+                f"{len(names)} names for them: {some_of(names)}."
+            )
+        return found._replace(target_names=names or found.target_names)
+
+    def tidy(self, catalog: Catalog) -> None:
+        catalog.target_names = catalog.target_names or measurements.default_names(1)
+        measurements.require_finite(catalog)
+
+    def check(self, catalog: Catalog) -> None:
+        columns = measurements.values_of(catalog.items).T
+        for name, values in zip(catalog.target_names, columns, strict=True):
+            if values.min() == values.max():
+                raise UserError(
+                    f"{catalog.source}: '{name}' is {values[0]:g} for every image, so there is "
+                    "nothing to learn. Set data.columns.label to another column."
+                )
+
+    def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
+        ranges = measurements.value_ranges(measurements.values_of(items)[:, 0])
+        return [(str(number),) for number in ranges.tolist()]
+
+    def check_splits(self, catalog: Catalog, members: Members) -> None:
+        columns = measurements.values_of(members["test"]).T
+        for name, values in zip(catalog.target_names, columns, strict=False):
+            if len(values) > 1 and values.min() == values.max():
+                doubt(
+                    f"'{name}' is {values[0]:g} for every test image, as if it were withheld. "
+                    "If so, leave those images out with data.exclude or data.label_map."
+                )
+
+    def make_split(
+        self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
+    ) -> Split:
+        values = measurements.values_of([catalog.items[row] for row in rows])
+        values = values[:, _target_columns(catalog, spec)]  # [N,T]
+        strata = torch.from_numpy(measurements.value_ranges(values[:, 0]))
+        split = Split.of(images, torch.tensor(values, dtype=torch.float32), strata)
+        return replace(split, rows=torch.tensor(rows))
+
+    def describe(self, spec: DataSpec, members: Members) -> dict[str, Any]:
+        targets: dict[str, Any] = {name: {} for name in spec.classes}
+        for split, items in members.items():
+            for name, values in zip(spec.classes, measurements.values_of(items).T, strict=False):
+                figures = {"min": np.min, "mean": np.mean, "max": np.max, "std": np.std}
+                targets[name][split] = {key: float(of(values)) for key, of in figures.items()}
+        return {"classes": [], "class_counts": {}, "targets": targets}
+
+
+def targets_for(config: DataConfig) -> Targets:
+    """Choose how labels are read, by `data.task`."""
+    kinds = {"classes": Classes, "ordinal": OrderedClasses, "regression": Numbers}
+    return kinds[config.task or "classes"](config)  # type: ignore[abstract]
+
+
+def _grade_of(name: str) -> float | None:
+    """Return the number that a name is, or else the first one in it, as in `2_moderate`."""
+    if (value := finite_number(name)) is not None:
+        return value
+    match = re.search(r"(?:^-)?\d+(?:\.\d+)?", name)
+    return float(match[0]) if match else None
+
+
+def _class_numbers(catalog: Catalog, items: list[Item], spec: DataSpec) -> list[tuple[int, ...]]:
+    """Return each image's classes as the model numbers them, and refuse those it cannot score."""
+    numbers = {composed(name): number for number, name in enumerate(spec.classes)}
+    rows = [item.labels for item in items]
+    if spec.reader == 1:
+        rows = [_labels_in_format_1(item, spec, numbers) for item in items]
+        numbers |= {name: number for number, name in enumerate(spec.classes)}
+    if unknown := {label for row in rows for label in row} - set(numbers):
+        raise UserError(
+            f"{catalog.source} has classes unknown to the model: {some_of(sorted(unknown))}. "
+            f"It knows {some_of(spec.classes, 12)}."
+        )
+    for item, row in zip(items, rows, strict=True):
+        if len(row) != spec.objects and not spec.multi_label:
+            raise UserError(
+                f"{catalog.source} gives {item.name} {len(item.labels)} labels, "
+                f"and this model takes {spec.objects}."
+            )
+    return [tuple(numbers[label] for label in row) for row in rows]
+
+
+def _labels_in_format_1(item: Item, spec: DataSpec, numbers: dict[str, int]) -> tuple[str, ...]:
+    """Take the first folder for the class, spelt as it is, even if it is now read as a split."""
+    first = item.name.partition("/")[0]
+    has_other_class = item.labels != (composed(first),) and set(item.labels) <= set(numbers)
+    return (first,) if first in spec.classes and not has_other_class else item.labels
+
+
+def _label_sets(
+    items: list[Item], numbered: list[tuple[int, ...]], spec: DataSpec
+) -> tuple[Tensor, Tensor]:
+    """Number the distinct sets of labels, and return each image's [N] with the table of sets.
+
+    For `multi_label` the table is multi-hot [S,J], with -1 for a label that is to be ignored.
+    """
+    numbers = {name: number for number, name in enumerate(spec.classes)}
+    keys = [
+        (tuple(sorted(row)), tuple(numbers[name] for name in item.uncertain if name in numbers))
+        for item, row in zip(items, numbered, strict=True)
+    ]
+    sets = {key: number for number, key in enumerate(sorted(set(keys)))}
+    set_numbers = torch.tensor([sets[key] for key in keys])
+    if not spec.multi_label:
+        return set_numbers, torch.tensor([present for present, _ in sets])
+    table = torch.zeros(len(sets), len(spec.classes), dtype=torch.long)
+    for number, (present, uncertain) in enumerate(sets):
+        table[number, list(uncertain)] = -1
+        table[number, list(present)] = 1
+    return set_numbers, table
+
+
+def _target_columns(catalog: Catalog, spec: DataSpec) -> list[int]:
+    """Find the model's targets among the catalog's: by name, or in order if names cannot tell."""
+    names, wanted = catalog.target_names, list(spec.classes)
+    if set(wanted) <= set(names):
+        return [names.index(name) for name in wanted]
+    is_unnamed = measurements.default_names(len(names)) in (names, wanted)
+    if len(names) == len(wanted) and (is_unnamed or len(names) == 1):
+        if not is_unnamed:
+            doubt(f"The model predicts '{wanted[0]}', and is scored against '{names[0]}'.")
+        return list(range(len(names)))
+    raise UserError(
+        f"{catalog.source} has the targets {some_of(names) or '(none)'}, and the model predicts "
+        f"{some_of(wanted)}. Give the columns those names."
+    )

@@ -1,0 +1,243 @@
+"""Accounts for the files that were not used: images without labels, and tables or lists.
+
+A list that nobody read is the commonest way to train on a data set's official test images.
+"""
+
+import itertools
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from capsctl.config.data import DataConfig
+from capsctl.data.image_files import count_by_suffix, has_image_suffix
+from capsctl.data.own.catalog import SPLITS, Catalog, split_named_by
+from capsctl.data.own.cells import TABLE_SUFFIXES
+from capsctl.data.own.doubts import doubt
+from capsctl.data.own.finder import Finder
+from capsctl.data.own.folders import NO_IMAGE, NO_LABEL
+from capsctl.data.own.lists import IN_NO_LIST, look_up_in
+from capsctl.data.own.mentions import LIST_SUFFIXES, LookUp, Mentions, find_mentions
+from capsctl.data.own.paths import is_excluded
+from capsctl.errors import UserError, some_of
+
+log = logging.getLogger(__name__)
+
+_SPEAKS_OF_SPLITS = re.compile(r"split|partition|fold(?!er)|setid|train|test|(?<![a-z])val", re.I)
+_ONLY_FOR_PEOPLE = re.compile(r"readme|licen[cs]e|copying|citation|changelog|requirements", re.I)
+_HOLDS_ONLY_IMAGES = re.compile(r"(jpeg|raw|all)?[_ -]?(images?|imgs?|jpe?g|png)(_?\d+|_align\w*)?")
+_MOST_FILES_READ = 60
+_MOST_ENTRIES_LISTED = 300  # of each folder around the data, which may be anyone's home folder
+_MOST_FOLDERS_LISTED = 100
+
+
+class UnusedTable(NamedTuple):
+    """A file that names some of the images, and that nothing read."""
+
+    name: str  # its path from the data's folder
+    split: str | None  # the split that it is named after
+    mentions: Mentions
+
+    def __str__(self) -> str:
+        return f"{self.name} ({len(self.mentions.names):,} images)"
+
+
+def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]:
+    """Warn of every file that was passed over but may matter. Return the unused tables."""
+    if not catalog.has_files:
+        return []
+    _warn_of_images_left_out(catalog)
+    files = _other_files(catalog, config)
+    tables = list(_tables_that_name_images(catalog, files))
+    splits = {item.name: item.split for item in catalog.items}
+    unused = [table for table in tables if not (config.resplit and table.split)]
+    unused = [table for table in unused if not _agrees(table, splits)]
+    _warn_of_lists([table for table in unused if table.split])
+    _warn_of_tables([table for table in unused if not table.split])
+
+    named = {table.name for table in tables}
+    rest = [name for name in files if name not in named]
+    if not config.resplit and "test" not in splits.values():
+        named |= _warn_of_splits_by_id(catalog, rest, has_tables=bool(tables))
+    skipped = [name for name in files if name not in named and catalog.skipped.get(name)]
+    if skipped:
+        example = f" (such as {skipped[0]})"
+        log.warning(
+            f"Skipped, as capsctl reads no such images: {count_by_suffix(skipped)}{example}."
+        )
+    return unused
+
+
+def _warn_of_images_left_out(catalog: Catalog) -> None:
+    if names := [name for name, reason in catalog.skipped.items() if reason == NO_LABEL]:
+        giver = "no table or class folder" if catalog.tables else "no class folder"
+        doubt(
+            f"{len(names):,} images are left out, as {giver} gives their labels: "
+            f"{some_of(names, 3)}. If that is right, add them to data.exclude."
+        )
+    if names := [name for name, reason in catalog.skipped.items() if reason == IN_NO_LIST]:
+        log.warning(f"{len(names):,} images are in no list, and left out: {some_of(names, 3)}.")
+
+
+def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
+    """List the unused files in and around the data, by their paths from the data's folder."""
+    home = catalog.home
+    if catalog.source.is_dir():
+        names = [name for name, reason in catalog.skipped.items() if reason == NO_IMAGE]
+        if _HOLDS_ONLY_IMAGES.fullmatch(home.resolve().name.lower()):  # its lists lie beside it
+            beside = _files_near(home.resolve().parent, skip=home.resolve())
+            names += [f"../{name}" for name in beside if _SPEAKS_OF_SPLITS.search(Path(name).stem)]
+    else:
+        # A file that only differs in its suffix is the same table in another format.
+        names = [n for n in _files_near(home) if n.rpartition(".")[0] != catalog.source.stem]
+    used = {table.resolve() for table in catalog.tables}
+    used_names = {table.name for table in used}
+    return [
+        name
+        for name in names
+        if not _ONLY_FOR_PEOPLE.search(name.rpartition("/")[2])
+        and not is_excluded(name, config.exclude)
+        and not (name.rpartition("/")[2] in used_names and (home / name).resolve() in used)
+    ]
+
+
+def _files_near(top: Path, skip: Path | None = None) -> Iterator[str]:
+    """Yield what may be lists in a folder and two levels below it, passing over capsctl's runs."""
+    folders = [Path()]
+    for folder in itertools.islice(folders, _MOST_FOLDERS_LISTED):  # the list grows meanwhile
+        entries = []
+        with suppress(OSError), os.scandir(top / folder) as scan:
+            entries = list(itertools.islice(scan, _MOST_ENTRIES_LISTED))
+            if len(entries) == _MOST_ENTRIES_LISTED and not folder.parts:
+                entries += [entry for entry in scan if not has_image_suffix(entry.name)]
+        if {"config.yaml", "checkpoints"} <= {entry.name for entry in entries}:
+            continue
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            path = folder / entry.name
+            if entry.name.startswith((".", "~$")) or top / path == skip:
+                continue
+            if entry.is_dir():
+                if len(path.parts) <= 2:
+                    folders.append(path)
+            elif path.suffix and path.suffix.lower() in LIST_SUFFIXES:
+                yield path.as_posix()
+
+
+def _split_of_file(name: str) -> str | None:
+    """Return the split that a list is named after, as in `testlist01.txt` or `test/labels.csv`."""
+    path = Path(name)
+    stem = re.sub(r"(?i)lists?|ids|files", " ", path.stem)
+    if re.search(r"(?i)train\W?_?val", path.stem) and "test" not in path.stem.lower():
+        return "train"
+    return split_named_by(path.stem) or split_named_by(stem) or split_named_by(path.parent.name)
+
+
+def _tables_that_name_images(catalog: Catalog, files: list[str]) -> Iterator[UnusedTable]:
+    """Read the files that may be lists, but not those that describe one image of the same name."""
+    files = [name for name in files if Path(name).suffix.lower() in LIST_SUFFIXES]
+    if not files:
+        return
+    stems = {item.name.rpartition("/")[2].rpartition(".")[0] for item in catalog.items}
+    files = [name for name in files if Path(name).stem.partition(".")[0] not in stems]
+    files.sort(key=lambda name: (not _SPEAKS_OF_SPLITS.search(Path(name).stem), len(name)))
+    look_up = _look_up_any_image(catalog)
+    for name in files[:_MOST_FILES_READ]:
+        with suppress(UserError):  # what is no text or table names no image
+            mentions = find_mentions(catalog.home / name, look_up)
+            if _is_about_images(mentions, catalog, is_outside=name.startswith("../")):
+                yield UnusedTable(name, _split_of_file(name), mentions)
+
+
+def _look_up_any_image(catalog: Catalog) -> LookUp:
+    """Make a look-up that also knows the images beside a table which that table leaves out."""
+    in_catalog = look_up_in(catalog)
+    if catalog.source.is_dir():
+        return in_catalog
+    with suppress(OSError):
+        folders = {item.name.partition("/")[0] for item in catalog.items if "/" in item.name}
+        if len(os.listdir(catalog.home)) > len(catalog.items) * 3 + len(folders) + 100:  # noqa: PTH208
+            return in_catalog  # a crowded folder holds other things, and is slow to search
+    finder = Finder(catalog.home, catalog.source)
+
+    def look_up(cell: str) -> list[str]:
+        with suppress(UserError, ValueError):  # from a folder that may not be read
+            return in_catalog(cell) or finder.matches(cell)
+        return []
+
+    return look_up
+
+
+def _is_about_images(mentions: Mentions, catalog: Catalog, is_outside: bool) -> bool:
+    """Tell a list of images from one of classes, or of numbers that happen to be files' names."""
+    classes = {name.casefold() for name in catalog.classes()}
+    cells = [cell for cell in mentions.found if cell.casefold() not in classes]
+    if all(cell.isdigit() for cell in cells):
+        is_mostly_found = len(cells) > len(mentions.unknown)
+        return is_mostly_found and len(cells) > len(classes) + 1 and not is_outside
+    return len(cells) >= max(2, len(mentions.unknown) / 20)
+
+
+def _agrees(table: UnusedTable, splits: dict[str, str | None]) -> bool:
+    """Say whether a split's list only repeats what the data's splits already are."""
+    found = {splits.get(name, "absent") for name in table.mentions.names}
+    allowed = {"train": {"train", "val"}, "val": {"val", "test"}, "test": {"test"}}
+    is_partly_used = found != {"absent"}
+    return bool(table.split) and is_partly_used and found - {"absent"} <= allowed[str(table.split)]
+
+
+def list_settings(lists: list[UnusedTable]) -> str:
+    """Write the settings that would use one list for each split."""
+    ordered = sorted(lists, key=lambda table: not table.name.lower().endswith((".txt", ".csv")))
+    first = {table.split: table.name for table in reversed(ordered)}
+    return " ".join(shlex.quote(f"data.lists.{s}={first[s]}") for s in SPLITS if s in first)
+
+
+def _warn_of_lists(lists: list[UnusedTable]) -> None:
+    if lists:
+        doubt(
+            f"These files list splits, but are not used: {some_of(lists, 4)}. The test images may "
+            f"not be the official ones. To use them, set {list_settings(lists)}. To pass over "
+            "them, add them to data.exclude."
+        )
+
+
+def _warn_of_tables(tables: list[UnusedTable]) -> None:
+    if not tables:
+        return
+    is_readable = any(table.name.lower().endswith(TABLE_SUFFIXES) for table in tables)
+    remedy = (
+        "give it as data.path" if is_readable else "save that as a CSV and give it as data.path"
+    )
+    doubt(
+        f"These files name the images, but are not used: {some_of(tables, 4)}. If one holds "
+        f"labels, splits or patients, {remedy}. If it lists a split's members, give it as "
+        "data.lists.train, .val or .test. To pass over it, add it to data.exclude."
+    )
+
+
+def _warn_of_splits_by_id(catalog: Catalog, files: list[str], has_tables: bool) -> set[str]:
+    """Warn of files that are named like splits but name no image, and return their names.
+
+    They give images by number, as CUB's and the Oxford flowers' do. Beside a table that the user
+    chose, such a file counts only if it lies in the same folder.
+    """
+    found = [
+        name
+        for name in files
+        if _SPEAKS_OF_SPLITS.search(Path(name).stem)
+        and Path(name).suffix.lower() in (*LIST_SUFFIXES, ".mat", ".npy", ".pkl")
+        and (name in catalog.skipped or (has_tables and "/" not in name))
+    ]
+    if not found or len(found) > len(catalog.items) / 4:  # so many describe one image each
+        return set()
+    doubt(
+        f"These files may hold the official splits, but are not used: {some_of(found, 4)}. They "
+        "name no image, and capsctl joins no tables by id. Write the test images' names into a "
+        "file, one on each line, and give it as data.lists.test. To pass over them, add them to "
+        "data.exclude."
+    )
+    return set(found)
