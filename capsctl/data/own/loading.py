@@ -14,13 +14,14 @@ from capsctl.data.own import contents
 from capsctl.data.own.cache import Decoded, decode
 from capsctl.data.own.catalog import SPLITS, Catalog, composed
 from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
+from capsctl.data.own.duplicates import handle_duplicates
 from capsctl.data.own.labels import require_known_labels, split_joined
 from capsctl.data.own.leaks import warn_of_leaks
 from capsctl.data.own.non_samples import check_samples, refuse_class_of_masks
 from capsctl.data.own.reading import read_catalog, read_foreign
 from capsctl.data.own.split_checks import check_groups_in_splits
 from capsctl.data.own.splitting import assign_splits, without_folders
-from capsctl.data.own.survey import own_spec, with_value_range
+from capsctl.data.own.survey import own_spec, survey, warn_of_dropped_parts, with_value_range
 from capsctl.data.own.targets import targets_for
 from capsctl.data.own.unused import account_for_files
 from capsctl.data.spec import DataSpec
@@ -62,7 +63,7 @@ def load_own(
         _warn_if_blank(catalog, decoded, spec)
         check_samples(catalog, decoded.images, config)
         warn_of_leaks(catalog, assignments, config)
-        duplicates = _handle_duplicates(catalog, decoded, assignments, config)
+        duplicates = handle_duplicates(catalog, decoded, assignments, config, spec)
         _check_splits(catalog, assignments, config)
     splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
     held_out = _rows_in(catalog, assignments, "val", "test")
@@ -92,7 +93,7 @@ def reload_own(
     if saved is None:  # a checkpoint on its own
         saved = assign_splits(readable, config, seed)
         with silenced():
-            _handle_duplicates(catalog, decoded, saved, config)
+            handle_duplicates(catalog, decoded, saved, config, spec)
     assignments = _match_saved_splits([item.name for item in readable], saved)
     if "held_out" in seen:
         held_out = _rows_in(catalog, assignments, "val", "test")
@@ -130,6 +131,7 @@ def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: st
     if not rows:
         raise UserError(f"{catalog.source} has no {split} images. Choose another --split.")
     with keeping_doubts(catalog.doubts):
+        warn_of_dropped_parts(catalog, survey(catalog, reader_of(config, spec), most=50), config)
         _warn_if_blank(catalog, decoded, spec)
         return targets_for(config).make_split(catalog, decoded.images, spec, rows)
 
@@ -174,14 +176,6 @@ def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
             f"Black to white is {low:g} to {high:g}; if that is wrong, set data.value_range. "
             "Transparency is laid on data.background."
         )
-
-
-def _handle_duplicates(
-    catalog: Catalog, decoded: Decoded, assignments: dict[str, str], config: DataConfig
-) -> str:
-    """Warn of copies, drop them from `assignments` if asked to, and return a table of them."""
-    sets = contents.find_duplicates(catalog, decoded.digests, assignments)
-    return contents.handle_duplicates(catalog, sets, assignments, config.duplicates == "drop")
 
 
 def _check_splits(catalog: Catalog, assignments: dict[str, str], config: DataConfig) -> None:

@@ -86,8 +86,8 @@ def array_catalog(
         if labelled:
             if labels_key not in content:
                 raise UserError(
-                    f"{path} has '{keys.images}' but no '{labels_key}'. Add them: only a model "
-                    "that finds clusters (model.name=scae) learns without labels."
+                    f"{path} has '{keys.images}' but no '{labels_key}'. From Python, the data "
+                    "should be (images, labels). Only model.name=scae learns without labels."
                 )
             place = f"{path}: '{labels_key}'"
             labels = targets_for(config).from_array(content[labels_key], count, place, names)

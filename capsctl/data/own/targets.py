@@ -265,8 +265,12 @@ class Numbers(Targets):
 
 def targets_for(config: DataConfig) -> Targets:
     """Choose how labels are read, by `data.task`."""
-    kinds = {"classes": Classes, "ordinal": OrderedClasses, "regression": Numbers}
-    return kinds[config.task or "classes"](config)  # type: ignore[abstract]
+    kinds: dict[str, type[Targets]] = {
+        "classes": Classes,
+        "ordinal": OrderedClasses,
+        "regression": Numbers,
+    }
+    return kinds[config.task or "classes"](config)
 
 
 def _grade_of(name: str) -> float | None:
