@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from capsctl.data.image_readers import Format1Reader, Reader
+from capsctl.data.image_readers import Format1Reader, Format2Reader, Reader
 from capsctl.data.images import ImageFormat, peek
 from capsctl.data.value_range import find_range
 from capsctl.errors import UserError
@@ -110,12 +110,12 @@ def test_the_three_resize_rules():
     assert crop.min() > 50 and crop.max() < 205
 
 
-def test_a_huge_image_is_refused_from_its_header():
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
+def chunk(kind, body):
+    """Make a part of a PNG file."""
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
+
+def test_a_huge_image_is_refused_from_its_header():
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", 13_000, 13_000, 8, 0, 0, 0, 0))
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b""))
     with pytest.raises(UserError, match="a.png is over the limit"):
@@ -167,6 +167,20 @@ def test_a_tiff_is_turned_as_pillow_turns_it(turn):
 def test_16_bit_colour_png_keeps_its_low_bits():
     Path("a.png").write_bytes(imagecodecs.png_encode(COLOUR.astype(np.uint16) * 4))
     assert (RGB.pixels(Path("a.png")).transpose(1, 2, 0) == COLOUR).all()
+
+
+@pytest.mark.parametrize("turn", range(1, 9))
+@pytest.mark.parametrize("bands", [2, 3, 4])
+def test_a_16_bit_colour_png_is_turned_as_an_8_bit_one_is(turn, bands):
+    noise = np.random.default_rng(0).integers(256, size=(8, 16, bands), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = turn
+    Image.fromarray(noise).save("shallow.png", exif=exif)
+    deep = imagecodecs.png_encode(noise.astype(np.uint16) * 257)
+    Path("deep.png").write_bytes(deep[:33] + chunk(b"eXIf", exif.tobytes()[6:]) + deep[33:])
+    full_range = ImageFormat(3, (8, 16), value_range=(0, 65535), deep=True)
+    assert (full_range.pixels(Path("deep.png")) == RGB.pixels(Path("shallow.png"))).all()
+    assert peek(Path("deep.png"), Format2Reader())[:2] == (8, 16)
 
 
 def write_dicom(name, stored, kind="MONOCHROME2", **tags):

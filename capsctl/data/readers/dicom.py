@@ -85,7 +85,7 @@ def _decode(dataset: Any, path: Path, plugin: str = "") -> np.ndarray:
             require(decoder, "dicom", f"Reading {path}, which is {syntax.name},")
         # pydicom's first line only says that every decoder failed. The others say why.
         causes = "; ".join(line.strip() for line in str(error).splitlines()[1:])
-        raise ValueError(causes or str(error)) from error
+        raise ValueError(f"no decoder can read its {syntax.name} ({causes or error})") from error
 
 
 def _colours(stored: np.ndarray, dataset: Any) -> np.ndarray:
