@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from capsctl.data.own import look_alikes
 from capsctl.data.own.look_alikes import find_look_alikes
 
-from helpers import cli, digits, results, train
+from helpers import checkpoint, cli, digits, results, train
 from own_sets import ITEMS, PIXELS, QUICK, check, in_split, number, save, warned
 
 
@@ -54,13 +54,13 @@ def with_copies(originals):
     )
 
 
-def test_changed_copies_across_splits_are_reported_and_repeated_with_the_score():
+def test_changed_copies_across_splits_are_reported_and_the_run_keeps_the_warning():
     path = with_copies({n: n - 90 for n in range(90, 102)})
     report = check(path)
     assert sets_in(report) == [[n, n + 90] for n in range(12)]
     assert warned(report, "12 of the sets lie across splits", "data.duplicates=drop")
-    output = cli("train", *QUICK, f"data.path={path}", "--run-dir", "run")
-    assert (output.out + output.err).count("24 images are duplicates") == 2
+    (doubt,) = checkpoint(train(Path("run"), *QUICK, f"data.path={path}"))["data"]["doubts"]
+    assert "24 images are duplicates" in doubt and ".csv" not in doubt
 
 
 def test_dropping_keeps_one_of_each_set_in_the_test_set_too_and_a_checkpoint_knows_which():

@@ -48,8 +48,8 @@ def test_json_lines_with_keys_that_some_lines_lack():
 
 
 def test_json_lines_with_lists_of_labels():
-    path = json_lines(lambda n, name: {"labels": [name, "odd, too"] if n % 2 else [name]})
-    assert check(path, "data.multi_label=true")["classes"] == ["odd, too", "one", "two", "zero"]
+    path = json_lines(lambda n, name: {"labels": [name, "odd one"] if n % 2 else [name]})
+    assert check(path, "data.multi_label=true")["classes"] == ["odd one", "one", "two", "zero"]
 
 
 def test_a_broken_json_line_is_named():

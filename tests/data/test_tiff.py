@@ -10,7 +10,7 @@ from PIL import Image
 from capsctl.data.image_readers import Format2Reader, Reader
 from capsctl.data.images import ImageFormat, peek, stored_values
 
-from helpers import cli, refused
+from helpers import checkpoint, refused, train
 from own_sets import ITEMS, PIXELS, QUICK, check, warned
 
 NOISE = np.random.default_rng(0).integers(65536, size=(4, 20, 24, 5), dtype=np.uint16)  # [Z,H,W,C]
@@ -118,11 +118,11 @@ def test_an_imagej_colour_image_keeps_its_three_channels_without_a_warning():
     assert (ImageFormat(3, (28, 28)).pixels(Path("d/zero/0.tif"))[2] == 255 - PIXELS[0]).all()
 
 
-def test_bands_as_pages_get_a_warning_that_is_repeated_with_the_score():
+def test_bands_as_pages_get_a_warning_that_the_run_keeps():
     path = write_set(lambda x: np.stack([x] * 5), imagej=True, metadata={"axes": "CYX"})
     assert warned(check(path), "5 bands", "pages")
-    output = cli("train", *QUICK, f"data.path={path}", "--run-dir", "run")
-    assert (output.out + output.err).count("Some images have 5 bands") == 2
+    (doubt,) = checkpoint(train(Path("run"), *QUICK, f"data.path={path}"))["data"]["doubts"]
+    assert "5 bands" in doubt
 
 
 def test_unnamed_pages_get_a_warning_whose_key_makes_them_channels():
