@@ -8,8 +8,9 @@ from capsctl.config import load_config
 from capsctl.data.batches import plain_batch
 from capsctl.data.kinds.points import as_points
 from capsctl.data.loading import load_dataset
-from capsctl.tasks import Scored, task_for
-from capsctl.tasks.clustering import k_means
+from capsctl.tasks import Scored
+from capsctl.tasks.clusters import k_means
+from capsctl.tasks.grouping import PointGrouping
 
 SAMPLES = 2000
 
@@ -21,7 +22,7 @@ def main() -> None:
     for own, points, present in zip(found, as_points(images)[0], shapes >= 0, strict=True):
         if present.any():
             own[present] = k_means(points[present], math.ceil(present.sum() / 4), 0)[1]
-    print(task_for(dataset.spec).headline(Scored(found, shapes)))
+    print(PointGrouping(dataset.spec).accuracy_figures(Scored(found, shapes)))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def main(out: str, *settings: str, grid: bool = False) -> None:
         start, dataset, data = time.perf_counter(), load_dataset(config.data, seed), {}
         for name, split in dataset.splits.items():
             batches = plain_batches(split, dataset.spec, 16)
-            data[name] = torch.cat([features(batch.images) for batch in batches]), split.labels
+            data[name] = torch.cat([features(batch.images) for batch in batches]), split.targets
         probes = [
             make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=1000)).fit(
                 *data["train"]

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
         register_router,
         train,
     )
-    from capsctl.commands.classifier import Classifier, Prediction
+    from capsctl.run.classifier import Classifier
     from capsctl.run.folder import Run
+    from capsctl.tasks import Prediction
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,8 +37,8 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "Classifier": "commands.classifier",
-    "Prediction": "commands.classifier",
+    "Classifier": "run.classifier",
+    "Prediction": "tasks",
     "Run": "run.folder",
 }
 

@@ -17,7 +17,7 @@ from capsctl.figures import console
 from capsctl.run.folder import Run
 
 if TYPE_CHECKING:
-    from capsctl.commands.classifier import Classifier
+    from capsctl.run.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,9 @@ def train(
             from capsctl.data.in_memory import as_arrays
 
             name = os.fspath(config or "")
-            checked = load_config(name, settings + ["data.path=arrays"] * (data is not None))
+            if data is not None:
+                settings.append("data.path=arrays")
+            checked = load_config(name, settings)
             arrays = None if data is None else as_arrays(data)
             run = training.train(checked, folder, training.run_name(name), arrays=arrays)
     return run or Run(folder or Path(resume or ""))  # under torchrun, the first process has it
@@ -74,13 +76,13 @@ def evaluate(
         if isinstance(data, str | os.PathLike):
             data = os.fspath(data)
         elif data is not None:
-            data = as_catalog(data, trained.network.spec.classes)
+            data = as_catalog(data, trained.network.spec.classes, trained.config.data)
         return files.evaluate([trained], Options(data, split))[0]
 
 
 def load(run: AnyPath, device: str | None = None) -> "Classifier":
     """A run folder or a checkpoint file, on `device`, or on the GPU if there is one."""
-    from capsctl.commands.classifier import Classifier
+    from capsctl.run.classifier import Classifier
     from capsctl.run.trained import open_run
 
     load_plugins()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 import time
@@ -76,9 +77,8 @@ def cli(*arguments, status=0, figures=False):
     The `figures` that `train` and `eval` leave behind take longer than a tiny training.
     """
     out, err = io.StringIO(), io.StringIO()
-    drawing = mock.patch("capsctl.commands.evaluate.files._save_for")
     with (
-        contextlib.nullcontext() if figures else drawing,
+        mock.patch.dict(os.environ, CAPSCTL_FIGURES="1" if figures else "0"),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from capsctl.data.batches import Batch
 from capsctl.models import Output
-from capsctl.tasks import Task
+from capsctl.tasks import ClassTask
 
 BIM_STEPS = 10
 
@@ -24,12 +24,12 @@ def _wrongness(output: Output, present: Tensor) -> Tensor:
 
 
 def attack(
-    model: Callable[[Tensor], Output], task: Task, batch: Batch, method: str, epsilon: float
+    model: Callable[[Tensor], Output], task: ClassTask, batch: Batch, method: str, epsilon: float
 ) -> Tensor:
     """Images within `epsilon` of the batch's in every pixel. BIM takes ten steps of a quarter."""
     steps, size = (1, epsilon) if method == "fgsm" else (BIM_STEPS, epsilon / 4)
     lowest, highest = (batch.images - epsilon).clamp(min=0), (batch.images + epsilon).clamp(max=1)
-    images, present = batch.images, task.present(batch.targets)
+    images, present = batch.images, task.multi_hot(batch.targets)
     for _ in range(steps if epsilon else 0):
         images = images.detach().requires_grad_()
         with torch.enable_grad():

@@ -11,7 +11,7 @@ from capsctl.data.geometry import linear_maps, on_background, warp
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.progress import track
-from capsctl.tasks import Scored, task_for
+from capsctl.tasks import ClassTask, Scored
 
 AMOUNTS = {
     "rotation": (-45, -30, -15, 0, 15, 30, 45),  # degrees anticlockwise
@@ -30,13 +30,12 @@ def moved(images: Tensor, kind: str, amount: float) -> Tensor:
 
 @torch.no_grad()
 def pose_response(
-    network: Network, split: Split, batch_size: int
+    network: Network, task: ClassTask, split: Split, batch_size: int
 ) -> dict[str, list[dict[str, Any]]]:
     """For each amount: the accuracy, the capsule's mean distance from where it was, and each
     dimension's mean change. That is for one class, as each uses its dimensions in its own way."""
     batches = list(plain_batches(split, network.spec, batch_size))
     labels = torch.cat([batch.targets for batch in batches])
-    task = task_for(network.spec)
     first = torch.tensor([(row or [0])[0] for row in task.truths(labels)], device=labels.device)
     rows, shown = torch.arange(len(labels), device=labels.device), first.min()
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from capsctl.models import Network
 from capsctl.nn.capsules import RoutingLayer, Trace
-from capsctl.tasks import Task, task_for
 
 DEAD_BELOW = 0.05  # a capsule is dead if no image takes it above this...
 ALWAYS_ON_ABOVE = 0.5  # ...and always on if none takes it below this
@@ -130,11 +129,6 @@ def type_shares(network: Network, batches: Iterable[Tensor]) -> list[list[float]
     return (total / total.sum(1, keepdim=True)).tolist()
 
 
-def changed_share(task: Task, scores: Tensor, other: Tensor) -> float:
-    """The share of images [n,J] whose predicted classes differ."""
-    return float((task.decide(scores) != task.decide(other)).any(1).float().mean())
-
-
 @torch.no_grad()
 def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
     """The cheap diagnostics, on one batch, for the training log."""
@@ -142,8 +136,8 @@ def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
     statistics.add(network, images)
     routed = network(images).scores
     with uniform_couplings(network):
-        changed = changed_share(task_for(network.spec), routed, network(images).scores)
-    figures = statistics.couplings()[-1] | statistics.capsules() | {"changed_predictions": changed}
+        effect = network.task.routing_effect(routed, network(images).scores)
+    figures = statistics.couplings()[-1] | statistics.capsules() | effect
     for path, shares in enumerate(type_shares(network, [images]), start=1):
         figures[f"commonest_type_share/path_{path}"] = max(shares)
     return {name: value for name, value in figures.items() if name not in ("iteration", "count")}

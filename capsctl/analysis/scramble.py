@@ -8,12 +8,13 @@ from capsctl.data.batches import Batch
 from capsctl.data.draws import make_keys
 from capsctl.data.sources.scrambled import scramble
 from capsctl.data.split import Split
-from capsctl.tasks import Scored, task_for
-from capsctl.tasks.scoring import Model, score_split
+from capsctl.models.ensemble import Model
+from capsctl.tasks import ClassTask, Scored
+from capsctl.tasks.scoring import score_split
 
 
 def scramble_report(
-    model: Model, split: Split, intact: Scored, batch_size: int, tiles: int
+    model: Model, task: ClassTask, split: Split, intact: Scored, batch_size: int, tiles: int
 ) -> dict[str, Any]:
     keys = iter(make_keys(len(split), "scramble").split(batch_size))
 
@@ -21,10 +22,9 @@ def scramble_report(
         return scramble(batch.images, next(keys).to(batch.images.device), tiles)
 
     scrambled = score_split(model, split, batch_size, "Scrambling", alter)
-    task = task_for(model.spec)
-    present = task.present(intact.labels).bool()
+    present = task.multi_hot(intact.targets).bool()
     before, after = (float(s.scores[present].mean()) for s in (intact, scrambled))
-    return task.headline(scrambled) | {
+    return task.accuracy_figures(scrambled) | {
         "tiles": tiles,
         "true_score_intact": before,
         "true_score_scrambled": after,

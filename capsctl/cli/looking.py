@@ -9,6 +9,8 @@ from typer import Argument, Option
 from capsctl.cli.options import Drawing, Invert, Json, Paths, Run, Settings, at_most_one, print_json
 from capsctl.errors import UserError
 
+_INSPECTED_IMAGES = 1000
+
 Index = Annotated[int | None, Option(min=0, help="Which test image. Default: the first.")]
 ClassName = Annotated[
     str | None, Option("--class", metavar="NAME", help="The first test image of this class.")
@@ -42,12 +44,12 @@ def reconstruct(
     if ((invert or drawing) and not images) or (count and images):
         flag = "--drawing" if drawing else "--invert"
         raise UserError(f"{flag} is for your own images, and --count is for test images.")
-    from capsctl.commands import pictures
+    from capsctl.commands.reconstruct import reconstruct as draw
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
-    say(str(pictures.reconstruct(opened, images or [], out, count or 20, invert, drawing)))
+    say(str(draw(opened, images or [], out, count or 20, invert, drawing)))
 
 
 def perturb_dims(
@@ -78,28 +80,17 @@ def perturb_dims(
     at_most_one(invert=invert, drawing=drawing)
     if (invert or drawing) and image is None:
         raise UserError(f"{'--drawing' if drawing else '--invert'} needs --image.")
-    from capsctl.commands import autoencoders, perturb, pictures
-    from capsctl.commands.inputs import refuse_overwrite
+    from capsctl.commands.inputs import ImageChoice, refuse_overwrite
+    from capsctl.commands.perturb import Steps
+    from capsctl.commands.views import view_of
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
 
-    if out is not None and image is not None:
+    if image is not None:
         refuse_overwrite(out, [image])
-    principal = axes == Axes.principal
-    opened = open_run(run, settings or [])
-    has_objects = opened.config.model.learns_without_labels
-    usual = (2.5, 0.5) if principal or has_objects else (0.25, 0.05)
-    offsets = perturb.offsets_for(
-        usual[0] if extent is None else extent, usual[1] if step is None else step
-    )
-    if not has_objects:
-        opened.network.require_decoder()
-    pixels, chosen = pictures.pick_image(opened, index, class_name, image, invert, drawing)
-    if has_objects:
-        return say(str(autoencoders.perturb_dims(opened, pixels, offsets, out, principal)))
-    say(str(perturb.perturb_dims(opened, pixels, chosen, offsets, out, principal)))
-    if not principal:
-        perturb.warn_if_far_from_spread(opened, chosen, offsets[-1])
+    view = view_of(open_run(run, settings or []))
+    choice = ImageChoice(index, class_name, image, invert, drawing)
+    say(str(view.perturb_dims(choice, Steps(extent, step), out, axes == Axes.principal)))
 
 
 def refit_decoder(
@@ -111,10 +102,7 @@ def refit_decoder(
     from capsctl.commands.refit import refit
     from capsctl.figures.console import say
 
-    before, after = (
-        "-" if share is None else f"{share:.0%}" for share in refit(run, steps, settings or [])
-    )
-    say(f"Variance within a class that is explained: {before} before, {after} now")
+    say(refit(run, steps, settings or []))
 
 
 def inspect(
@@ -133,24 +121,13 @@ def inspect(
 ) -> None:
     """Find out what routing does, and which places vote for which class."""
     at_most_one(index=index, class_=class_name, image=image)
-    from capsctl.commands import autoencoders
-    from capsctl.commands.inspect import DEFAULT_IMAGES
-    from capsctl.commands.inspect import inspect as examine
-    from capsctl.commands.pictures import pick_image
-    from capsctl.figures.clusters import show_capsules
-    from capsctl.figures.diagnostics import show_inspection
+    from capsctl.commands.inputs import ImageChoice
+    from capsctl.commands.views import view_of
     from capsctl.run.trained import open_run
 
-    opened = open_run(run, settings or [])
-    if opened.config.model.learns_without_labels:
-        if (index, class_name, image) != (None, None, None):
-            raise UserError(
-                "An autoencoder is inspected on many images. For one, use `reconstruct`."
-            )
-        found = autoencoders.inspect(opened, limit or DEFAULT_IMAGES, out)
-        return (print_json if json else show_capsules)(found)
-    report = examine(opened, pick_image(opened, index, class_name, image)[0], limit, out)
-    (print_json if json else show_inspection)(report)
+    view = view_of(open_run(run, settings or []))
+    report = view.inspect(ImageChoice(index, class_name, image), limit or _INSPECTED_IMAGES, out)
+    (print_json if json else view.show_inspection)(report)
 
 
 def explain(

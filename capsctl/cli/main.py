@@ -15,7 +15,7 @@ import typer
 
 from capsctl import __version__
 from capsctl.cli import experiments, looking, scoring, training
-from capsctl.errors import RunError, Stopped, UserError, first_line, is_out_of_memory
+from capsctl.errors import RunError, Stopped, UserError, exits_refused, first_line, is_out_of_memory
 from capsctl.figures import console
 from capsctl.runtime import signals
 
@@ -39,7 +39,8 @@ def _add_command(command: Callable[..., None], name: str | None = None) -> None:
         from capsctl.config.plugins import load_plugins
 
         load_plugins(plugin or [])
-        command(**arguments)
+        with exits_refused():
+            command(**arguments)
 
     signature = inspect.signature(command)
     extra = inspect.Parameter(

@@ -83,7 +83,6 @@ def evaluate(
     epsilons = _epsilons(eps or _DEFAULT_EPSILONS)
     from capsctl.commands.evaluate import files
     from capsctl.commands.evaluate.data import Options
-    from capsctl.figures.summaries import show_comparison, show_evaluation
     from capsctl.run.trained import open_run
 
     options = Options(
@@ -102,9 +101,9 @@ def evaluate(
     if json:
         print_json(reports if compare else reports[0])
     elif compare:
-        show_comparison(reports)
+        files.show_comparison(reports)
     else:
-        show_evaluation(reports[0])
+        files.show_evaluation(reports[0])
 
 
 def predict(
@@ -126,7 +125,6 @@ def predict(
     """Label your own images."""
     at_most_one(json=json, csv=csv)
     at_most_one(invert=invert, drawing=drawing)
-    from capsctl.commands.classifier import Classifier
     from capsctl.commands.inputs import expand_paths, refuse_overwrite
     from capsctl.commands.predict import Predictor
     from capsctl.figures import predictions
@@ -134,13 +132,15 @@ def predict(
 
     refuse_overwrite(preview, paths)
     refuse_overwrite(capsules, paths)
-    model = Classifier(open_run(run, settings or []))
-    predictor = Predictor(model, top_k, invert, preview, capsules, drawing)
-    rows = predictor.predict(expand_paths(paths, model.network))
+    opened = open_run(run, settings or [])
+    predictor = Predictor(opened, top_k, invert, preview, capsules, drawing)
+    rows = predictor.predict(expand_paths(paths, opened.network))
     if csv:
-        predictions.write_csv(rows, predictor.top_k, model.network.spec.multi_label)
+        predictions.write_csv(rows, predictor.columns, predictor.view.csv_cells)
+    elif json:
+        predictions.write_json(rows)
     else:
-        (predictions.write_json if json else predictions.write_plain)(rows)
+        predictions.write_plain(rows, predictor.view.plain_cells)
     predictor.save()
     if predictor.unreadable:
         raise UserError(f"{predictor.unreadable:,} of the files, named above, could not be read.")

@@ -35,10 +35,10 @@ def train(
     else:
         run = command.train(load_config(config, overrides or []), run_dir, command.run_name(config))
     if run is not None:
+        from capsctl.commands.views import task_in, view_for
         from capsctl.figures.console import say
-        from capsctl.figures.summaries import show_headline
 
-        show_headline(run.results)
+        view_for(task_in(run.results)).show_headline(run.results)
         say(f"Saved in {run.path}")
         say(f"Curves: tensorboard --logdir {shlex.quote(str(run.path))}")
 
@@ -72,9 +72,14 @@ def summary(
 
     settings = load_config(config, overrides or [])
     from capsctl.commands.summary import summarize
+    from capsctl.commands.views import view_for
     from capsctl.figures.summaries import show_model
 
-    (print_json if json else show_model)(summarize(settings, time))
+    found = summarize(settings, time)
+    if json:
+        print_json(found)
+    else:
+        show_model(found, view_for(found["task"]).answers_are)
 
 
 def configs(

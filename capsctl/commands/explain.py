@@ -1,4 +1,4 @@
-"""`capsctl explain`: for each image, a map of what its class's score rests on."""
+"""`capsctl explain`: for each image, a map of what the model's answer rests on."""
 
 import logging
 import re
@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from capsctl.analysis.occlusion import occlusion_map
-from capsctl.commands.captions import class_caption, file_captions
-from capsctl.commands.classifier import Classifier
+from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
-from capsctl.commands.pictures import class_number
+from capsctl.commands.views import view_of
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.data.split import Split
@@ -23,6 +22,7 @@ from capsctl.figures.canvas import Figure, check_format, save_figure
 from capsctl.figures.pictures import image_rows, with_heat
 from capsctl.files import atomic_write
 from capsctl.progress import track
+from capsctl.run.classifier import Classifier
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks.scoring import default_batch_size
 
@@ -32,32 +32,36 @@ _SHEET = 20
 
 
 class Explained(NamedTuple):
+    """One image with its map."""
+
     image: Tensor  # [C,H,W]
-    chosen: int
+    capsule: int  # the class or target that the map is about
     score: float
-    heat: Tensor  # [H,W]
+    falls: Tensor  # [H,W]: how far covering each place lowers the evidence for it
 
 
 @torch.no_grad()
-def explained(run: TrainedRun, image: Tensor, chosen: int | None = None) -> Explained:
-    """For the `chosen` class, or else the best."""
+def explained(run: TrainedRun, image: Tensor, capsule: int | None = None) -> Explained:
+    """Map one image [C,H,W] for that capsule, or else for the one that stands out."""
     scores = run.network.classify(image[None]).scores[0]
-    chosen = int(scores.argmax()) if chosen is None else chosen
-    heat = occlusion_map(run.network, image, chosen, default_batch_size(run.config))
-    return Explained(image.cpu(), chosen, float(scores[chosen]), heat)
+    capsule = run.task.main_capsule(scores) if capsule is None else capsule
+    falls = occlusion_map(run.network, image, capsule, default_batch_size(run.config))
+    return Explained(image.cpu(), capsule, float(scores[capsule]), falls)
 
 
 def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> Figure:
-    images, maps = torch.stack([x.image for x in found]), torch.stack([x.heat for x in found])
-    below = [class_caption(run.task, row.chosen, row.score) for row in found]
-    title = "Bright: covering this lowers the class's score the most" * (len(found) > 3)
+    """Draw the images in a row, over their maps."""
+    view, images = view_of(run), torch.stack([row.image for row in found])
+    maps = torch.stack([view.heat(row.falls, row.capsule) for row in found])
+    below = [view.explained_caption(row.capsule, row.score) for row in found]
+    title = view.explanation if len(found) > 3 else ""  # it is wider than fewer images
     rows = {"input": images, "map": with_heat(images, maps)}
     return image_rows(rows, file_captions(names), below, title)
 
 
 def sample_sheet(run: TrainedRun, split: Split, names: Sequence[str], count: int) -> Figure:
-    """The classes take turns. The images are not chosen by how well they do."""
-    chosen = balanced_order(split.labels.cpu(), 0)[:count]
+    """Explain a few images, with the strata taking turns, and not chosen by how well they do."""
+    chosen = balanced_order(split.strata.cpu(), 0)[:count]
     images = plain_batch(split, chosen, run.network.spec).images
     return sheet(run, [explained(run, i) for i in images], [names[n] for n in chosen.tolist()])
 
@@ -71,8 +75,8 @@ def explain(
     invert: bool = False,
     drawing: bool = False,
 ) -> Path:
-    """Gives the folder, which has a picture for each image and a sheet of the first ones."""
-    chosen = None if class_name is None else class_number(run, class_name)
+    """Save a picture for each image, and a sheet of the first ones. Gives their folder."""
+    chosen = None if class_name is None else view_of(run).capsule_named(class_name)
     out = out or run.figure_path("explain")
     beside = [path.resolve().parent for path in paths if path.is_file()]
     if out.resolve() in beside or any(out.resolve().is_relative_to(p.resolve()) for p in paths):
@@ -112,7 +116,7 @@ def _save_together(
         with atomic_write(maps) as target:
             np.savez(
                 target,
-                maps=np.stack([row.heat for row in rows]),
+                maps=np.stack([row.falls for row in rows]),
                 paths=[file.name for file in files],
-                classes=[run.network.spec.classes[row.chosen] for row in rows],
+                classes=[run.network.spec.classes[row.capsule] for row in rows],
             )

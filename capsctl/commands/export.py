@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from capsctl import __version__
 from capsctl.config import config_to_dict
 from capsctl.data.geometry import centre_crop
+from capsctl.data.images import ImageFormat
+from capsctl.data.kinds import kind_of
 from capsctl.errors import RunError, first_line
 from capsctl.figures.canvas import check_format
 from capsctl.files import atomic_write, require
@@ -20,8 +22,6 @@ from capsctl.models import Network
 from capsctl.nn import set_kernels
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.run.trained import adjusted, open_checkpoint, open_run
-from capsctl.tasks import task_for
-from capsctl.tasks.thresholds import DEFAULT_THRESHOLD
 
 log = logging.getLogger(__name__)
 
@@ -30,36 +30,35 @@ _CHECKED_BATCHES = (1, 7)
 
 
 class _Deployed(nn.Module):
-    """Resized images in [0, 1] -> scores, any capsules, probabilities and any presences."""
+    """Maps resized images in [0, 1] to the task's outputs."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.task = network, network.task
+
+    def named(self, images: Tensor) -> dict[str, Tensor]:
+        return self.task.outputs(self.network, centre_crop(images, self.network.spec.size))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        images = centre_crop(images, self.network.spec.size)
-        output = self.network.classify(images)
-        presences = self.network.encoder(images).scores if self.network.readout else None
-        chances = task_for(self.network.spec).probabilities(output.scores)
-        return tuple(
-            x for x in (output.scores, output.capsules, chances, presences) if x is not None
-        )
+        return tuple(self.named(images).values())
 
 
 def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
+    """Write a run's model in the format that the name of `out` implies."""
     check_format(out, (".onnx", ".safetensors"))
-    checkpoint = open_checkpoint(run)
+    checkpoint, is_onnx = open_checkpoint(run), out.suffix.lower() == ".onnx"
     network = checkpoint.network(adjusted(checkpoint, settings)).requires_grad_(False)
-    if out.suffix.lower() == ".onnx":
-        network.require_images()
+    if is_onnx:
+        kind_of(network.spec).require_files()
     if network.readout is not None and not checkpoint.readout:
-        network = open_run(run, [*settings, "runtime.device=cpu"]).network  # which finds clusters
-    content = _onnx(network) if out.suffix.lower() == ".onnx" else _safetensors(network)
+        network = open_run(run, [*settings, "runtime.device=cpu"]).network  # which fits it
+    content = _onnx(network) if is_onnx else _safetensors(network)
     with atomic_write(out) as file:
         file.write(content)
 
 
 def _metadata(network: Network) -> dict[str, str]:
+    """Say, as texts, how to prepare the model's input and how to read its outputs."""
     spec, data = network.spec, network.config.data
     preprocessing = {
         "channels": spec.channels,
@@ -70,16 +69,12 @@ def _metadata(network: Network) -> dict[str, str]:
         "background": data.background,
         "range": [0, 1],
         "value_range": spec.value_range,  # the stored values that become 0 and 1, if not 0 and 255
+        "own_window": spec.windowed,
+        "scaling": ImageFormat.of(data, spec).describe_scaling(),
     }
-    thresholds = spec.thresholds or [DEFAULT_THRESHOLD] * len(spec.classes)
-    chosen = {"thresholds": thresholds} if spec.multi_label else {}
-    point = {} if spec.operating_point is None else {"threshold": spec.operating_point}
-    tuning = chosen | point | {"calibrated": spec.calibration is not None}
-    return {name: json.dumps(value) for name, value in tuning.items()} | {
-        "capsctl_version": __version__,
-        "classes": json.dumps(spec.classes),
-        "preprocessing": json.dumps(preprocessing),
-    }
+    facts = network.task.export_metadata() | {"preprocessing": preprocessing}
+    texts = {name: json.dumps(value) for name, value in facts.items()}
+    return texts | {"capsctl_version": __version__}
 
 
 def _require(name: str) -> ModuleType:
@@ -92,7 +87,7 @@ def _safetensors(network: Network) -> bytes:
     config["model"]["init_from"] = None  # another path on this disk
     metadata = _metadata(network) | {
         "config": json.dumps(config),
-        "data": network.spec.model_dump_json(),
+        "data": network.spec.model_dump_json(exclude={"doubts"}),
     }
     readout = network.readout.state_dict(prefix="readout.") if network.readout else {}
     weights = plain_tensors(network.trained_weights() | readout)
@@ -100,13 +95,14 @@ def _safetensors(network: Network) -> bytes:
 
 
 def _onnx(network: Network) -> bytes:
+    """Export the network, and check each output, by its name, against PyTorch's."""
     onnx, runtime, _ = (_require(name) for name in ("onnx", "onnxruntime", "onnxscript"))
     set_kernels(network, "reference")
     model, spec = _Deployed(network).eval(), network.spec
     generator = torch.Generator().manual_seed(0)
 
     def probe(count: int) -> Tensor:
-        """Noise with the training images' mean and spread."""
+        """Make noise with the training images' mean and spread."""
         noise = torch.randn(count, spec.channels, *spec.stored_size, generator=generator)
         mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
         return (mean + std * noise).clamp(0, 1)
@@ -118,12 +114,7 @@ def _onnx(network: Network) -> bytes:
                 model,
                 (probe(2),),
                 input_names=["images"],
-                output_names=[
-                    "scores",
-                    *["capsules"] * (network.config.has_capsules or bool(spec.clusters)),
-                    "probabilities",
-                    *["presences"] * bool(spec.clusters),
-                ],
+                output_names=list(model.named(probe(1))),
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 dynamo=True,
                 verbose=False,
@@ -141,8 +132,10 @@ def _onnx(network: Network) -> bytes:
     differences = []
     for count in _CHECKED_BATCHES:
         images = probe(count)
-        pairs = zip(model(images), engine.run(None, {"images": images.numpy()}), strict=True)
-        differences += [(ours - torch.from_numpy(theirs)).abs().max() for ours, theirs in pairs]
+        for name, ours in model.named(images).items():
+            (theirs,) = engine.run([name], {"images": images.numpy()})
+            size = ours.abs().max() if name in model.task.outputs_with_units else 1
+            differences.append((ours - torch.from_numpy(theirs)).abs().max() / size)
     largest = float(torch.stack(differences).max())
     if not largest <= TOLERANCE:
         raise RunError(

@@ -15,6 +15,7 @@ from capsctl.errors import UserError, some_of
 from capsctl.models import Network
 from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.trained import adjusted, open_checkpoint
+from capsctl.tasks import task_for
 from capsctl.training.memory import skeleton
 
 log = logging.getLogger(__name__)
@@ -48,14 +49,15 @@ def start_from(run: Path, network: Network, dataset: Dataset) -> Dataset:
 
 def _copy_weights(source: Checkpoint, network: Network) -> None:
     """One more class shows which axis of a weight runs over the classes, whatever the model."""
-    spec, old_classes = network.spec, source.spec.classes
+    spec = network.spec
+    old_capsules, capsules = task_for(source.spec).capsule_names, network.task.capsule_names
     larger = spec.model_copy(update={"classes": (*spec.classes, "")})
     grown = skeleton(network.config, larger).state_dict()
     for name, new in network.trained_weights().items():
         old = source.weights.get(name)
         axes = [axis for axis, size in enumerate(new.shape) if size != grown[name].shape[axis]]
         if old is not None and len(axes) == 1:
-            old = _by_class(old, new, axes[0], old_classes, spec.classes)
+            old = _by_class(old, new, axes[0], old_capsules, capsules)
         if old is not None and old.shape == new.shape:
             new.copy_(old)
         elif name.startswith("encoder."):  # a decoder may start afresh

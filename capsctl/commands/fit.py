@@ -1,9 +1,12 @@
 """A training from end to end, inside a folder that is already claimed."""
 
 import logging
+import math
+import operator
 import platform
 import time
 from dataclasses import replace
+from functools import reduce
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,12 +19,14 @@ from capsctl.commands.evaluate.data import Options
 from capsctl.commands.evaluate.scoring import evaluate_runs
 from capsctl.commands.fine_tuning import start_from
 from capsctl.commands.refit import add_refitted
-from capsctl.config import Config, config_to_dict
+from capsctl.commands.views import view_for
+from capsctl.config import Config, config_to_dict, flat_config
+from capsctl.config.keys import facts_of
 from capsctl.data.kinds import kind_of
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError
 from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
 from capsctl.models.backbones import Memory
@@ -31,13 +36,14 @@ from capsctl.run.outcomes import Outcomes
 from capsctl.run.trained import data_of, open_run
 from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team, join_team
+from capsctl.tasks import task_for
 from capsctl.training.loop import Trainer
 from capsctl.training.memory import make_fit
 from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
 
-_SAID_ONCE = ("runs", "data", "split", "classes", "checkpoint", "step", "aids")
+_SAID_ONCE = ("runs", "data", "split", "classes", "checkpoint", "step", "aids", "task", "warnings")
 _REFIT_STEPS_A_STEP = 4  # at most, so that a trial of a few steps stays quick
 
 
@@ -66,7 +72,8 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
     facts, step, features = _facts(trainer, dataset, team), trainer.step, trainer.stages.memory
     del trainer  # its data, optimiser and graph would crowd the device
     results = _test(run, dataset, step, features)
-    recorder.test_results(step, results["accuracy"])
+    picture = next(iter(view_for(results["task"]).first_charts), None)
+    recorder.test_results(step, results["metric"]["value"], picture)
     run.write_results(results | facts)
 
 
@@ -85,14 +92,15 @@ def _test(run: Run, dataset: Dataset, run_length: int, features: Memory) -> dict
     test = evaluate_runs([trained], Options())
     files.draw_after_training(trained, test)
     results = dict(test.report)
-    if test.has_classes:
-        correct, labels = test.task.correct(test.scored).tolist(), test.scored.labels.tolist()
-        results["outcomes"] = Outcomes.of(test.names, labels, correct).model_dump()
+    if test.has_targets:
+        outcomes, targets = test.task.outcomes(test.scored).tolist(), test.scored.targets.tolist()
+        packed = Outcomes.of(test.names, targets, outcomes)
+        results["outcomes"] = packed.model_dump(exclude_none=True)
     if "val" in dataset.splits:
         validation = evaluate_runs([trained], Options(split="val"))
         results["validation"] = {k: v for k, v in validation.report.items() if k not in _SAID_ONCE}
-        if trained.config.data.folds and validation.has_classes:
-            files.write_predictions(validation, run.fold_predictions_file)
+        if trained.config.data.folds and validation.has_targets:
+            files.write_predictions(trained, validation, run.fold_predictions_file)
     return results | {"config": _shareable(trained.config)}
 
 
@@ -109,6 +117,7 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
 def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
     if start is None:
         dataset = measured(load_dataset(config.data, config.seed, check=check))
+        dataset = replace(dataset, spec=task_for(dataset.spec).fitted_to(dataset.splits["train"]))
     else:
         dataset = data_of(start, config)
         if (
@@ -119,8 +128,6 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
                 "Cannot resume: the training images or labels are not the ones that this run "
                 "started with. Restore them, or start a new run."
             )
-    if (clusters := config.data.clusters or 0) > len(dataset.splits["train"]):
-        raise UserError(f"data.clusters={clusters} is more than there are training images.")
     train = config.train
     if "val" not in dataset.splits and (
         train.patience or train.target_accuracy or train.validate_every or train.fine_tune_steps
@@ -149,7 +156,7 @@ def _make_trainer(
             trainer.load_state_dict(start.step, start.training)
             planned = int(start.training["total_steps"])
         if (parent := Run.around(start.path)) and not parent.has_best():
-            trainer.selection.best_accuracy = -1.0  # a lost best must not outrank all that follow
+            trainer.selection.best_merit = -math.inf  # a lost best must not outrank later ones
         _check_length(trainer, planned)
     return trainer
 
@@ -177,16 +184,14 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     processes = f", {trainer.team.size} processes" if trainer.team.size > 1 else ""
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
     steps, tuning = trainer.stages.first, trainer.total - trainer.stages.first
-    floor = " (train.min_steps)" * (steps == config.train.min_steps)
+    floor = " (train.min_steps)" if steps == config.train.min_steps else ""
     log.info(f"Run      {run.path if run else ''}")
     log.info(f"Data     {config.data.title}: {sizes}; {kind_of(spec).describe()}")
-    if spec.value_range:
+    if spec.windowed:
+        log.info("Values   each DICOM file's own window is black to white")
+    elif spec.value_range:
         log.info("Values   {:g} is black and {:g} is white".format(*spec.value_range))
-    kind = "Labels" if spec.multi_label else "Classes"
-    if spec.labelled:
-        log.info(f"{kind:<9}{len(spec.classes)}: {some_of(spec.classes, 12)}")
-    if spec.clusters:
-        log.info(f"Clusters {spec.clusters}, to be found without labels")
+    view_for(trainer.task.name).announce(config, spec)
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
     if (backbone := trainer.network.staged_backbone) is not None:
         later = f"; then {tuning:,} steps on augmented ones" if tuning else ""
@@ -203,28 +208,32 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
         write_json(run.splits_file, dataset.assignments)
     if dataset.duplicates:
         write_text(run.duplicates_file, dataset.duplicates)
-    return RunRecorder(run, trainer.product, trainer.step)
+    pictures = view_for(trainer.task.name).training_pictures
+    return RunRecorder(run, trainer.product, trainer.step, pictures)
 
 
 def _shareable(config: Config) -> dict[str, Any]:
-    """Results get shared, so they say no more of the disk than needed."""
+    """Give the config with paths below the current folder made relative, as results get shared."""
     tree = config_to_dict(config)
-    for part, key in (("data", "path"), ("data", "root"), ("model", "init_from")):
-        if tree[part][key] and (path := Path(tree[part][key])).is_relative_to(Path.cwd()):
-            tree[part][key] = path.relative_to(Path.cwd()).as_posix()
+    for key, value in flat_config(config).items():
+        if value and facts_of(key).path and Path(value).is_relative_to(Path.cwd()):
+            *sections, name = key.split(".")
+            section = reduce(operator.getitem, sections, tree)
+            section[name] = Path(value).relative_to(Path.cwd()).as_posix()
     return tree
 
 
 def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
-    best = trainer.selection.best_accuracy
+    """Gather what `results.json` says of the training itself."""
+    metric = trainer.selecting if trainer.selection.has_best else None
     timings = trainer.timings.model_dump(exclude={"case"})
     return ({"timings": timings} if trainer.timings.chosen else {}) | {
         "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
         "train_images": len(dataset.splits["train"]),
         "steps": trainer.step,
         "epochs": round(trainer.step / trainer.sampler.steps_per_epoch, 3),
-        "best_val_accuracy": best if best >= 0 else None,
-        "selected_by": trainer.selecting if best >= 0 else None,
+        "best_val_accuracy": trainer.selection.best_merit if metric and metric.is_share else None,
+        "selected_by": metric and metric.name,
         "time": {
             "training_seconds": round(trainer.seconds, 1),
             "finished": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),

@@ -2,20 +2,31 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from capsctl.data.batches import plain_batch
 from capsctl.data.image_files import all_files, count_by_suffix, image_files, is_image
-from capsctl.data.image_readers import Source
+from capsctl.data.image_readers import Source, reader_of
+from capsctl.data.own.cache import as_read_by
 from capsctl.data.own.cells import TABLE_SUFFIXES
-from capsctl.data.own.loading import read_foreign
+from capsctl.data.own.reading import read_foreign
+from capsctl.data.own.records import holds_images_in_parquet
 from capsctl.errors import UserError
 from capsctl.models import Network
+from capsctl.run.classifier import Classifier
+from capsctl.run.trained import TrainedRun
 
 log = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
+    """One image that the user gave."""
+
     name: str  # as output gives it
     source: Source
 
@@ -24,18 +35,44 @@ class Input(NamedTuple):
         return self.source.name if isinstance(self.source, Path) else self.name.rpartition(":")[2]
 
 
+@dataclass(frozen=True)
+class ImageChoice:
+    """Says which one image a command is about. By default, it is the first test image."""
+
+    index: int | None = None
+    class_name: str | None = None
+    file: Path | None = None
+    invert: bool = False
+    drawing: bool = False
+
+
+def pick_image(run: TrainedRun, choice: ImageChoice) -> Tensor:
+    """Give the chosen file or test image as the network sees it, [1,C,H,W]."""
+    if choice.file is not None:
+        return Classifier(run).prepare([choice.file], invert=choice.invert, drawing=choice.drawing)
+    split, index = run.split("test"), choice.index or 0
+    if not 0 <= index < len(split):
+        raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
+    return plain_batch(split, torch.tensor([index]), run.network.spec).images
+
+
 def expand_paths(paths: Sequence[Path], network: Network) -> Iterator[Input]:
-    """A bad path is reported at once, and the images follow as they are asked for."""
+    """Check the paths at once, and then give the images in them as they are asked for."""
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Give image files or folders.")
-        if path.is_dir() and next(image_files(path), None) is None:
+        if _is_folder_of_images(path) and next(image_files(path), None) is None:
             raise UserError(f"{path} holds no images.")
     return (found for path in paths for found in _inside(path, network))
 
 
+def _is_folder_of_images(path: Path) -> bool:
+    return path.is_dir() and not holds_images_in_parquet(path)
+
+
 def _inside(path: Path, network: Network) -> Iterator[Input]:
-    if path.is_dir():
+    """Give each image of a folder, a table or an NPZ, or else the one image that `path` is."""
+    if _is_folder_of_images(path):
         skipped = []
         for name in all_files(path):
             if is_image(path, name):
@@ -46,16 +83,18 @@ def _inside(path: Path, network: Network) -> Iterator[Input]:
             log.warning(
                 f"Skipped in {path}, as capsctl reads no such images: {count_by_suffix(skipped)}."
             )
-    elif path.suffix.lower() in (".npz", *TABLE_SUFFIXES):
-        catalog = read_foreign(path, network.config.data, labelled=False)
+    elif path.is_dir() or path.suffix.lower() in (".npz", *TABLE_SUFFIXES):
+        config = network.config.data
+        catalog = read_foreign(path, config, labelled=False)
+        catalog = as_read_by(catalog, reader_of(config, network.spec))
         for row, item in enumerate(catalog.items):
-            yield Input(catalog.place(item.name), catalog.image(row, network.spec.first_loader))
+            yield Input(catalog.place(item.name), catalog.image(row))
     else:
         yield Input(str(path), path)
 
 
 def refuse_overwrite(out: Path | None, paths: Iterable[Path]) -> None:
-    """`paths` are the files and folders that were given."""
+    """Refuse to write `out` if it is one of the files that `paths` are or hold."""
     if out is None or not out.exists():
         return
     files = (f for p in paths for f in ([p / n for n in all_files(p)] if p.is_dir() else [p]))

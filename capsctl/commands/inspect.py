@@ -1,4 +1,4 @@
-"""`capsctl inspect`: what routing does in a trained model."""
+"""`capsctl inspect`: what routing does in a trained classifier."""
 
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,21 @@ from capsctl.figures import diagnostics
 from capsctl.figures.canvas import save_figure
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
+from capsctl.tasks import ClassTask
 from capsctl.tasks.scoring import default_batch_size, score_split
 
-DEFAULT_IMAGES = 1000
 _POSE_IMAGES = 200
 
 
-def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None) -> dict[str, Any]:
-    """Figures on a balanced subset of the test images, and the votes within one `image`."""
+def inspect_routing(
+    run: TrainedRun, task: ClassTask, image: Tensor, limit: int, out: Path | None
+) -> dict[str, Any]:
+    """Measure routing on a balanced subset of the test images, and map the votes in `image`."""
     network, config, spec = run.network, run.config, run.network.spec
     if not routing_stats.routing_layers(network):
         why = "does not route its capsules" if config.has_capsules else "has no capsules"
         raise UserError(f"This model {why}, so there is no routing to inspect.")
-    split = limited(run.split("test"), limit or DEFAULT_IMAGES, config.seed)
+    split = limited(run.split("test"), limit, config.seed)
     batch_size = default_batch_size(config)
 
     routed = score_split(network, split, batch_size)
@@ -39,7 +41,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
     for count in range(1, 6) if "model.routing_iterations" in flat_config(config) else ():
         with routing_stats.iterating(network, count):
             scored = score_split(network, split, batch_size, f"Routing {count} times")
-        by_iterations.append({"iterations": count, **run.task.headline(scored)})
+        by_iterations.append({"iterations": count, **task.accuracy_figures(scored)})
     statistics = routing_stats.CouplingStatistics()
     with track("Tracing couplings", len(split)) as advance:
         for batch in plain_batches(split, spec, batch_size):
@@ -55,9 +57,9 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         "run": run.name,
         "data": config.data.title,
         "images": len(split),
-        "accuracy": run.task.headline(routed)["accuracy"],
-        "uniform_accuracy": run.task.headline(uniform)["accuracy"],
-        "changed_predictions": routing_stats.changed_share(run.task, routed.scores, uniform.scores),
+        "accuracy": task.accuracy_figures(routed)["accuracy"],
+        "uniform_accuracy": task.accuracy_figures(uniform)["accuracy"],
+        **task.routing_effect(routed.scores, uniform.scores),
         "accuracy_by_iterations": by_iterations,
         "couplings": statistics.couplings(),
         "capsules": statistics.capsules(),
@@ -69,7 +71,7 @@ def inspect(run: TrainedRun, image: Tensor, limit: int | None, out: Path | None)
         ],
         "vote_centres": {"rows": rows.centres, "columns": columns.centres},
         "pose_images": len(pose_split),
-        "pose": pose_response(network, pose_split, batch_size),
+        "pose": pose_response(network, task, pose_split, batch_size),
     }
     images = (batch.images for batch in plain_batches(split, spec, batch_size))
     if paths_shares := routing_stats.type_shares(network, images):

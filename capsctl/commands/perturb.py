@@ -1,17 +1,17 @@
-"""`capsctl perturb-dims`: what a class capsule's directions encode. E dimensions, S offsets."""
+"""`capsctl perturb-dims`: what a capsule's directions encode. E dimensions, S offsets."""
 
 import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from capsctl.data.batches import plain_batches
 from capsctl.errors import UserError
-from capsctl.figures import pictures
-from capsctl.figures.canvas import FORMATS, check_format, save_figure
+from capsctl.figures.canvas import FORMATS, check_format
 from capsctl.models import Network
 from capsctl.nn.refitted import ClassAxes
 from capsctl.run.trained import TrainedRun
@@ -24,8 +24,32 @@ _MEASURED_IMAGES = 300
 _TELLING_RANGE = (0.5, 5.0)  # in standard deviations
 
 
+class Steps(NamedTuple):
+    """The user's `--range` and `--step`. None takes the usual one."""
+
+    extent: float | None = None
+    step: float | None = None
+
+    def offsets(self, in_deviations: bool) -> list[float]:
+        """List the changes to draw, which are standard deviations or else raw coordinates."""
+        extent, step = (2.5, 0.5) if in_deviations else (0.25, 0.05)
+        return offsets_for(
+            extent if self.extent is None else self.extent, step if self.step is None else self.step
+        )
+
+
+class Grid(NamedTuple):
+    """The pictures of one capsule as it is moved along each of E directions."""
+
+    images: Tensor  # [E,S,C,H,W]
+    capsule: int
+    offsets: Sequence[float]
+    directions: Tensor  # [E,E]
+    shares: list[float] | None  # of the variance, if the directions are principal axes
+
+
 def offsets_for(extent: float, step: float) -> list[float]:
-    """From -extent to extent, through zero."""
+    """List the multiples of `step` from -extent to extent."""
     if not 0 < step <= extent < math.inf or extent / step > _MOST_OFFSETS // 2:
         raise UserError(
             f"--step must be above 0, at most --range, and give at most {_MOST_OFFSETS} columns."
@@ -34,19 +58,29 @@ def offsets_for(extent: float, step: float) -> list[float]:
     return [round(number * step, 10) for number in range(-each_side, each_side + 1)]
 
 
+def picture_path(run: TrainedRun, out: Path | None, principal: bool) -> Path:
+    """Check the file that the user named, or give the usual one in the run's figures."""
+    out = out or run.figure_path(
+        "perturbations-principal.png" if principal else "perturbations.png"
+    )
+    check_format(out, (*FORMATS, ".gif"))
+    return out
+
+
 @torch.no_grad()
 def class_axes(run: TrainedRun, number: int) -> ClassAxes:
-    """Those that a refitted decoder keeps, or else that class's in the training images."""
+    """Give a capsule's principal axes: a refitted decoder's, or those of the training images."""
     network = run.network
     if network.refitted is not None:
         return network.refitted.axes
     split = run.split("train")
-    members = split.scene.has_class(split.labels, number).nonzero()[:_MEASURED_IMAGES, 0]
+    members = run.task.uses_capsule(split, number).nonzero()[:_MEASURED_IMAGES, 0]
     if len(members) < 2:
         raise UserError("Principal axes need two training images of the class. Use --axes raw.")
     batches = plain_batches(split.select(members), network.spec, default_batch_size(run.config))
-    axes = ClassAxes(len(network.spec.classes), network.encoder.class_dim)
-    axes.measure(number, torch.cat([network(b.images).capsules[:, number] for b in batches]))
+    capsules = [network(batch.images).capsules[:, number].clone() for batch in batches]
+    axes = ClassAxes(len(run.task.capsule_names), network.encoder.class_dim)
+    axes.measure(number, torch.cat(capsules))
     return axes.to(run.runtime.device)
 
 
@@ -60,23 +94,40 @@ def perturbations(
 ) -> Tensor:
     """Decode one image's `chosen` capsule, moved along each of `directions` [E,E] by each offset.
 
-    Gives [E,S,C,H,W]. Without `directions`, those of the coordinates: the paper's experiment.
-    They lead far from any real capsule, where a refitted decoder draws noise.
+    Gives [E,S,C,H,W]. Without `directions`, it moves one coordinate at a time, as the paper does.
+    That leads far from any real capsule, where a refitted decoder draws noise, so the decoder of
+    training draws instead.
     """
     capsules = network(image).capsules
     is_raw = directions is None
     if directions is None:
         directions = torch.eye(capsules.shape[2], device=image.device)
-    classes = torch.full((len(offsets), 1), chosen, device=image.device)
+    mask = network.task.mask_around(chosen).to(image.device).expand(len(offsets), 1, -1)
     rows = []
     for direction in directions:
         moved = capsules.repeat(len(offsets), 1, 1)
         moved[:, chosen] += torch.tensor(offsets, device=image.device)[:, None] * direction
-        rows.append(network.decode(moved, classes, as_trained=is_raw)[:, 0])
+        rows.append(network.draw(moved, mask, as_trained=is_raw)[:, 0])
     return torch.stack(rows)
 
 
+def perturbation_grid(
+    run: TrainedRun, image: Tensor, capsule: int, offsets: Sequence[float], principal: bool
+) -> Grid:
+    """Decode a capsule as it moves along each coordinate, or along each principal axis."""
+    if not principal:
+        images = perturbations(run.network, image, capsule, offsets)
+        return Grid(images, capsule, offsets, torch.eye(len(images), device=image.device), None)
+    axes = class_axes(run, capsule)
+    spread = axes.spread[capsule]
+    directions = axes.directions[capsule] * spread[:, None]
+    images = perturbations(run.network, image, capsule, offsets, directions)
+    shares = (spread.square() / spread.square().sum()).tolist()
+    return Grid(images, capsule, offsets, directions, shares)
+
+
 def warn_if_far_from_spread(run: TrainedRun, chosen: int, extent: float) -> None:
+    """Warn if raw changes of this size are too small to see, or far beyond any real capsule."""
     if run.network.refitted is None and not run.has_loaded_data:
         return  # a warning is worth no download
     try:
@@ -86,33 +137,6 @@ def warn_if_far_from_spread(run: TrainedRun, chosen: int, extent: float) -> None
     if not _TELLING_RANGE[0] <= extent / spread <= _TELLING_RANGE[1]:
         log.warning(
             f"The range of {extent:g} is {extent / spread:.2g} times the real spread of this "
-            f"class's capsules, {spread:.2g} a dimension. Try --axes principal, or "
+            f"capsule, {spread:.2g} a dimension. Try --axes principal, or "
             f"--range {2.5 * spread:.2g} --step {spread / 2:.2g}."
         )
-
-
-def perturb_dims(
-    run: TrainedRun,
-    image: Tensor,
-    chosen: int,
-    offsets: Sequence[float],
-    out: Path | None,
-    principal: bool = False,
-) -> Path:
-    """The paper's grid for the `chosen` class; animated for a .gif."""
-    network = run.network
-    out = out or run.figure_path(f"perturbations{'-principal' * principal}.png")
-    check_format(out, (*FORMATS, ".gif"))
-    directions, shares = None, None
-    if principal:
-        axes = class_axes(run, chosen)
-        spread = axes.spread[chosen]
-        directions = axes.directions[chosen] * spread[:, None]
-        shares = (spread.square() / spread.square().sum()).tolist()
-    images = perturbations(network, image, chosen, offsets, directions)
-    if out.suffix.lower() == ".gif":
-        pictures.save_perturbation_gif(images, offsets, out, principal)
-    else:
-        name = network.spec.classes[chosen]
-        save_figure(pictures.perturbation_grid(images, offsets, name, shares), out)
-    return out

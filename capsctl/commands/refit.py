@@ -5,18 +5,23 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from capsctl.analysis.reconstruction import ExplainedVariance
+import torch
+
+from capsctl.commands.views import view_of
+from capsctl.data.batches import plain_batches
 from capsctl.errors import UserError
+from capsctl.progress import track
 from capsctl.run import pretrained
 from capsctl.run.checkpoint import plain_tensors, save_checkpoint
 from capsctl.run.folder import Run
 from capsctl.run.trained import TrainedRun, open_run
-from capsctl.tasks.scoring import default_batch_size, score_split
+from capsctl.tasks.explained_variance import ExplainedVariance
+from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.refit import refit_decoder
 
 
 def add_refitted(run: TrainedRun, steps: int) -> None:
-    """To the network and its checkpoint. The decoder that it was trained with stays there too."""
+    """Fit a new decoder, and add it to the network and its checkpoint, beside the old one."""
     run.network.refitted = refit_decoder(run.network, run.split("train"), steps)
     weights = plain_tensors(run.network.refitted.state_dict())
     run.checkpoint = replace(run.checkpoint, refitted=weights)
@@ -24,15 +29,19 @@ def add_refitted(run: TrainedRun, steps: int) -> None:
 
 
 def _explained(run: TrainedRun) -> float | None:
+    """Measure the share of the test images' variance that the decoder explains."""
     if not run.network.can_draw:
         return None
-    drawing = ExplainedVariance(run.network)
-    score_split(run.network, run.split("test"), default_batch_size(run.config), watch=drawing.add)
-    return drawing.share()
+    variance, split = ExplainedVariance(run.task, run.network), run.split("test")
+    with torch.no_grad(), track("Evaluating", len(split)) as advance:
+        for batch in plain_batches(split, run.network.spec, default_batch_size(run.config)):
+            variance.add(batch, run.network.classify(batch.images))
+            advance(len(batch.images))
+    return variance.share()
 
 
-def refit(path: Path, steps: int, settings: Sequence[str]) -> tuple[float | None, float | None]:
-    """The variance that is explained on the test images, before and after."""
+def refit(path: Path, steps: int, settings: Sequence[str]) -> str:
+    """Refit a run's decoder, and say how much it explains of the test images, before and after."""
     if pretrained.find(path):
         raise UserError(f"{path} is part of capsctl, and its decoder is already refitted.")
     folder = Run(path) if path.is_dir() else Run.around(path)
@@ -43,4 +52,5 @@ def refit(path: Path, steps: int, settings: Sequence[str]) -> tuple[float | None
         after = _explained(run)
         if folder and folder.results.get("checkpoint") == run.checkpoint.path.name:
             folder.write_results(folder.results | {"explained_variance": after})
-    return before, after
+    old, new = ("-" if share is None else f"{share:.0%}" for share in (before, after))
+    return f"{view_of(run).variance.capitalize()} that is explained: {old} before, {new} now"

@@ -65,6 +65,7 @@ def summarize(config: Config, time: bool = False) -> dict[str, Any]:
         "model": config.model.name,
         "data": config.data.title,
         "input": [spec.channels, *spec.size],
+        "task": network.task.name,
         "classes": list(spec.classes),
         "parameters": {
             "total": _count(network),
@@ -108,5 +109,5 @@ def _layers(network: Network) -> list[dict[str, Any]]:
         network(images)
     else:
         watch("decoder", network.decoder)
-        network.reconstruct(images)
+        network.task.draw(network, network(images))
     return rows

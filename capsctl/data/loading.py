@@ -12,7 +12,8 @@ from torch import Tensor
 from capsctl.config.data import DataConfig
 from capsctl.data.batches import plain_batches
 from capsctl.data.named import load_named, named_spec
-from capsctl.data.own.loading import load_own, new_spec, read_catalog, reload_own
+from capsctl.data.own.loading import load_own, new_spec, reload_own
+from capsctl.data.own.reading import read_catalog
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, LabelSets, Split
 

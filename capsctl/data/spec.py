@@ -41,18 +41,9 @@ class DataSpec(Section):
     target_std: tuple[float, ...] = ()
 
     @property
-    def first_loader(self) -> bool:
-        return self.reader == 1
-
-    @property
     def has_one_label(self) -> bool:
         """Whether each sample belongs to exactly one class."""
         return self.task != "regression" and self.objects == 1 and not self.multi_label
-
-    @property
-    def label_width(self) -> int:
-        """Of `Batch.targets`."""
-        return len(self.classes) if self.multi_label else self.objects
 
     def untuned(self) -> Self:
         """Give the spec without the thresholds and calibration that validation chose."""

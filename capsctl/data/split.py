@@ -42,7 +42,7 @@ class Scene(nn.Module):
 class LabelSets(Scene):
     """Looks up the labels of images that have several: a stored target is a row of `sets`."""
 
-    sets: Tensor  # [S,J] of 0 and 1, or [S,K] class numbers
+    sets: Tensor  # [S,J] of 1, 0, and -1 for unknown; or [S,K] class numbers
 
     def __init__(self, sets: Tensor) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class LabelSets(Scene):
         return images[:, None], self.sets[targets]
 
     def has_class(self, targets: Tensor, number: int) -> Tensor:
-        return self.sets[targets, number].bool()
+        return self.sets[targets, number] > 0
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,6 @@ class Split:
             targets = strata = targets.long()
         count = len(targets)
         return cls(images, torch.arange(count), targets, strata, make_keys(count, "fixed"))
-
-    @property
-    def labels(self) -> Tensor:
-        return self.strata
 
     def __len__(self) -> int:
         return len(self.rows)

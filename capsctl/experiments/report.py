@@ -82,25 +82,15 @@ def _details(members: list[Entry]) -> "Details":
 
 
 def _add_pictures(details: "Details", path: Path) -> None:
-    from capsctl.commands import explain, perturb, pictures
+    """Score the run again, and add what its view shows, and a few maps of where it looked."""
+    from capsctl.commands import explain
     from capsctl.commands.evaluate.data import Options
-    from capsctl.commands.evaluate.files import FIGURES
     from capsctl.commands.evaluate.scoring import evaluate_runs
+    from capsctl.commands.views import view_of
     from capsctl.run.trained import open_run
 
     run = open_run(path, ["data.download=false"])
     found = evaluate_runs([run], Options(limit=_MOST_IMAGES))
-    if run.config.model.learns_without_labels:
-        details.add("reconstructions", pictures.sample_reconstructions(run, 10))
-    if not found.has_classes:
-        return
-    details.report = found.report
-    for name in FIGURES:
-        if name not in details.pictures and (figure := FIGURES[name](found)):
-            details.add(name, figure)
-    details.add("explain", explain.sample_sheet(run, found.split, found.names, _EXPLAINED))
-    if run.network.can_draw:
-        details.add("reconstructions", pictures.sample_reconstructions(run, 10))
-        details.offsets = perturb.offsets_for(0.25, 0.05)
-        image, chosen = pictures.pick_image(run, None, None, None)
-        details.perturbations = perturb.perturbations(run.network, image, chosen, details.offsets)
+    view_of(run).add_to_page(details, found)
+    if found.has_targets:
+        details.add("explain", explain.sample_sheet(run, found.split, found.names, _EXPLAINED))

@@ -72,20 +72,22 @@ def _status(run: Run, failure: str | None) -> str:
 def _thinned(curve: list[dict[str, float]]) -> list[dict[str, float]]:
     """Evenly spaced lines of training and of validation, with the last of each."""
     kept: dict[float, dict[str, float]] = {}
-    for lines in (curve, [line for line in curve if "val_accuracy" in line]):
+    for lines in (curve, [line for line in curve if "val_images" in line]):
         kept |= {line["step"]: line for line in lines[:: -(len(lines) // _CURVE_POINTS + 1)]}
     return [kept[step] for step in sorted(kept)]
 
 
 def _draw(folder: Run) -> None:
-    from capsctl.commands import perturb, pictures
+    from capsctl.commands.inputs import ImageChoice
+    from capsctl.commands.perturb import Steps
+    from capsctl.commands.reconstruct import reconstruct
+    from capsctl.commands.views import view_of
     from capsctl.run.trained import open_run
 
     try:
         run = open_run(folder.path, ["runtime.device=cpu", "runtime.precision=auto"])
         if run.config.has_decoder:
-            pictures.reconstruct(run)
-            image, chosen = pictures.pick_image(run, None, None, None)
-            perturb.perturb_dims(run, image, chosen, perturb.offsets_for(0.25, 0.05), None)
+            reconstruct(run)
+            view_of(run).perturb_dims(ImageChoice(), Steps(), None, principal=False)
     except UserError as error:  # the other runs' files must still be gathered
         log.warning(f"No pictures of {folder.path.name}: {error}")

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from capsctl.config import Config, config_from_dict, flat_config
 from capsctl.config.keys import facts_of
 from capsctl.errors import UserError
 from capsctl.figures.tables import Row
 from capsctl.files import reading
+from capsctl.metrics import METRICS
 from capsctl.run.folder import Run
 from capsctl.run.outcomes import Outcomes
 
@@ -27,25 +28,39 @@ class _Time(BaseModel):
     training_seconds: float
 
 
-class _Validation(BaseModel):
-    correct: int | None = None
-    total: int
+class _Scores(BaseModel):
+    """What a split's report says of the task's headline metric."""
+
+    metric: str
+    value: float | None  # None for clusters without labels
+    accuracy: float | None = Field(None, ge=0, le=1)
+    total: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _headline(cls, report: Any) -> Any:
+        """Results from before format 3 name no metric, as it was always the accuracy."""
+        if not isinstance(report, dict):
+            return report
+        named = report.get("metric")
+        name = named.get("name") if isinstance(named, dict) else "accuracy"
+        if name not in METRICS or name not in report:
+            return report | {"metric": None}
+        return report | {"metric": name, "value": report[name]}
 
 
-class Results(BaseModel):
+class Results(_Scores):
     """The part of `results.json` that reports use."""
 
-    accuracy: float | None = Field(ge=0, le=1)  # None for clusters without labels
     parameters: int
     time: _Time
-    classes: list[str]
+    classes: list[str] = []
     confusion: list[list[int]] | None = None
     mean_average_precision: float | None = None
     config: dict[str, Any]
-    total: int | None = None
     groups: int | None = None
     outcomes: Outcomes | None = None
-    validation: _Validation | None = None
+    validation: _Scores | None = None
 
 
 @dataclass(frozen=True)
@@ -156,13 +171,13 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
         log.warning(
             f"Runs in the row of {members[0].name} share a seed, which understates its spread."
         )
-    accuracies = [results.accuracy for results in done if results.accuracy is not None]
+    values = [results.value for results in done if results.value is not None]
     published = members[0].config.published
     precisions = [r.mean_average_precision for r in done if r.mean_average_precision is not None]
     return Row(
         settings=settings,
-        mean=statistics.mean(accuracies) if accuracies else None,
-        std=statistics.stdev(accuracies) if len(accuracies) > 1 else None,
+        mean=statistics.mean(values) if values else None,
+        std=statistics.stdev(values) if len(values) > 1 else None,
         count=len(done),
         unfinished=len(members) - len(done),
         parameters=done[0].parameters if done else None,
@@ -173,6 +188,7 @@ def _row(settings: dict[str, str], members: list[Entry]) -> Row:
         source=published.source,
         mean_average_precision=statistics.mean(precisions) if precisions else None,
         out_of_fold=_out_of_fold(members),
+        metric=done[0].metric if done else None,
     )
 
 
@@ -188,8 +204,7 @@ def complete_folds(members: list[Entry]) -> list[Entry]:
 
 
 def _out_of_fold(members: list[Entry]) -> float | None:
-    parts = [
-        e.results.validation for e in complete_folds(members) if e.results and e.results.validation
-    ]
-    correct = [part.correct for part in parts if part.correct is not None]
-    return sum(correct) / sum(p.total for p in parts) if correct else None
+    """Average the folds' validation figures, each weighted by its number of images."""
+    folds = [entry.results.validation for entry in complete_folds(members) if entry.results]
+    scored = [(f.value, f.total) for f in folds if f and f.value is not None and f.total]
+    return statistics.fmean(*zip(*scored, strict=True)) if scored else None

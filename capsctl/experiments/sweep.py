@@ -22,7 +22,9 @@ from capsctl.config.keys import config_keys, facts_of
 from capsctl.config.presets import as_in, earlier_releases
 from capsctl.errors import Stopped, UserError
 from capsctl.experiments.processes import Process, start
+from capsctl.experiments.results import Results
 from capsctl.files import write_text
+from capsctl.metrics import METRICS
 from capsctl.progress import track
 from capsctl.run.folder import Run
 from capsctl.runtime.cores import usable_cores
@@ -203,8 +205,11 @@ def _position(run: Path) -> str:
 def _note(run: Path, status: int, outcome: Outcome) -> None:
     if status == 0:
         outcome.finished.append(run.name)
-        accuracy = Run(run).results["accuracy"]
-        log.info(f"Finished {run.name}" + ("" if accuracy is None else f": {accuracy:.2%}"))
+        results = Results.model_validate(Run(run).results)
+        score = (
+            "" if results.value is None else f": {METRICS[results.metric].format(results.value)}"
+        )
+        log.info(f"Finished {run.name}{score}")
     else:
         reason = f"killed by signal {-status}" if status < 0 else _last_line(Run(run).log_file)
         outcome.failed[run.name] = reason.removeprefix("Error: ")

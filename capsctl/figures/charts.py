@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from capsctl.figures.canvas import styled
 from capsctl.figures.names import distinct
+from capsctl.metrics import Metric
 
 
 @styled
@@ -50,14 +51,15 @@ def attack_chart(reports: Sequence[dict[str, Any]]) -> Figure:
 
 @styled
 def curves_chart(
-    groups: Sequence[Sequence[Sequence[dict[str, Any]]]], names: Sequence[str]
+    groups: Sequence[Sequence[Sequence[dict[str, Any]]]],
+    names: Sequence[str],
+    headlines: Sequence[Metric],
 ) -> Figure:
-    """The metrics of each run of each group, with a colour for each group."""
-    titles = {
-        "loss": "training loss",
-        "accuracy": "training accuracy",
-        "val_accuracy": "validation accuracy",
-    }
+    """Draw the logged loss and headline metrics of every run, with a colour for each group."""
+    titles = {"loss": "training loss"}
+    for metric in headlines:
+        titles[metric.name] = f"training {metric.title}"
+        titles[f"val_{metric.name}"] = f"validation {metric.title}"
     logged = {key for runs in groups for metrics in runs for record in metrics for key in record}
     titles = {key: title for key, title in titles.items() if key in logged}
     figure = Figure(figsize=(10, 3.2 + 0.2 * len(groups)), layout="constrained")

@@ -4,14 +4,13 @@ from typing import Any
 
 from capsctl.figures.console import say, table
 
+_IDLE_BELOW = 0.01  # a capsule's mean presence
 
-def show_headline(report: dict[str, Any]) -> None:
-    """What comes after the accuracy, or in its place."""
-    where = f"{report['data']}, {report['split']}"
-    if "clusters" not in report:
-        counts = f"{report['correct']:,} of {report['total']:,}"
-        say(f"Points given to the right shape on {where}: {report['accuracy']:.2%} ({counts})")
-    elif report["accuracy"] is None:
+
+def show_summary(report: dict[str, Any]) -> None:
+    """Print how the accuracy was reached, or that there is none, and the clusters' sizes."""
+    if report["accuracy"] is None:
+        where = f"{report['data']}, {report['split']}"
         say(f"{where} has no labels, so there is no accuracy. Its {report['total']:,} images:")
     else:
         say(
@@ -19,23 +18,27 @@ def show_headline(report: dict[str, Any]) -> None:
             f"images.\nThe same on raw pixels: {report['pixel_accuracy']:.2%}. "
             f"A linear probe on the presences, with labels: {report['probe_accuracy']:.2%}"
         )
-    if "clusters" in report:
-        sizes = [cluster["images"] for cluster in report["clusters"]]
-        apart = "" if report["silhouette"] is None else f"; silhouette {report['silhouette']:.2f}"
-        say(f"{len(sizes)} clusters of {min(sizes):,} to {max(sizes):,} images{apart}")
+    sizes = [cluster["images"] for cluster in report["clusters"]]
+    apart = "" if report["silhouette"] is None else f"; silhouette {report['silhouette']:.2f}"
+    say(f"{len(sizes)} clusters of {min(sizes):,} to {max(sizes):,} images{apart}")
 
 
-def show_details(report: dict[str, Any]) -> None:
-    if clusters := report.get("clusters"):
-        say()
-        table(list(clusters[0]), (list(cluster.values()) for cluster in clusters))
+def show_clusters(report: dict[str, Any]) -> None:
+    """Print a table with a row for each cluster."""
+    say()
+    table(list(report["clusters"][0]), (list(row.values()) for row in report["clusters"]))
+
+
+def show_losses(report: dict[str, Any]) -> None:
+    """Print the mean of each term of the loss."""
     say()
     table(["term", "mean"], ([name, f"{value:.3f}"] for name, value in report["losses"].items()))
 
 
 def show_capsules(report: dict[str, Any]) -> None:
+    """Print how many parts and objects `inspect` found in use."""
     for kind in ("part", "object"):
         means = report[f"{kind}_presences"]
-        idle = sum(mean < 0.01 for mean in means)
+        idle = sum(mean < _IDLE_BELOW for mean in means)
         say(f"{len(means)} {kind}s: {sum(means):.1f} present in an image, {idle} all but unused")
     say("\n".join(report["figures"]))

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsctl.figures.canvas import fitting_size, show_image, styled
+from capsctl.figures.class_text import percent
 from capsctl.figures.console import say, table
 from capsctl.figures.names import distinct, short
-from capsctl.figures.summaries import percent
 
 _POSE_AXES = {
     "rotation": "rotation, degrees",

@@ -12,8 +12,18 @@ from torch import Tensor
 
 from capsctl.figures.canvas import render, to_pillow
 from capsctl.figures.charts import curves_chart
-from capsctl.figures.summaries import diagnostic_cells, diagnostic_lines
-from capsctl.figures.tables import Row, cells
+from capsctl.figures.tables import Row, cells, metrics_of
+
+_TITLES = {  # of the pictures, in the page's order
+    "confusion": "Confusion matrix",
+    "predicted": "Predicted against true",
+    "reliability": "Reliability",
+    "roc": "ROC curves",
+    "precision-recall": "Precision and recall",
+    "mistakes": "Mistakes",
+    "explain": "Where it looked",
+    "reconstructions": "Reconstructions",
+}
 
 
 @dataclass
@@ -22,7 +32,9 @@ class Details:
 
     curves: list[list[dict[str, Any]]]  # each run's metrics
     run: str | None = None  # the one that the rest is from
-    report: dict[str, Any] | None = None  # as `eval --json`
+    table_title: str = ""
+    table: tuple[list[str], list[list[str]]] | None = None  # its header and its rows
+    lines: list[str] = field(default_factory=list)  # sentences below the table
     pictures: dict[str, str] = field(default_factory=dict)
     perturbations: Tensor | None = None  # [E,S,C,H,W]
     offsets: list[float] = field(default_factory=list)
@@ -55,10 +67,14 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
         {
             "title": row.title,
             "run": shown.run,
-            "pictures": shown.pictures,
-            "images": shown.report and shown.report["total"],
-            "classes": shown.report and diagnostic_cells(shown.report),
-            "lines": shown.report and diagnostic_lines(shown.report),
+            "pictures": [
+                (name, title, shown.pictures[name])
+                for name, title in _TITLES.items()
+                if name in shown.pictures
+            ],
+            "table_title": shown.table_title,
+            "table": shown.table,
+            "lines": shown.lines,
             "offsets": shown.offsets,
             "sliders": []
             if shown.perturbations is None
@@ -67,6 +83,7 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
         for row, shown in zip(rows, details, strict=True)
     ]
     curves = [shown.curves for shown in details]
+    metrics = metrics_of(rows)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("capsctl.figures"), autoescape=True, trim_blocks=True
     )
@@ -74,7 +91,9 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
         header=header,
         body=body,
         text_columns=len(rows[0].settings),
-        curves=any(map(any, curves)) and _embedded(curves_chart(curves, _differences(rows))),
+        curves=any(map(any, curves))
+        and _embedded(curves_chart(curves, _differences(rows), metrics)),
+        metrics=" and ".join(metric.title for metric in metrics),
         sections=sections,
         compared=rows[0].difference is not None,
     )

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.figures.canvas import WRONG, fitting_size, show_image, styled, to_pillow, to_rgb
-from capsctl.figures.names import short
 from capsctl.files import atomic_write
 
 _COLUMNS = 10
+_LARGEST_GRID_CELL = 80  # pixels
 _CELL, _GAP, _LINE = 0.85, 0.05, 0.14  # in inches: an image, the space after it, a line of text
 
 
@@ -86,8 +86,19 @@ def _mosaic(images: Tensor, gap: int) -> np.ndarray:
     )
 
 
+def _shrunk(images: Tensor) -> Tensor:
+    """Shrink images [rows,S,C,H,W] to what a grid's cell shows, or drawing takes gigabytes."""
+    zoom = _LARGEST_GRID_CELL / max(images.shape[3:])
+    if zoom >= 1:
+        return images
+    size = [max(1, round(side * zoom)) for side in images.shape[3:]]
+    return torch.stack(
+        [F.interpolate(row, size, mode="bilinear", antialias=True) for row in images]
+    )
+
+
 def perturbation_grid(
-    images: Tensor, offsets: Sequence[float], class_name: str, shares: Sequence[float] | None = None
+    images: Tensor, offsets: Sequence[float], name: str, shares: Sequence[float] | None = None
 ) -> Figure:
     """images [E,S,C,H,W]: a row for each capsule dimension, a column for each offset.
 
@@ -98,9 +109,9 @@ def perturbation_grid(
         across, down = "change to the dimension", "capsule dimension"
     else:
         kind, rows = "axis", [f"{n} ({share:.1%})" for n, share in enumerate(shares, start=1)]
-        across = "change, in standard deviations of the class"
+        across = "change, in standard deviations of the capsule"
         down = "principal axis (its share of the capsules' variance)"
-    title = f"The capsule of class {short(class_name, 40)}, one {kind} at a time"
+    title = f"The capsule of {name}, one {kind} at a time"
     return labelled_grid(images, offsets, rows, title=title, xlabel=across, ylabel=down)
 
 
@@ -108,6 +119,8 @@ def perturbation_grid(
 def labelled_grid(
     images: Tensor, offsets: Sequence[float], rows: Sequence[str], **texts: str
 ) -> Figure:
+    """Draw images [rows,S,C,H,W] as one grid, with the offsets below it and `rows` beside it."""
+    images = _shrunk(images)
     dims, steps, _, height, width = images.shape
     gap = max(1, width // 28)
     figure = Figure(

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from capsctl.figures.console import printable
 from capsctl.files import inert
+from capsctl.metrics import ACCURACY, METRICS, Metric, four_digits
 
-_OPTIONAL = ("mAP %", "out-of-fold %", "published %")
+_OPTIONAL = ("mAP %", "out-of-fold %", "out-of-fold", "published %")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -25,7 +26,7 @@ _LATEX = {
 
 
 class Difference(NamedTuple):
-    """In accuracy, from the row of `--against`."""
+    """How far a row's metric lies from that of the row of `--against`."""
 
     difference: float | None
     test: str  # or why there is none
@@ -39,7 +40,7 @@ class Row:
     """The repeats of one experiment. Unfinished runs are counted, and are in no other figure."""
 
     settings: dict[str, str]
-    mean: float | None  # test accuracy, from 0 to 1
+    mean: float | None  # of the metric on the test split; an accuracy is from 0 to 1
     std: float | None  # the sample standard deviation
     count: int
     unfinished: int
@@ -48,8 +49,9 @@ class Row:
     published: float | None
     source: str | None
     mean_average_precision: float | None = None  # of multi-label runs
-    out_of_fold: float | None = None  # accuracy, over the validation images of all folds
+    out_of_fold: float | None = None  # the metric, over the validation images of all folds
     difference: Difference | None = None
+    metric: str | None = None  # the name of its headline metric, once a run has finished
 
     @property
     def title(self) -> str:
@@ -58,14 +60,27 @@ class Row:
         )
 
 
-def _points(share: float | None, sign: str = "") -> str:
-    return "-" if share is None else f"{100 * share:{sign}.2f}"
+def metrics_of(rows: Sequence[Row]) -> list[Metric]:
+    """List the rows' headline metrics, each once."""
+    names = dict.fromkeys(row.metric for row in rows if row.metric)
+    return [METRICS[name] for name in names] or [ACCURACY]
 
 
-def _compared(found: Difference) -> dict[str, str]:
-    interval = f"{_points(found.low, '+')} to {_points(found.high, '+')}"
+def _number(value: float | None, metric: Metric = ACCURACY, sign: str = "") -> str:
+    """Write a figure for a cell. A share is in percent, which its column's heading says."""
+    if value is None:
+        return "-"
+    return f"{100 * value:{sign}.2f}" if metric.is_share else four_digits(value, sign)
+
+
+def _heading(title: str, metric: Metric) -> str:
+    return f"{title} %" if metric.is_share else title
+
+
+def _compared(found: Difference, metric: Metric) -> dict[str, str]:
+    interval = f"{_number(found.low, metric, '+')} to {_number(found.high, metric, '+')}"
     return {
-        "difference": _points(found.difference, "+"),
+        "difference": _number(found.difference, metric, "+"),
         "95% interval": "-" if found.low is None else interval,
         "p (Holm)": "-" if found.p_value is None else f"{found.p_value:.2g}",
         "test": found.test,
@@ -78,23 +93,31 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _figures(row: Row) -> dict[str, str]:
+def _figures(row: Row, metrics: Sequence[Metric]) -> dict[str, str]:
+    """Fill a row's cells. Each of the table's `metrics` has a column, and the row fills its own."""
+    own = METRICS[row.metric] if row.metric else metrics[0]
     source = f" ({row.source})" if row.source and row.published else ""
+    means = dict.fromkeys((_heading(metric.title, metric) for metric in metrics), "-")
+    means[_heading(own.title, own)] = _number(row.mean, own)
+    folds = {"out-of-fold %": "-", "out-of-fold": "-"}
+    folds[_heading("out-of-fold", own)] = _number(row.out_of_fold, own)
     return {
-        "accuracy %": _points(row.mean),
-        "std": _points(row.std),
+        **means,
+        "std": _number(row.std, own),
         "runs": f"{row.count} (+{row.unfinished} unfinished)" if row.unfinished else str(row.count),
         "parameters": "-" if row.parameters is None else f"{row.parameters:,}",
         "time": "-" if row.seconds is None else _duration(row.seconds),
-        "mAP %": _points(row.mean_average_precision),
-        "out-of-fold %": _points(row.out_of_fold),
-        "published %": _points(row.published) + source,
-    } | (_compared(row.difference) if row.difference else {})
+        "mAP %": _number(row.mean_average_precision),
+        **folds,
+        "published %": _number(row.published) + source,
+        **(_compared(row.difference, own) if row.difference else {}),
+    }
 
 
 def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
-    """The header and the body, for people."""
-    lines = [row.settings | _figures(row) for row in rows]
+    """Give the table's header and body, written for people."""
+    metrics = metrics_of(rows)
+    lines = [row.settings | _figures(row, metrics) for row in rows]
     header = [
         name
         for name in lines[0]
@@ -140,9 +163,10 @@ def csv_text(rows: Sequence[Row]) -> str:
     writer = csv.writer(output, lineterminator="\n")
     for row in rows:
         figures = asdict(row)
-        del figures["settings"], figures["difference"]
+        del figures["settings"], figures["difference"], figures["metric"]
         line = {key: "" if value == "-" else value for key, value in row.settings.items()} | figures
         line |= row.difference._asdict() if row.difference else {}
+        line["metric"] = row.metric
         if row is rows[0]:
             writer.writerow(line)
         writer.writerow([inert(printable(v)) if isinstance(v, str) else v for v in line.values()])

@@ -23,8 +23,6 @@ from torch.utils.tensorboard import summary as summaries
 from capsctl.figures.canvas import to_rgb
 from capsctl.files import atomic_write, sync, writing
 
-_HPARAM_METRICS = {"test/accuracy": 0, "train/loss": 0}
-
 
 def read_events(path: Path) -> Iterator[Event]:
     """A record is its length, a checksum, the event and a checksum. A torn last one is dropped."""
@@ -88,13 +86,14 @@ class EventLog:
         image = Summary.Image(encoded_image_string=path.read_bytes(), colorspace=4)
         self._append(step, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def settings(self, flat: dict[str, Any], yaml_text: str) -> None:
+    def settings(self, flat: dict[str, Any], yaml_text: str, test_tag: str) -> None:
+        """Log the config as text, and as a row of the table of hyperparameters."""
         plain = {
             key: value if isinstance(value, int | float) else ascii(value).strip("'")
             for key, value in flat.items()
             if value is not None
         }
-        for part in summaries.hparams(plain, _HPARAM_METRICS):
+        for part in summaries.hparams(plain, {test_tag: 0, "train/loss": 0}):
             self._append(0, part)
         # Indented, which Markdown shows as code whatever it contains.
         self._append(0, summaries.text("config", textwrap.indent(yaml_text, "    ")))

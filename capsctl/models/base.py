@@ -15,6 +15,8 @@ from capsctl.ops.kernels import at_least_float32
 
 
 class Output(NamedTuple):
+    """What an encoder or a network says of a batch."""
+
     scores: Tensor  # [B,J] in [0, 1]: capsule lengths, activations or probabilities
     capsules: Tensor | None = None  # [B,J,E]
     logits: Tensor | None = None  # [B,J], if the loss is cross-entropy

@@ -1,5 +1,6 @@
 """The versions of a checkpoint's content, and the step from each to the next."""
 
+import math
 from typing import Any
 
 FORMAT_VERSION = 3
@@ -14,11 +15,22 @@ def _from_1(content: Content) -> Content:
 
 
 def _from_2(content: Content) -> Content:
-    """Format 3 names the task, the kind of input, and the way of reading files."""
+    """Format 3 names the task, the kind of input, and the way of reading files.
+
+    Its best validation is by any metric, where format 2 had an accuracy, or -1 for none.
+    """
     data = dict(content["data"])
     kind = "points" if data.pop("points", False) else "images"
     reader = 1 if data.pop("first_loader", False) else 2
-    return content | {"data": data | {"task": "classes", "input": kind, "reader": reader}}
+    training = dict(content["training"])
+    if selection := dict(training.get("selection") or {}):
+        best, latest = selection.pop("best_accuracy"), selection.pop("latest_accuracy")
+        training["selection"] = selection | {
+            "best_merit": best if best >= 0 else -math.inf,
+            "latest": {"val_accuracy": latest} if latest >= 0 else {},
+        }
+    data |= {"task": "classes", "input": kind, "reader": reader}
+    return content | {"data": data, "training": training}
 
 
 _STEPS = {1: _from_1, 2: _from_2}

@@ -18,10 +18,11 @@ from capsctl.run import pretrained
 from capsctl.run.checkpoint import Checkpoint, load_checkpoint
 from capsctl.run.folder import Run
 from capsctl.runtime import devices
-from capsctl.tasks import Task, task_for
-from capsctl.tasks.clustering import fit_readout
+from capsctl.tasks import Task
 
 log = logging.getLogger(__name__)
+
+_ARCHITECTURE_KEYS = ("standardize", "crop", "clusters")  # of `data`; each model has only some
 
 
 def open_checkpoint(run: Path) -> Checkpoint:
@@ -81,7 +82,7 @@ class TrainedRun:
 
     @property
     def task(self) -> Task:
-        return task_for(self.network.spec)
+        return self.network.task
 
     def figure_path(self, name: str) -> Path:
         """In the run's figures/, or in the current folder for a checkpoint on its own."""
@@ -122,7 +123,9 @@ def open_run(
     dataset: Dataset | None = None,
 ) -> TrainedRun:
     checkpoint = open_checkpoint(run)
-    routing = [f"model.routing_iterations={routing_iterations}"] * (routing_iterations is not None)
+    routing = []
+    if routing_iterations is not None:
+        routing.append(f"model.routing_iterations={routing_iterations}")
     config = adjusted(checkpoint, settings, *routing)
     network, runtime = checkpoint.network(config), devices.set_up(config.runtime, training=False)
     runtime.place(network.requires_grad_(False))
@@ -130,7 +133,7 @@ def open_run(
     if dataset is not None:
         opened.dataset = dataset
     if network.readout is not None and not checkpoint.readout:  # its training has not ended
-        fit_readout(network, opened.split("train"))
+        network.task.finish(network, opened.split("train"))
     return opened
 
 
@@ -138,6 +141,6 @@ def architecture_of(run: str) -> dict[str, Any]:
     """The settings without which a run's weights would not fit, as a part of a config."""
     checkpoint = open_checkpoint(Path(run))
     tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
-    data = {key: tree["data"][key] for key in ("standardize", "crop")}
+    data = {key: tree["data"][key] for key in _ARCHITECTURE_KEYS if key in tree["data"]}
     images = {"image_size": list(spec.stored_size), "channels": spec.channels}
     return {"model": tree["model"], "data": data | images}

@@ -1,169 +1,194 @@
-"""What every task provides. n images, J classes, K objects in an image."""
+"""What every task provides.
 
+n samples; J capsules that the encoder ends in, of E dimensions; K objects in a sample.
+"""
+
+from __future__ import annotations
+
+import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
-from capsctl.data.batches import Batch
+from capsctl.config import Config
+from capsctl.data.kinds import kind_of
 from capsctl.data.spec import DataSpec
-from capsctl.data.split import Split
-from capsctl.models import Network, Output
+from capsctl.data.split import Batch, Split
+from capsctl.metrics import Metric
 from capsctl.nn import reconstruction_loss
-from capsctl.tasks import calibration
+from capsctl.nn.readout import Readout
+from capsctl.tasks.evaluator import Evaluator, Scored, Validator
+
+if TYPE_CHECKING:
+    from capsctl.models import Network, Output
+    from capsctl.models.ensemble import Model
 
 
-class Scored(NamedTuple):
-    scores: Tensor  # [n,J]
-    labels: Tensor  # in the form of `Batch.targets`, which only the task can read
+@dataclass(frozen=True)
+class Prediction:
+    """What a model says of one image."""
+
+    label: str
+    score: float  # the class capsule's length: from 0 to 1, but not a probability
+    index: int  # of the label in `Classifier.classes`
+    labels: list[str] = field(default_factory=list, hash=False)  # all that a multi-label one finds
+    probability: float = field(default=math.nan, compare=False)  # of `label`
 
 
 class Task(ABC):
-    validated_loss = "class_loss"  # its name in the log
+    """Owns the question that is asked of a network, so that no command need know it."""
+
+    name: ClassVar[str]  # what results call it; it also chooses the view that shows them
+    headline: Metric  # the one figure that reports compare
+    validated_loss: ClassVar[str] = "loss"  # the loss that validation logs, and breaks ties by
+    needs_targets: ClassVar[bool] = True  # if not, it can be evaluated on unlabelled samples
+    why_no_ensemble: ClassVar[str | None] = None  # if several runs' scores cannot be averaged
+    outputs_with_units: ClassVar[tuple[str, ...]] = ()  # which may be of any size
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
 
-    # Learning. None of this may wait for the device.
+    # Building the network.
 
+    @property
+    def capsule_names(self) -> tuple[str, ...]:
+        """What each of the J capsules stands for."""
+        return self.spec.classes
+
+    def fitted_to(self, train: Split) -> DataSpec:
+        """Give the spec for a new run, with whatever this task measures on the training split."""
+        return self.spec
+
+    def new_head(self, capsule_dim: int) -> nn.Module | None:
+        """Make the trained layer that follows the encoder, if this task has one."""
+        return None
+
+    def new_readout(self, config: Config) -> Readout | None:
+        """Make the layer that `finish` fits after training, if this task has one."""
+        return None
+
+    def example_batch(self, count: int, device: torch.device | str) -> Batch:
+        """Make a batch of the right shapes, for sizing a network before there is any data."""
+        inputs = kind_of(self.spec).example(count, device)
+        parts = torch.stack([inputs] * self.spec.objects, dim=1)
+        return Batch(inputs, self.example_targets(count, device), parts)
+
+    def example_targets(self, count: int, device: torch.device | str) -> Tensor:
+        """Make blank targets in the form of `Batch.targets`."""
+        return torch.zeros(count, self.spec.objects, dtype=torch.long, device=device)
+
+    # Training.
+
+    @abstractmethod
     def measures(self, network: Network) -> tuple[str, ...]:
-        """What a step reports, the loss first. "spread" is the longest less the shortest score."""
-        return ("loss", "class_loss", "reconstruction_error", "accuracy", "spread")
+        """Name what `losses` gives, in its order."""
 
-    def measure(
-        self, network: Network, batch: Batch, progress: Tensor, weights: Tensor | None
-    ) -> list[Tensor]:
-        """Each of `measures`, [n]. `weights` are the classes'."""
-        config, output = network.config.loss, network(batch.images)
-        class_loss = self.loss(network, output, batch.targets, progress)
-        if weights is not None:
-            present = self.present(batch.targets)
-            share = (present * weights).sum(1) / present.sum(1)
-            class_loss = class_loss * share.nan_to_num(1)  # an image may have no label
-        error = torch.zeros_like(class_loss)
+    @abstractmethod
+    def losses(
+        self, network: Network, batch: Batch, progress: Tensor, weights: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Give each sample's "loss" [n] first, and then the other figures that training logs.
+
+        `progress` runs from 0 to 1, and `weights` are those of `balancing_weights`. This must not
+        wait for the device or copy from the host, as it is compiled and held in a CUDA graph.
+        """
+
+    def balancing_weights(self, train: Split) -> Tensor | None:
+        """Give the weights that even out the training split, for `data.balance=weights`."""
+        return None
+
+    def sign_of_trouble(self, recent: Sequence[Mapping[str, float]], train: Split) -> str | None:
+        """Say what is wrong if the latest means of `measures` show that nothing is learned."""
+        return None
+
+    def routing_effect(self, routed: Tensor, uniform: Tensor) -> dict[str, float]:
+        """Measure how far the answers change when routing's couplings are made uniform."""
+        return {}
+
+    @abstractmethod
+    def validator(self, network: Network) -> Validator:
+        """Make what scores the validation split during training."""
+
+    def selecting(self, balanced: bool) -> Metric | None:
+        """Give the validation figure that picks the best checkpoint. None keeps the last."""
+        return self.headline
+
+    def finish(self, network: Network, train: Split) -> None:
+        """Fit the network's readout, once its training has ended."""
+        return None
+
+    # Answering.
+
+    @abstractmethod
+    def outputs(self, network: Network, inputs: Tensor) -> dict[str, Tensor]:
+        """Give all that the network says of some inputs, for `predict`, Python and ONNX alike."""
+
+    def predictions(self, outputs: Mapping[str, Tensor]) -> list[Prediction]:
+        """Turn `outputs` into an answer for each sample. Only models that read files need it."""
+        raise NotImplementedError
+
+    def export_metadata(self) -> dict[str, Any]:
+        """Give what a program needs to read an exported model's outputs."""
+        return {"classes": self.spec.classes}
+
+    def main_capsule(self, scores: Tensor) -> int:
+        """Choose the capsule that pictures of one sample are about, from its scores."""
+        return 0
+
+    def evidence(self, output: Output, capsule: int) -> Tensor:
+        """Give the number [n] whose changes `capsctl explain` maps."""
+        return output.scores[:, capsule]
+
+    # Decoding. Unless a task says otherwise, the decoder sees every capsule.
+
+    def decoder_mask(self, targets: Tensor) -> Tensor:
+        """Say which capsules draw each of `Batch.parts` in training, as booleans [n,K,J]."""
+        shape = (len(targets), 1, len(self.capsule_names))
+        return torch.ones(shape, dtype=torch.bool, device=targets.device)
+
+    def uses_capsule(self, split: Split, capsule: int) -> Tensor:
+        """Say for each sample [n] whether the decoder draws it from that capsule."""
+        return torch.ones_like(split.strata, dtype=torch.bool)
+
+    def mask_around(self, capsule: int) -> Tensor:
+        """Say which capsules [J] the decoder sees while that one is perturbed."""
+        return torch.ones(len(self.capsule_names), dtype=torch.bool)
+
+    def draw(self, network: Network, output: Output, targets: Tensor | None = None) -> Tensor:
+        """Decode the network's answers into pictures [n,K,C,H,W]. `targets` only order them."""
+        return network.draw(output.capsules, Task.decoder_mask(self, output.scores))
+
+    def reconstruct(self, network: Network, inputs: Tensor) -> Tensor:
+        """Give the network's own picture [n,C,H,W] of each input."""
+        network.require_decoder()
+        return self.draw(network, network.classify(inputs)).sum(1).clamp(max=1)
+
+    def with_reconstruction(
+        self, network: Network, output: Output, batch: Batch, loss: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Add the decoder's weighted error to `loss` [n]. Also gives that error, unweighted."""
+        config, error = network.config.loss, torch.zeros_like(loss)
         if network.decoder is not None:
-            drawn = self.draw_truth(network, output, batch)
+            drawn = network.draw(output.capsules, self.decoder_mask(batch.targets))
             error = reconstruction_loss(drawn, batch.parts, reduction="none")
         pixels = batch.images[0].numel()
         weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
-        scores = output.scores.detach()
-        correct = self.correct(Scored(scores, batch.targets)).to(error.dtype)
-        spread = scores.amax(1) - scores.amin(1)
-        return [class_loss + weight * error, class_loss, error, correct, spread]
-
-    def observe(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The scores that `validation` takes, and the loss [n]."""
-        output = network(batch.images)
-        return output.scores, self.loss(network, output, batch.targets, 1.0)
-
-    @abstractmethod
-    def present(self, labels: Tensor) -> Tensor:
-        """[n,J]: 1 for each true class, else 0."""
-
-    def loss(
-        self, network: Network, output: Output, labels: Tensor, progress: Tensor | float
-    ) -> Tensor:
-        """[n]. Capsules bring their own loss, and a plain head takes cross-entropy."""
-        present = self.present(labels)
-        if output.logits is None:
-            return network.encoder.loss(output.scores, present, progress)
-        return F.binary_cross_entropy_with_logits(output.logits, present, reduction="none").sum(1)
-
-    @abstractmethod
-    def shown(self, labels: Tensor) -> Tensor:
-        """[n,K,J]: whether each class is in each of `Batch.parts`."""
-
-    def draw_truth(self, network: Network, output: Output, batch: Batch) -> Tensor:
-        """What the decoder makes of the true classes, to be compared with `batch.parts`."""
-        return network.draw(output.capsules, self.shown(batch.targets))
-
-    @abstractmethod
-    def class_weights(self, split: Split) -> Tensor:
-        """[J], for `data.balance=weights`."""
-
-    @abstractmethod
-    def chance(self, split: Split) -> float:
-        """The accuracy of a model that has learned nothing."""
-
-    # Deciding.
-
-    @abstractmethod
-    def decide(self, scores: Tensor) -> Tensor:
-        """[n,J]: whether each class is among an image's answers."""
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        """[n,J]. They are calibrated only if the run had validation data."""
-        return calibration.probabilities(scores, self.spec.calibration, self.spec.has_one_label)
-
-    def correct(self, scored: Scored) -> Tensor:
-        """[n]: whether all of an image's answers are right."""
-        return (self.decide(scored.scores) == self.present(scored.labels).bool()).all(1)
-
-    @abstractmethod
-    def answers(self, scores: Tensor, labels: Tensor | None = None) -> list[list[int]]:
-        """Each image's classes, the best first, or in the order of the `labels` that they meet."""
-
-    @abstractmethod
-    def truths(self, labels: Tensor) -> list[list[int]]: ...
-
-    @abstractmethod
-    def draw(self, network: Network, output: Output, labels: Tensor | None = None) -> Tensor:
-        """[n,K,C,H,W]: the pictures of the answers. `labels` only order them."""
+        return loss + weight * error, error
 
     # Judging.
 
-    def headline(self, scored: Scored) -> dict[str, Any]:
-        """The accuracy, with its counts and Wilson's interval."""
-        correct, total = int(self.correct(scored).sum()), len(scored.scores)
-        return {
-            "accuracy": correct / total,
-            "correct": correct,
-            "total": total,
-            "interval_95": wilson(correct, total),
-        }
-
     @abstractmethod
-    def report(self, scored: Scored) -> dict[str, Any]:
-        """The figures of `capsctl eval`."""
+    def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:
+        """Make what gives the figures of `capsctl eval`."""
 
-    def tuned(self, scored: Scored) -> DataSpec:
-        """The spec with whatever this task chooses on validation data."""
-        numbers = calibration.fit(
-            scored.scores, self.present(scored.labels), self.spec.has_one_label
-        )
-        return self.spec.untuned().model_copy(update={"calibration": numbers})
+    def outcomes(self, scored: Scored) -> Tensor:
+        """Give each sample's part [n] in the headline figure, for comparing two runs.
 
-    @abstractmethod
-    def validation(self, scored: Scored) -> dict[str, float]:
-        """`accuracy`, and at least the figure that `selecting` names."""
-
-    @abstractmethod
-    def selecting(self, balanced: bool) -> str | None:
-        """The figure whose highest value marks the best checkpoint. None keeps the last."""
-
-    def worst_mistakes(self, scored: Scored, count: int) -> Tensor:
-        """The wrong images in which a wrong class leads a true one by the most."""
-        present = self.present(scored.labels).bool()
-        lead = scored.scores.where(~present, 0).amax(1) - scored.scores.where(present, 1).amin(1)
-        wrong = (~self.correct(scored)).nonzero()[:, 0]
-        return wrong[lead[wrong].argsort(descending=True)[:count]]
-
-    def areas_under_roc(self, scored: Scored) -> list[float | None]:
-        """Each class against the rest, ranked by its own score. None if it lacks either side."""
-        from sklearn.metrics import roc_auc_score
-
-        columns = zip(self.present(scored.labels).T.numpy(), scored.scores.T.numpy(), strict=True)
-        return [float(roc_auc_score(y, x)) if 0 < y.mean() < 1 else None for y, x in columns]
-
-
-def wilson(correct: int, total: int) -> list[float]:
-    from scipy.stats import binomtest
-
-    return [float(end) for end in binomtest(correct, total).proportion_ci(0.95, method="wilson")]
-
-
-def mean_of_known(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
+        These are booleans for right and wrong, or numbers whose mean estimates the figure. Only
+        tasks whose evaluator `has_targets` need it.
+        """
+        raise NotImplementedError

@@ -16,7 +16,7 @@ _BOUNDS = [(1e-3, 100), (0, 100), (-100, 100)]
 
 
 def _plain(exclusive: bool) -> tuple[float, float, float]:
-    """Gives the scores as they are, or over their sum if the classes exclude each other."""
+    """Give the numbers that leave scores as they are, or divide exclusive ones by their sum."""
     return 1, float(not exclusive), 0
 
 
@@ -26,18 +26,25 @@ def _evidence(scores: Tensor, numbers: Sequence[float]) -> Tensor:
 
 
 def probabilities(scores: Tensor, numbers: Sequence[float] | None, exclusive: bool) -> Tensor:
-    """[n,J] -> [n,J]."""
+    """Turn scores [n,J] into probabilities, with the fitted `numbers` if there are any."""
     evidence = _evidence(scores, numbers or _plain(exclusive))
     return evidence.softmax(1) if exclusive else evidence.sigmoid()
 
 
-def fit(scores: Tensor, present: Tensor, exclusive: bool) -> tuple[float, float, float]:
-    """By maximum likelihood. The targets are softened as Platt does, or a small set without a
-    mistake would make every answer certain."""
+def fit(
+    scores: Tensor, present: Tensor, exclusive: bool, known: Tensor | None = None
+) -> tuple[float, float, float]:
+    """Find the three numbers by maximum likelihood. Labels that are not `known` are left out.
+
+    The targets are softened as Platt does, or a small set without a mistake would make every
+    answer certain.
+    """
     from scipy.optimize import minimize
 
     scores, softening = scores.cpu().double(), 2 / (len(scores) + 2)
-    targets = (1 - softening) * present.cpu().double() + softening / present.shape[1]
+    targets = (1 - softening) * present.cpu().double() + softening / max(2, present.shape[1])
+    if known is not None and not known.all():
+        scores, targets = scores[known], targets[known]
     loss = F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits
     found = minimize(
         lambda numbers: float(loss(_evidence(scores, numbers), targets)),
@@ -67,6 +74,6 @@ def reliability(chances: Tensor, present: Tensor, exclusive: bool) -> list[dict[
 
 
 def calibration_error(bins: list[dict[str, float]]) -> float:
-    """The mean gap between the probability and the share that is right."""
+    """Give the mean gap between the probability and the share that is right."""
     gaps = sum(row["count"] * abs(row["probability"] - row["right"]) for row in bins)
     return gaps / sum(row["count"] for row in bins)

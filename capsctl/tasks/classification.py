@@ -1,7 +1,9 @@
-"""Tasks with a fixed number of objects. Labels are [n,K], and the K best scores answer them."""
+"""Tasks with K objects in every image. Targets are class numbers [n,K]."""
+
+from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,57 +13,63 @@ from torch.nn import functional as F
 from capsctl.data.batches import class_weights
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Split
-from capsctl.models import Network, Output
+from capsctl.metrics import ACCURACY, BALANCED_ACCURACY, Metric
 from capsctl.nn.losses import multi_hot
-from capsctl.tasks.base import Scored, Task, mean_of_known
+from capsctl.tasks.classes import ClassTask, mean_of_known
+from capsctl.tasks.evaluator import Scored
 from capsctl.tasks.thresholds import best_threshold, can_choose, youden
 
+if TYPE_CHECKING:
+    from capsctl.models import Network, Output
 
-class _TopK(Task):
-    def present(self, labels: Tensor) -> Tensor:
-        return multi_hot(labels, len(self.spec.classes))
 
-    def shown(self, labels: Tensor) -> Tensor:
-        return labels[..., None] == torch.arange(len(self.spec.classes), device=labels.device)
+class _TopK(ClassTask):
+    """Answers with the K classes that have the highest scores."""
 
-    def class_weights(self, split: Split) -> Tensor:
-        return class_weights(split.labels, len(self.spec.classes))
+    def multi_hot(self, targets: Tensor) -> Tensor:
+        return multi_hot(targets, len(self.spec.classes))
 
-    def _best(self, scores: Tensor, labels: Tensor | None = None) -> Tensor:
-        """[n,K]. Of a pair, a right answer is put beside its own label."""
-        if labels is None:
+    def truths(self, targets: Tensor) -> list[list[int]]:
+        return targets.tolist()
+
+    def decoder_mask(self, targets: Tensor) -> Tensor:
+        return targets[..., None] == torch.arange(len(self.spec.classes), device=targets.device)
+
+    def balancing_weights(self, train: Split) -> Tensor:
+        return class_weights(train.targets, len(self.spec.classes))
+
+    def best(self, scores: Tensor, targets: Tensor | None = None) -> Tensor:
+        """Give the best classes [n,K]. Of a pair, a right answer is put beside its own target."""
+        if targets is None:
             return scores.topk(self.spec.objects).indices
-        top = scores.topk(labels.shape[1]).indices  # a model of pairs may learn from single objects
-        return torch.where((top.flip(1) == labels).any(1, keepdim=True), top.flip(1), top)
+        top = scores.topk(targets.shape[1]).indices  # a model of pairs may learn from single digits
+        return torch.where((top.flip(1) == targets).any(1, keepdim=True), top.flip(1), top)
 
     def decide(self, scores: Tensor) -> Tensor:
-        return self.present(self._best(scores)).bool()
+        return self.multi_hot(self.best(scores)).bool()
 
     def correct(self, scored: Scored) -> Tensor:
-        return (self.present(self._best(*scored)) == self.present(scored.labels)).all(1)
+        return (self.multi_hot(self.best(*scored)) == self.multi_hot(scored.targets)).all(1)
 
-    def answers(self, scores: Tensor, labels: Tensor | None = None) -> list[list[int]]:
-        return self._best(scores, labels).tolist()
+    def answers(self, scores: Tensor, targets: Tensor | None = None) -> list[list[int]]:
+        return self.best(scores, targets).tolist()
 
-    def truths(self, labels: Tensor) -> list[list[int]]:
-        return labels.tolist()
+    def draw(self, network: Network, output: Output, targets: Tensor | None = None) -> Tensor:
+        return network.decode(output.capsules, self.best(output.scores, targets))
 
-    def draw(self, network: Network, output: Output, labels: Tensor | None = None) -> Tensor:
-        return network.decode(output.capsules, self._best(output.scores, labels))
-
-    def validation(self, scored: Scored) -> dict[str, float]:
-        correct, first = self.correct(scored).double(), scored.labels[:, 0]
+    def validation_figures(self, scored: Scored) -> dict[str, float]:
+        correct, first = self.correct(scored).double(), scored.targets[:, 0]
         by_class = first.bincount(correct) / first.bincount()
         return {"accuracy": float(correct.mean()), "balanced_accuracy": float(by_class.nanmean())}
 
-    def selecting(self, balanced: bool) -> str | None:
-        return "balanced_accuracy" if balanced else "accuracy"
+    def selecting(self, balanced: bool) -> Metric | None:
+        return BALANCED_ACCURACY if balanced else ACCURACY
 
-    def report(self, scored: Scored) -> dict[str, Any]:
+    def figures(self, scored: Scored) -> dict[str, Any]:
         """The confusion matrix has a row for each true class. Means are of the classes present."""
         from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-        true, predicted = scored.labels.flatten().numpy(), self._best(*scored).flatten().numpy()
+        true, predicted = scored.targets.flatten().numpy(), self.best(*scored).flatten().numpy()
         numbers = np.arange(len(self.spec.classes))
         confusion = confusion_matrix(true, predicted, labels=numbers)
         precision, recall, f1, totals = precision_recall_fscore_support(
@@ -79,7 +87,7 @@ class _TopK(Task):
             }
             for j, name in enumerate(self.spec.classes)
         ]
-        return self.headline(scored) | {
+        return self.accuracy_figures(scored) | {
             "balanced_accuracy": float(recall[present].mean()),
             "macro_f1": float(f1[present].mean()),
             "auc": mean_of_known(self.areas_under_roc(scored)),
@@ -90,31 +98,33 @@ class _TopK(Task):
 
 
 class OneClass(_TopK):
-    def loss(
-        self, network: Network, output: Output, labels: Tensor, progress: Tensor | float
+    """Ordinary classification: each image belongs to one class."""
+
+    def class_loss(
+        self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
     ) -> Tensor:
         if output.logits is None:
-            return super().loss(network, output, labels, progress)
-        return F.cross_entropy(output.logits, labels[:, 0], reduction="none")
-
-    def chance(self, split: Split) -> float:
-        return int(split.labels.bincount().max()) / len(split)
+            return super().class_loss(network, output, targets, progress)
+        return F.cross_entropy(output.logits, targets[:, 0], reduction="none")
 
     def tuned(self, scored: Scored) -> DataSpec:
+        """Two classes also get the operating point with the best sensitivity plus specificity."""
         spec = super().tuned(scored)
-        if len(spec.classes) > 2 or not can_choose(scored.labels[:, 0]):
+        if len(spec.classes) > 2 or not can_choose(scored.targets[:, 0]):
             return spec
         second = OneClass(spec).probabilities(scored.scores)[:, 1]
-        point = best_threshold(second, self.present(scored.labels)[:, 1], youden)
+        point = best_threshold(second, self.multi_hot(scored.targets)[:, 1], youden)
         return spec.model_copy(update={"operating_point": point})
 
 
 class SeveralObjects(_TopK):
-    """All of an image's objects must be right; half credit counts them one by one."""
+    """Overlapping objects, as in MultiMNIST. An image counts as right only if all of them are."""
 
-    def chance(self, split: Split) -> float:
+    def chance(self, train: Split) -> float:
         return 1 / math.comb(len(self.spec.classes), self.spec.objects)
 
-    def headline(self, scored: Scored) -> dict[str, Any]:
-        found = self.present(self._best(*scored)).gather(1, scored.labels)
-        return super().headline(scored) | {"half_credit_accuracy": int(found.sum()) / found.numel()}
+    def accuracy_figures(self, scored: Scored) -> dict[str, Any]:
+        """Half credit counts the objects one by one."""
+        found = self.multi_hot(self.best(*scored)).gather(1, scored.targets)
+        half_credit = int(found.sum()) / found.numel()
+        return super().accuracy_figures(scored) | {"half_credit_accuracy": half_credit}

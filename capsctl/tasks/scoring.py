@@ -1,43 +1,46 @@
-"""Running models over a split."""
+"""Runs a model over a whole split."""
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from __future__ import annotations
 
-import torch
-from torch import Tensor, nn
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+from torch import Tensor
+
+from capsctl.arithmetic import divide_rounding_up
 from capsctl.config import Config
-from capsctl.data.batches import Batch, plain_batches
-from capsctl.data.split import Split
-from capsctl.models import Network, Output
+from capsctl.data.batches import plain_batches
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import Batch, Split
 from capsctl.progress import track
-from capsctl.tasks.base import Scored
+from capsctl.tasks.evaluator import Scored, Tally
 
-
-class Ensemble(nn.Module):
-    """Its scores are the sum of its members' capsule lengths, divided by their number."""
-
-    def __init__(self, members: Sequence[Network]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-        self.spec = members[0].spec.untuned()
-        if all(chosen := [member.spec.thresholds for member in members]):
-            mean = torch.tensor(chosen, dtype=torch.float64).mean(0)
-            self.spec = self.spec.model_copy(update={"thresholds": tuple(mean.tolist())})
-
-    def forward(self, images: Tensor) -> Output:
-        members = cast(Sequence[Network], self.members)
-        return Output(torch.stack([member.classify(images).scores for member in members]).mean(0))
-
-    classify = forward
-
-
-Model = Network | Ensemble
+if TYPE_CHECKING:
+    from capsctl.models.ensemble import Model
 
 
 def default_batch_size(config: Config) -> int:
-    """Without a backward pass, twice what training holds at once is sure to fit."""
-    return min(512, 2 * -(-config.train.batch_size // config.train.accumulate))
+    """Give twice what training holds at once, which is sure to fit without a backward pass."""
+    return min(512, 2 * divide_rounding_up(config.train.batch_size, config.train.accumulate))
+
+
+def feed(
+    tally: Tally, split: Split, spec: DataSpec, batch_size: int, description: str = "Evaluating"
+) -> None:
+    """Give every sample of a split to an evaluator, while a progress bar shows `description`."""
+    with track(description, len(split)) as advance:
+        for batch in plain_batches(split, spec, batch_size):
+            tally.update(batch)
+            advance(len(batch.images))
+
+
+class _Scores(Tally):
+    def __init__(self, model: Model, alter: Callable[[Batch], Tensor]) -> None:
+        super().__init__()
+        self.model, self.alter = model, alter
+
+    def observe(self, batch: Batch) -> dict[str, Tensor]:
+        return {"scores": self.model.classify(self.alter(batch)).scores}
 
 
 def score_split(
@@ -46,18 +49,8 @@ def score_split(
     batch_size: int,
     description: str = "Evaluating",
     alter: Callable[[Batch], Tensor] = lambda batch: batch.images,
-    watch: Callable[[Batch, Output], None] | None = None,
 ) -> Scored:
-    """`alter` gives the images that the model is shown, and `watch` sees what it makes of them."""
-    scores, labels = [], []
-    with track(description, len(split)) as advance:
-        for batch in plain_batches(split, model.spec, batch_size):
-            images = alter(batch)
-            with torch.no_grad():
-                output = model.classify(images)
-                if watch is not None:
-                    watch(batch, output)
-            scores.append(output.scores.cpu())
-            labels.append(batch.targets.cpu())
-            advance(len(images))
-    return Scored(torch.cat(scores), torch.cat(labels))
+    """Give the model's scores for a split. `alter` may change the images that it is shown."""
+    scores = _Scores(model, alter)
+    feed(scores, split, model.spec, batch_size, description)
+    return scores.scored

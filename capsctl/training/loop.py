@@ -18,13 +18,13 @@ from torch import Tensor
 from capsctl.data.batches import Sampler, plain_batch
 from capsctl.data.split import Dataset
 from capsctl.errors import Stopped
+from capsctl.metrics import METRICS, Metric
 from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.runtime.devices import Runtime
 from capsctl.runtime.distributed import Team
 from capsctl.runtime.signals import StopRequest, run_stoppable
-from capsctl.tasks import task_for
 from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.acceleration import Accelerated, accelerate
 from capsctl.training.autotuning import Timings
@@ -63,9 +63,9 @@ class Trainer:
         self.total = self.stages.total
         self.training_step = TrainingStep(network, self.train, runtime, team)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
-        task = task_for(network.spec)
-        self.health = HealthCheck(task.chance(self.train), self.total)
-        self.selecting = task.selecting(balanced=self.config.data.balance != "none")
+        self.task = network.task
+        self.health = HealthCheck(self.task, dataset.splits["train"], self.total)
+        self.selecting = self.task.selecting(balanced=self.config.data.balance != "none")
 
         self.step = 0  # steps done
         self.seconds = 0.0  # spent in `run`, over all of this run's starts
@@ -193,11 +193,12 @@ class Trainer:
             return False
         record, is_best = self._means_of(window), False
         if validating:
-            record |= self._validate()
-            figure = self.selecting if self.stages.may_be_best(self.step) else None
-            is_best = self.selection.observe(record, figure, self.step)
+            figures = self._validate()
+            metric = self.selecting if self.stages.may_be_best(self.step) else None
+            is_best = self.selection.observe(figures, metric, self.task.validated_loss, self.step)
+            record |= figures
         recorder.metrics(window.last_step, record)
-        self._status = _status(record, self.selection)
+        self._status = _status(record, self.selection.latest, self.task.headline)
         return is_best
 
     def _means_of(self, window: Window) -> dict[str, float]:
@@ -205,8 +206,7 @@ class Trainer:
         (*sums, images), speed = window.read()
         names = self.training_step.measures[:-1]
         means = {name: value / images for name, value in zip(names, sums, strict=True)}
-        if "accuracy" in means:
-            self.health.observe(window.last_step, means | {"images": images})
+        self.health.observe(window.last_step, means | {"images": images})
         if self.network.decoder is None:
             means.pop("reconstruction_error", None)
         epoch = round(window.last_step / self.sampler.steps_per_epoch, 4)
@@ -270,10 +270,13 @@ def _seed_dropout(device: torch.device, seed: int, step: int, rank: int) -> None
         torch.default_generator.manual_seed(value)
 
 
-def _status(record: dict[str, float], selection: Selection) -> str:
-    val = f"  val {selection.latest_accuracy:.2%}" if selection.latest_accuracy >= 0 else ""
-    accuracy = f"  acc {record['accuracy']:.1%}" if "accuracy" in record else ""
-    return (
-        f"epoch {record['epoch']:.1f}  loss {record['loss']:.4f}{accuracy}{val}"
-        f"  {record['images_per_second']:,.0f} img/s"
-    )
+def _status(record: dict[str, float], validation: dict[str, float], headline: Metric) -> str:
+    """Write the line beside the progress bar, from the latest training and validation figures."""
+    parts = [f"epoch {record['epoch']:.1f}", f"loss {record['loss']:.4f}"]
+    for metric in METRICS.values():
+        if metric.name in record:
+            parts.append(f"{metric.title} {metric.format(record[metric.name])}")
+    if (value := validation.get(f"val_{headline.name}")) is not None:
+        name = "val" if headline.name in record else f"val {headline.title}"
+        parts.append(f"{name} {headline.format(value)}")
+    return "  ".join([*parts, f"{record['images_per_second']:,.0f} img/s"])

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from capsctl.config import Config
-from capsctl.data.batches import Batch
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.models import Network
@@ -46,7 +45,7 @@ def plan_step(
     network: Network, runtime: Runtime, processes: int = 1, policy: Policy | None = None
 ) -> Plan:
     """From what a `skeleton` saves for its backward pass, with the kernels of `runtime`."""
-    config, spec = network.config, network.spec
+    config = network.config
     size = -(-config.train.batch_size // (config.train.accumulate * processes))
     weights = {parameter.untyped_storage()._cdata for parameter in network.parameters()}
     saved: dict[int, int] = {}
@@ -57,14 +56,13 @@ def plan_step(
 
     probe = min(size, 128)  # the rest is extrapolated
     set_kernels(network, policy or runtime.policy)
-    parts = torch.empty(probe, spec.objects, spec.channels, *spec.size, device="meta")
-    labels = torch.empty(probe, spec.label_width, dtype=torch.long, device="meta")
+    batch = network.task.example_batch(probe, "meta")
     with (
         planning(runtime.device, runtime.dtype != torch.float32) as kernels,
         torch.enable_grad(),
         torch.autograd.graph.saved_tensors_hooks(count, lambda t: t),
     ):
-        Objective(network)(Batch(parts[:, 0], labels, parts), parts.new_zeros(()))
+        Objective(network)(batch, batch.images.new_zeros(()))
     activations = sum(nbytes for key, nbytes in saved.items() if key not in weights) * size / probe
     parameters = sum(parameter.numel() for parameter in network.parameters())
     memory = _PROCESS_BYTES + _BYTES_A_WEIGHT * parameters + _TEMPORARIES * activations

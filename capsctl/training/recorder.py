@@ -9,18 +9,18 @@ from capsctl.analysis.routing_stats import quick_figures, routing_layers
 from capsctl.config import config_to_yaml, flat_config
 from capsctl.data.batches import Batch
 from capsctl.errors import RunError
-from capsctl.figures.parts import in_own_colours, template_sheet
 from capsctl.figures.tensorboard import EventLog
 from capsctl.files import write_text
 from capsctl.models import Network
-from capsctl.models.scae import SCAE
 from capsctl.run.checkpoint import checkpoint_of
 from capsctl.run.folder import Run
-from capsctl.tasks import task_for
+
+# From a network and some images to named rows of pictures for TensorBoard.
+Pictures = Callable[[Network, torch.Tensor], dict[str, list[torch.Tensor]]]
 
 
 class Recorder:
-    """Writes nothing: what every process but the first has."""
+    """Writes nothing. Every process but the first has one of these."""
 
     def metrics(self, step: int, values: dict[str, float]) -> None: ...
 
@@ -30,15 +30,22 @@ class Recorder:
 
 
 class RunRecorder(Recorder):
-    def __init__(self, run: Run, network: Network, step: int) -> None:
+    """Writes into a run's folder."""
+
+    def __init__(
+        self, run: Run, network: Network, step: int, pictures: Pictures = lambda *_: {}
+    ) -> None:
         """Logs from after `step` are dropped, so that a resumed run repeats none."""
-        self.run, self.network = run, network
+        self.run, self.network, self.pictures = run, network, pictures
+        self.test_tag = f"test/{network.task.headline.name}"
         run.reopen(step)
         self.events = EventLog(lambda: run.tensorboard, keep_until=step)
-        self.events.settings(flat_config(network.config), config_to_yaml(network.config))
+        self.events.settings(
+            flat_config(network.config), config_to_yaml(network.config), self.test_tag
+        )
 
     def _write(self, write: Callable[..., None], *arguments: Any) -> None:
-        """The folder may be renamed, or deleted, at any moment."""
+        """Call `write`, in a folder that may have been renamed or deleted at any moment."""
         if not self.run.follow() and not self.run.path.exists():
             write_text(self.run.config_file, config_to_yaml(self.network.config))
             self.run.tensorboard.mkdir()
@@ -60,25 +67,8 @@ class RunRecorder(Recorder):
     @torch.no_grad()
     def look_inside(self, step: int, batch: Batch) -> None:
         network = self.network
-        if network.decoder is not None:
-            shown = batch.images[:: -(-len(batch.images) // 12)]
-            drawn = task_for(network.spec).draw(network, network(shown)).sum(1).clamp(max=1)
-            self._write(self.events.image_rows, "reconstructions", step, [shown, drawn])
-        if isinstance(model := network.encoder, SCAE):
-            shown = batch.images[:: -(-len(batch.images) // 12)]
-            parse = model.parse(shown)
-            rows = [
-                model.target(shown),
-                in_own_colours(model.draw_parts(parse)),
-                model.draw_votes(parse),
-            ]
-            self._write(self.events.image_rows, "reconstructions", step, rows)
-            self._write(
-                self.events.image_rows,
-                "templates",
-                step,
-                [template_sheet(model.templates.shown())[None]],
-            )
+        for tag, rows in self.pictures(network, batch.images).items():
+            self._write(self.events.image_rows, tag, step, rows)
         if routing_layers(network):
             figures = quick_figures(network, batch.images)
             self._write(self.events.scalars, step, {f"routing/{n}": x for n, x in figures.items()})
@@ -87,8 +77,9 @@ class RunRecorder(Recorder):
         self._write(self.events.sync)  # a checkpoint must never be ahead of the logs
         self._write(self.run.save, name, checkpoint_of(self.network, step, training))
 
-    def test_results(self, step: int, accuracy: float | None) -> None:
-        if accuracy is not None:
-            self._write(self.events.scalars, step, {"test/accuracy": accuracy})
-        if (confusion := self.run.figures / "confusion.png").exists():
-            self._write(self.events.image_file, "test/confusion", step, confusion)
+    def test_results(self, step: int, value: float | None, picture: str | None) -> None:
+        """Log the test's headline figure, and the run's figure of that name if it was drawn."""
+        if value is not None:
+            self._write(self.events.scalars, step, {self.test_tag: value})
+        if picture and (file := self.run.figures / f"{picture}.png").exists():
+            self._write(self.events.image_file, f"test/{picture}", step, file)

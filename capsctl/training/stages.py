@@ -14,7 +14,7 @@ from capsctl.training.schedule import learning_rate, total_steps
 from capsctl.training.validation import Selection
 
 _FINE_TUNING_RATE = 0.3  # of train.lr, as the head has already settled
-_NOTHING_TO_GAIN = 0.99  # on validation
+_NOTHING_TO_GAIN = 0.99  # on validation, by a metric whose best is 1
 _READ_AT_ONCE = 16
 
 
@@ -53,7 +53,7 @@ class Stages:
     @torch.no_grad()
     def read_features(self, splits: Iterable[Split], stop: StopRequest) -> None:
         """In one order, as a batch's size can change the rounding, and a resumed run must not."""
-        network, splits = self.network, [split for split in splits if split.labels.is_cpu]
+        network, splits = self.network, [split for split in splits if split.keys.is_cpu]
         if not (splits and (backbone := network.staged_backbone) and backbone.frozen):
             return
         with track("Reading features", sum(map(len, splits))) as advance:
@@ -71,7 +71,7 @@ class Stages:
         return not self.is_frozen(step) or bool(stoppable)
 
     def reason_to_stop(self, step: int, selection: Selection) -> str | None:
-        if step == self.first < self.total and selection.best_accuracy >= _NOTHING_TO_GAIN:
+        if step == self.first < self.total and selection.best_merit >= _NOTHING_TO_GAIN:
             return "validation leaves nothing to gain from unfreezing the backbone"
         return selection.reason_to_stop(self.config)
 
@@ -81,6 +81,6 @@ class Stages:
             return "Fine-tuning paid on validation, so best.pt has it."
         if step > self.first:
             return "Fine-tuning did not pay on validation, so best.pt has the frozen backbone."
-        if self.backbones and 0 <= selection.best_accuracy < _NOTHING_TO_GAIN:
+        if self.backbones and selection.has_best and selection.best_merit < _NOTHING_TO_GAIN:
             return "The backbone stayed frozen. To try more, resume with train.fine_tune_steps=200."
         return None

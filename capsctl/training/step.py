@@ -37,7 +37,7 @@ class Objective(nn.Module):
 
     def sums(self, batch: Batch, progress: Tensor) -> Tensor:
         """Run the network on a batch, and sum each measure over its samples."""
-        found = self.task.measure(self.network, batch, progress, self.weights)
+        found = list(self.task.losses(self.network, batch, progress, self.weights).values())
         return torch.stack([*found, torch.ones_like(found[0])], dim=1).sum(0)
 
     def forward(self, batch: Batch, progress: Tensor, compiled: bool = False) -> Tensor:
@@ -61,7 +61,7 @@ class TrainingStep:
 
         weights = None
         if config.data.balance == "weights":
-            weights = task_for(network.spec).class_weights(split)
+            weights = network.task.balancing_weights(split)
         self.objective = Objective(network, weights)
         self.measures = self.objective.measures
         self.shared: DistributedDataParallel | None = None

@@ -1,64 +1,76 @@
 """Validation, and the decisions that rest on it. Test data never comes here."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
 from capsctl.config.schema import TrainConfig
 from capsctl.data.batches import plain_batches
 from capsctl.data.split import Split
+from capsctl.metrics import Metric
 from capsctl.models import Network
 from capsctl.runtime.distributed import Team
-from capsctl.tasks import Scored, task_for
 from capsctl.tasks.scoring import default_batch_size
 
 
-@torch.no_grad()
 def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
-    """Each image is scored once, by one of the processes. The task may tune `network.spec`."""
+    """Score each sample once, in one of the processes, and give the figures to log.
+
+    What the task chooses on validation data, such as thresholds, goes into `network.spec`.
+    """
     team.copy_buffers_from_leader(network)
-    task, rows = task_for(network.spec), []
-    mine = team.share(torch.arange(len(split), device=split.labels.device))
-    # A process without a share still needs tensors of the right shape.
+    task = network.task
+    validator = task.validator(network)
+    mine = team.share(torch.arange(len(split), device=split.keys.device))
+    # A process without a share scores one sample, to have columns of the right shape to merge.
     part = split.select(mine if len(mine) else mine.new_zeros(1))
     for batch in plain_batches(part, network.spec, default_batch_size(network.config)):
-        rows.append((*task.observe(network, batch), batch.targets))
-    scores, loss, labels = (team.join(torch.cat(c)[: len(mine)]) for c in zip(*rows, strict=True))
-    scores, labels, loss = scores.cpu(), labels.cpu(), loss.cpu()
-    figures = {task.validated_loss: float(loss.double().mean()), "images": len(loss)}
+        validator.update(batch)
+    validator.merge(team, len(mine))
+    figures = {task.validated_loss: validator.mean("loss"), "images": len(split)}
     if math.isfinite(figures[task.validated_loss]):
-        network.spec = task.tuned(Scored(scores, labels))
-        figures = task_for(network.spec).validation(Scored(scores, labels)) | figures
+        network.spec = validator.tuned(network.spec)
+        figures = validator.compute() | figures
     return {f"val_{name}": value for name, value in figures.items()}
 
 
 @dataclass
 class Selection:
-    """The best validation so far: the task's highest figure, then the lowest loss."""
+    """Remembers the best validation so far: by the task's metric, and of equals, by the loss."""
 
-    best_accuracy: float = -1.0
+    best_merit: float = -math.inf  # see `Metric.merit`
     best_loss: float = math.inf
-    latest_accuracy: float = -1.0
     best_step: int = 0
-    stale: int = 0  # validations since the accuracy last rose
+    stale: int = 0  # validations since the metric last improved
+    latest: dict[str, float] = field(default_factory=dict)  # the last validation's figures
 
-    def observe(self, results: dict[str, float], figure: str | None, step: int) -> bool:
-        """Whether this one is the new best."""
-        self.latest_accuracy = results.get("val_accuracy", -1.0)
-        if figure is None:
+    @property
+    def has_best(self) -> bool:
+        return self.best_merit > -math.inf
+
+    def observe(
+        self, figures: dict[str, float], metric: Metric | None, loss: str, step: int
+    ) -> bool:
+        """Take in what `validate` gave, and say whether it is the new best.
+
+        `loss` names the task's loss among the figures. Without a `metric`, none is ever best.
+        """
+        self.latest = figures
+        if metric is None:
             return False
-        accuracy = results[f"val_{figure}"]
-        self.stale = 0 if accuracy > self.best_accuracy else self.stale + 1
-        is_best = (accuracy, -results["val_class_loss"]) > (self.best_accuracy, -self.best_loss)
+        merit, found_loss = metric.merit(figures[f"val_{metric.name}"]), figures[f"val_{loss}"]
+        self.stale = 0 if merit > self.best_merit else self.stale + 1
+        is_best = (merit, -found_loss) > (self.best_merit, -self.best_loss)
         if is_best:
-            self.best_accuracy, self.best_loss = accuracy, results["val_class_loss"]
-            self.best_step = step
+            self.best_merit, self.best_loss, self.best_step = merit, found_loss, step
         return is_best
 
     def reason_to_stop(self, config: TrainConfig) -> str | None:
-        if config.target_accuracy is not None and self.latest_accuracy >= config.target_accuracy:
-            return f"validation accuracy reached train.target_accuracy={config.target_accuracy}"
+        """Say why training should end early, if it should."""
+        target = config.target_accuracy
+        if target is not None and self.latest.get("val_accuracy", 0) >= target:
+            return f"validation accuracy reached train.target_accuracy={target}"
         if config.patience is not None and self.stale >= config.patience:
-            return f"validation accuracy did not rise for train.patience={config.patience} checks"
+            return f"validation did not improve for train.patience={config.patience} checks"
         return None

@@ -16,8 +16,9 @@ from capsctl.config.loading import resolve
 from capsctl.data.loading import describe_data
 from capsctl.figures.tensorboard import read_events
 from capsctl.models import Network
-from capsctl.tasks import Scored, task_for
-from capsctl.tasks.clustering import PointGrouping, match
+from capsctl.tasks import Scored
+from capsctl.tasks.clusters import match
+from capsctl.tasks.grouping import PointGrouping
 from capsctl.training.rmsprop import RMSProp
 
 from helpers import (
@@ -196,8 +197,8 @@ def test_each_key_of_the_model_changes_a_step(model):
         torch.manual_seed(0)
         network = Network(config, describe_data(config.data))
         images = torch.rand(4, network.spec.channels, *network.spec.size).round()
-        judged, (loss, *_) = task_for(network.spec).terms(network, images)
-        return judged.tolist(), loss.tolist(), list(network.encoder.lr_scales().values())
+        judged, losses = network.task.encode(network, images)
+        return judged.tolist(), losses["loss"].tolist(), list(network.encoder.lr_scales().values())
 
     changes = [f"model.{change}" for change in f"{SHARED} {OWN[model]}".split()]
     assert outcome() == outcome()
@@ -217,7 +218,7 @@ def test_matching_by_hand():
     )
     objects = torch.tensor([[2, 2, 0, 0, 1], [1, 1, 1, 1, 0]])
     shapes = torch.tensor([[0, 0, 1, 1, -1], [0, 0, 0, 2, -1]])
-    assert PointGrouping(spec).headline(Scored(objects, shapes))["correct"] == 7
+    assert PointGrouping(spec).accuracy_figures(Scored(objects, shapes))["correct"] == 7
 
 
 def test_rmsprop_is_tensorflows():

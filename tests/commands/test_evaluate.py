@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import capsctl
-from capsctl.commands.evaluate import files
+from capsctl.commands.views.classes import ClassView
 from capsctl.data.sources import mnist
 
 from helpers import TINY, cli, digits, refused, results, train, write_images
@@ -32,7 +32,7 @@ def test_batch_sizes_give_the_same_counts(trained):
 
 
 def test_shuffled_labels_leave_the_reconstructions_as_they_were(trained, monkeypatch, tmp_path):
-    from capsctl.commands import pictures as workflow
+    from capsctl.commands.views import base as workflow
     from capsctl.figures import pictures
 
     drawn, original = [], pictures.image_rows
@@ -181,8 +181,8 @@ def test_a_reordered_npz_is_never_scored_on_its_training_images(tmp_path):
     ["--data d", "--data val", "--data +", "--set data.test_limit=10", "--split train --limit 9"],
 )
 def test_other_images_never_replace_a_runs_own_figures(trained, other, monkeypatch):
-    few = {"confusion": files.FIGURES["confusion"]}
-    monkeypatch.setattr(files, "FIGURES", few)
+    charts = ClassView.charts
+    monkeypatch.setattr(ClassView, "charts", lambda view: {"confusion": charts(view)["confusion"]})
     run = Path(shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("figures")))
     attack = ["--attack", "fgsm", "--eps", 0.1]
     for name in ("d", "val", "+"):

@@ -13,13 +13,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from sklearn.metrics import recall_score, roc_auc_score
 
 import capsctl
-from capsctl.analysis.diagnostic import _Ranking, add_diagnostics
 from capsctl.commands.captions import file_captions
 from capsctl.data.spec import DataSpec
 from capsctl.figures.canvas import save_figure
 from capsctl.figures.names import distinct
 from capsctl.figures.pictures import Caption, image_rows
 from capsctl.tasks import Scored, calibration, task_for
+from capsctl.tasks.diagnostic import areas_under_roc
 
 from helpers import SMALL_MODELS, TINY_CUSTOM, cli, digits, refused, results, train, write_images
 
@@ -110,17 +110,23 @@ def test_ten_answers_without_a_mistake_do_not_make_the_next_certain():
     assert float(chances.max()) == pytest.approx(11 / 12, abs=0.01)
 
 
-def test_a_resamples_auc_is_scikit_learns_with_ties():
-    scores, present, weights = torch.randint(9, (99,)) / 9, torch.rand(99) < 0.3, torch.rand(99, 1)
+@pytest.mark.parametrize("share", [0.1, 0.7])
+def test_a_resamples_auc_is_scikit_learns_with_ties(share):
+    scores, present, weights = (
+        torch.randint(9, (99,)) / 9,
+        torch.rand(99) < share,
+        torch.rand(99, 1),
+    )
     expected = roc_auc_score(present, scores, sample_weight=weights[:, 0])
-    assert float(_Ranking(scores, present).area(weights)) == pytest.approx(expected, abs=1e-6)
+    assert float(areas_under_roc(scores, present, ~present, weights)) == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 def diagnosed(scores, labels, groups):
     shape = {"channels": 1, "stored_size": (8, 8), "size": (8, 8), "mean": [0], "std": [1]}
     task, scored = task_for(DataSpec(classes=("a", "b"), **shape)), Scored(scores, labels)
-    add_diagnostics(report := task.report(scored), task, scored, groups)
-    return report
+    return task.report(scored, groups)
 
 
 def test_a_rare_class_and_a_few_faultless_groups_get_no_flattering_interval():

@@ -52,7 +52,7 @@ def test_class_folders_get_seeded_stratified_splits_and_are_left_untouched(digit
         (28, 28),
     )
     assert sizes(first) == {"train": 60, "val": 20, "test": 20}
-    assert first.splits["test"].labels.bincount().tolist() == [2] * 10
+    assert first.splits["test"].targets.bincount().tolist() == [2] * 10
     assert first.assignments == again.assignments != other.assignments
     assert sorted(digit_folder.rglob("*")) == before
 
@@ -242,7 +242,7 @@ def test_npz_layouts(layout):
     assert sum(sizes(dataset).values()) == 60
     for split in dataset.splits.values():
         np.testing.assert_array_equal(split.images[split.rows, 0], images[split.rows])
-        np.testing.assert_array_equal(split.labels, labels[split.rows])
+        np.testing.assert_array_equal(split.targets, labels[split.rows])
 
 
 def test_npz_refusals(monkeypatch):

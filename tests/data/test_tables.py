@@ -190,4 +190,4 @@ def test_pixels_in_the_rows(header, row):
     rows = [row(n, list(map(str, PIXELS[n].ravel()))) for n, _ in ITEMS]
     Path("t.csv").write_text("\n".join([header, *rows]))
     test = load_dataset(DataConfig(path="t.csv"), 0).splits["test"]
-    assert (test.images[:, 0].numpy() == PIXELS).all() and (test.labels == test.rows % 3).all()
+    assert (test.images[:, 0].numpy() == PIXELS).all() and (test.targets == test.rows % 3).all()

@@ -21,7 +21,7 @@ def task(classes, **facts):
 def test_figures_by_hand():
     scores = torch.tensor([[0.9, 0.1, 0], [0.8, 0.3, 0], [0.2, 0.7, 0], [0.4, 0.6, 0]])
     scored = Scored(scores, torch.tensor([[0], [0], [0], [1]]))
-    report = task("abc").report(scored)
+    report = task("abc").figures(scored)
     assert report["confusion"] == [[2, 1, 0], [0, 1, 0], [0, 0, 0]]
     found = [report[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "auc")]
     assert found == pytest.approx([3 / 4, (2 / 3 + 1) / 2, (4 / 5 + 2 / 3) / 2, 2 / 3])
@@ -35,7 +35,7 @@ def test_a_pair_needs_both_digits_in_any_order():
     scored = Scored(
         torch.tensor([[0.9, 0.8, 0.1, 0.0]] * 3), torch.tensor([[1, 0], [2, 0], [2, 3]])
     )
-    figures = task("abcd", objects=2).report(scored)
+    figures = task("abcd", objects=2).figures(scored)
     assert (figures["correct"], figures["total"], figures["half_credit_accuracy"]) == (1, 3, 0.5)
     assert torch.tensor(figures["confusion"]).diag().tolist() == [2, 1, 0, 0]
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from capsctl.config import with_overrides
 from capsctl.config.registry import DATASETS
 from capsctl.data.holdout import limited_indices
+from capsctl.data.kinds import kind_of
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.catalog import Catalog, Item
-from capsctl.data.own.loading import load_foreign, read_foreign
+from capsctl.data.own.loading import load_foreign
+from capsctl.data.own.reading import read_foreign
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError, some_of, suggest
@@ -47,8 +49,11 @@ def prepare(
 
 
 def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
+    """Say why a model of one spec cannot be scored on data of the other, if it cannot."""
     if one.multi_label != other.multi_label:
         return "only one of them is multi-label"
+    if one.task != other.task:
+        return f"their tasks differ ({one.task} against {other.task})"
     if one.classes != other.classes:
         return (
             f"the classes differ ({some_of(one.classes, 3)}; against {some_of(other.classes, 3)})"
@@ -61,9 +66,8 @@ def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
 
 def check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> None:
     a, b = first.config.data, other.config.data
-    problem = _mismatch(first.network.spec, other.network.spec)
-    if any(run.config.model.learns_without_labels for run in (first, other)):
-        problem = "each autoencoder has clusters of its own"
+    problem = first.task.why_no_ensemble or other.task.why_no_ensemble
+    problem = problem or _mismatch(first.network.spec, other.network.spec)
     if not problem and (a.resize, a.background) != (b.resize, b.background):
         problem = "they prepare images differently (data.resize or data.background)"
     if not problem and first.network.spec.value_range != other.network.spec.value_range:
@@ -92,7 +96,7 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     spec, config = run.network.spec, run.config
     if options.data is None:
         return config.data.title, run.dataset
-    run.network.require_images()
+    kind_of(spec).require_files()
     if isinstance(options.data, Catalog):
         return _foreign(run, options.data, options.split)
     if options.data in DATASETS:
@@ -107,7 +111,8 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
         )
     if config.data.path and path.resolve() == Path(config.data.path).resolve():
         return config.data.title, run.dataset  # with the run's own splits
-    return _foreign(run, read_foreign(path, config.data), options.split)
+    catalog = read_foreign(path, config.data, trained_with=run.checkpoint.config.data)
+    return _foreign(run, catalog, options.split)
 
 
 def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset]:
@@ -115,9 +120,8 @@ def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset
         log.info(f"Layout   {note}")
     split = load_foreign(catalog, run.config.data, run.network.spec, name)
     names = {catalog.items[row].name: name for row in split.rows.tolist()}
-    labelled = run.network.spec.labelled and (
-        bool(catalog.classes()) or not run.network.spec.clusters
-    )
-    spec = run.network.spec.model_copy(update={"labelled": labelled})
+    has_labels = run.task.needs_targets or bool(catalog.classes())
+    facts = {"labelled": run.network.spec.labelled and has_labels, "doubts": tuple(catalog.doubts)}
+    spec = run.network.spec.model_copy(update=facts)
     dataset = Dataset(spec, {name: split}, names, items=catalog.items)
     return catalog.source.resolve().name, dataset

@@ -2,10 +2,8 @@
 
 import itertools
 import logging
-import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,115 +13,94 @@ from PIL import Image
 from torch import Tensor
 
 from capsctl.data.geometry import centre_crop
-from capsctl.data.image_readers import Source, Values, with_alpha
-from capsctl.data.images import ImageFormat
+from capsctl.data.image_readers import Embedded, Source, Values
+from capsctl.data.kinds import kind_of
+from capsctl.data.readers.values import with_alpha
 from capsctl.errors import UserError
-from capsctl.models import Network, Output
-from capsctl.models.scae import SCAE
+from capsctl.models import Network
 from capsctl.run.trained import TrainedRun
+from capsctl.tasks import Prediction
 from capsctl.tasks.scoring import default_batch_size
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-OneImage = str | os.PathLike[str] | Image.Image | Values
+OneImage = str | os.PathLike[str] | Image.Image | Values | Embedded
 Images = Tensor | np.ndarray | OneImage | Iterable[OneImage | np.ndarray]
 
 
-@dataclass(frozen=True)
-class Prediction:
-    label: str
-    score: float  # the class capsule's length: from 0 to 1, but not a probability
-    index: int  # of the label in `Classifier.classes`
-    labels: list[str] = field(
-        default_factory=list, hash=False
-    )  # of a multi-label model: all that it finds
-    probability: float = field(default=math.nan, compare=False)  # of `label`
+_WHY_NO_OUTPUT = {
+    "capsules": "This model has a plain head, so it has no capsules.",
+    "presences": "Only an autoencoder has objects. For the classes, use `scores`.",
+}
 
 
 class Classifier:
-    """Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1].
+    """Runs a trained model on images.
 
+    Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1].
     `invert` swaps dark and light. `drawing` prepares a drawn character as MNIST's were.
     """
 
     def __init__(self, run: TrainedRun) -> None:
-        run.network.require_images()
+        self.image_format = kind_of(run.network.spec).reader(run.config.data)
         self.network: Network = run.network
         self.classes: list[str] = list(run.network.spec.classes)
         self.task = run.task
         self.device = run.runtime.device
-        self.image_format = ImageFormat.of(run.config.data, run.network.spec)
         self.batch_size = default_batch_size(run.config)
         self._warned = False
 
     def predict(
         self, images: Images, *, invert: bool = False, drawing: bool = False
     ) -> list[Prediction]:
-        """The best class of each image."""
-        scores = self.scores(images, invert=invert, drawing=drawing)
-        values, indices = (column.tolist() for column in scores.max(1))
-        chances = self.task.probabilities(scores).amax(1).tolist()
-        rows = zip(values, indices, self.labels_of(scores), chances, strict=True)
-        return [
-            Prediction(self.classes[index], score, index, labels, chance)
-            for score, index, labels, chance in rows
-        ]
-
-    def labels_of(self, scores: Tensor) -> list[list[str]]:
-        """Those above their thresholds, the best first. Empty unless the model is multi-label."""
-        if not self.network.spec.multi_label:
-            return [[] for _ in scores]
-        return [[self.classes[j] for j in row] for row in self.task.answers(scores)]
+        """Give the model's answer for each image."""
+        batches = map(self.outputs_of, self._batches(images, invert, drawing))
+        return [answer for outputs in batches for answer in self.task.predictions(outputs)]
 
     def scores(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """Every class's score, [N,J]."""
-        scores = [output.scores.cpu() for output in self._outputs(images, invert, drawing)]
-        return torch.cat(scores) if scores else torch.empty(0, len(self.classes))
+        """Give every class's score, [N,J]."""
+        return self._output("scores", images, invert, drawing)
 
     def probabilities(
         self, images: Images, *, invert: bool = False, drawing: bool = False
     ) -> Tensor:
-        """Every class's, [N,J]. They are calibrated only if the run had validation data."""
-        return self.task.probabilities(self.scores(images, invert=invert, drawing=drawing))
+        """Give every class's probability, [N,J], calibrated if the run had validation data."""
+        return self._output("probabilities", images, invert, drawing)
 
     def capsules(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """Every class's capsule, [N,J,E]; or of an autoencoder, every object's features."""
-        self.require_capsules()
-        found = [
-            o.capsules.cpu()
-            for o in self._outputs(images, invert, drawing)
-            if o.capsules is not None
-        ]
-        count = getattr(self.network.config.model, "objects", len(self.classes))
-        return torch.cat(found) if found else torch.empty(0, count, self.network.encoder.class_dim)
+        """Give every class's capsule, [N,J,E]; or of an autoencoder, every object's features."""
+        return self._output("capsules", images, invert, drawing)
 
-    @torch.no_grad()
     def presences(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """Of an autoencoder's objects, [N,objects]."""
-        if not isinstance(model := self.network.encoder, SCAE):
-            raise UserError("Only an autoencoder has objects. For the classes, use `scores`.")
-        found = [model(batch).scores.cpu() for batch in self._batches(images, invert, drawing)]
-        return torch.cat([torch.empty(0, model.config.objects), *found])
+        """Give the presence of each of an autoencoder's objects, [N,objects]."""
+        return self._output("presences", images, invert, drawing)
 
     @torch.no_grad()
     def reconstruct(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """[N,C,H,W] in [0, 1], from each image's predicted class, or an autoencoder's votes."""
-        if isinstance(model := self.network.encoder, SCAE):
-            parses = map(model.parse, self._batches(images, invert, drawing))
-            drawn = [model.draw_votes(parse)[:, None].cpu() for parse in parses]
-        else:
-            self.network.require_decoder()
-            outputs = self._outputs(images, invert, drawing)
-            drawn = [self.task.draw(self.network, output).cpu() for output in outputs]
-        return torch.cat(drawn).sum(1).clamp(max=1) if drawn else self.prepare([]).cpu()
+        """Give the model's own picture of each image, [N,C,H,W] in [0, 1]."""
+        batches = self._batches(images, invert, drawing)
+        drawn = [self.task.reconstruct(self.network, batch).cpu() for batch in batches]
+        return torch.cat(drawn) if drawn else self.prepare([]).cpu()
 
-    def require_capsules(self) -> None:
-        if not (self.network.config.has_capsules or self.network.readout):
-            raise UserError("This model has a plain head, so it has no capsules.")
+    @torch.no_grad()
+    def outputs_of(self, prepared: Tensor) -> dict[str, Tensor]:
+        """Run the network once on what `prepare` gave, and bring its outputs to the CPU."""
+        outputs = self.task.outputs(self.network, prepared)
+        return {name: output.cpu() for name, output in outputs.items()}
+
+    def require_output(self, name: str) -> Tensor:
+        """Refuse a model that lacks this output. Otherwise, give it for no images at all."""
+        blank = kind_of(self.network.spec).example(1, self.device)
+        return _named(self.outputs_of(blank), name)[:0]
+
+    def _output(self, name: str, images: Images, invert: bool, drawing: bool) -> Tensor:
+        batches = map(self.outputs_of, self._batches(images, invert, drawing))
+        found = [_named(outputs, name) for outputs in batches]
+        return torch.cat(found) if found else self.require_output(name)
 
     def prepare(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
-        """What the network sees: [N,C,H,W] in [0, 1], resized and cropped as in evaluation."""
+        """Give what the network sees: [N,C,H,W] in [0, 1], resized and cropped as in evaluation."""
         if invert and drawing:
             raise UserError("A drawing's ink is found on any paper, so leave out `invert`.")
         if isinstance(images, Tensor):
@@ -133,7 +110,7 @@ class Classifier:
         return self.finish(pixels, invert)
 
     def pixels(self, source: Source, drawing: bool) -> np.ndarray:
-        """One image at the stored size, uint8 [C,H,W]."""
+        """Read one image at the stored size, uint8 [C,H,W]."""
         if not drawing:
             return self.image_format.pixels(source)
         from capsctl.data.drawing import drawn_pixels
@@ -145,13 +122,10 @@ class Classifier:
         return 255 - pixels if sum(spec.mean) / spec.channels > 0.5 else pixels
 
     def finish(self, pixels: Tensor, invert: bool) -> Tensor:
-        """The last of `prepare`, for images [N,C,H,W] that already have the stored size."""
+        """Do the last part of `prepare`, for images [N,C,H,W] that have the stored size."""
         pixels = centre_crop(1 - pixels if invert else pixels, self.network.spec.size)
         self._warn_if_unfamiliar(pixels, invert)
         return pixels.to(self.device)
-
-    def _outputs(self, images: Images, invert: bool, drawing: bool) -> Iterator[Output]:
-        return map(torch.no_grad()(self.network.classify), self._batches(images, invert, drawing))
 
     def _batches(self, images: Images, invert: bool, drawing: bool) -> Iterator[Tensor]:
         batches: Iterable[Any]
@@ -189,18 +163,18 @@ class Classifier:
         if isinstance(images, np.ndarray):  # [H,W] or [H,W,C], but no stack of grey images
             is_one = images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
         for image in [images] if is_one or not isinstance(images, Iterable) else images:
-            if isinstance(image, np.ndarray | Values):
-                yield (
-                    image if isinstance(image, Values) else _picture(image, self.image_format.deep)
-                )
-            elif isinstance(image, str | os.PathLike | Image.Image):
-                yield image if isinstance(image, Image.Image) else Path(image)
+            if isinstance(image, Image.Image | Values | Embedded):
+                yield image
+            elif isinstance(image, np.ndarray):
+                yield _picture(image, self.image_format.deep)
+            elif isinstance(image, str | os.PathLike):
+                yield Path(image)
             else:
                 kinds = "paths, PIL images, uint8 arrays or one tensor"
                 raise UserError(f"Expected {kinds}, not {type(image).__name__}.")
 
     def _warn_if_unfamiliar(self, pixels: Tensor, inverted: bool) -> None:
-        """Judged by mean brightness, in standard deviations of the training images'."""
+        """Warn, once, if some images' mean brightness is far from the training images'."""
         spec = self.network.spec
         usual, spread = sum(spec.mean) / spec.channels, max(spec.brightness_std, 0.03)
         brightness = pixels.mean((1, 2, 3))
@@ -221,14 +195,22 @@ class Classifier:
             )
 
 
+def _named(outputs: dict[str, Tensor], name: str) -> Tensor:
+    if name not in outputs:
+        usual = f"This model gives no {name}, only {' and '.join(outputs)}."
+        raise UserError(_WHY_NO_OUTPUT.get(name, usual))
+    return outputs[name]
+
+
 def in_batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Cut a stream into lists of `size`, of which the last may be shorter."""
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
 
 
 def _picture(array: np.ndarray, deep: bool) -> Values:
-    """A model that was trained on `deep` values knows their range, so it takes them too."""
+    """Check one image's array. Only a model trained on `deep` values takes other than uint8."""
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     is_known = array.dtype == np.uint8 or (deep and array.dtype.kind in "buif")

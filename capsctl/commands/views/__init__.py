@@ -1,0 +1,41 @@
+"""How each kind of run is shown: its text, its tables and its pictures.
+
+A command asks for the view once, and never what kind of run it has.
+"""
+
+from typing import Any
+
+from capsctl.commands.views.autoencoder import AutoencoderView
+from capsctl.commands.views.base import View
+from capsctl.commands.views.classes import ClassView
+from capsctl.commands.views.multi_label import MultiLabelView
+from capsctl.commands.views.points import PointsView
+from capsctl.run.trained import TrainedRun
+
+__all__ = ["View", "task_in", "view_for", "view_of"]
+
+_VIEWS: dict[str, type[View]] = {
+    "classes": ClassView,
+    "multi_label": MultiLabelView,
+    "clusters": AutoencoderView,
+    "grouping": PointsView,
+}
+
+
+def view_for(task: str) -> type[View]:
+    """Give the view of a task by its name. Its class methods need no trained run."""
+    return _VIEWS[task]
+
+
+def task_in(results: dict[str, Any]) -> str:
+    """Name the task of a run's results. Before format 3, only their keys tell it."""
+    if "task" in results:
+        return results["task"]
+    if "losses" in results:
+        return "clusters" if "clusters" in results else "grouping"
+    return "multi_label" if "mean_average_precision" in results else "classes"
+
+
+def view_of(run: TrainedRun) -> View:
+    """Give the view of a trained run."""
+    return view_for(run.task.name)(run)

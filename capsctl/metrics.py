@@ -1,0 +1,41 @@
+"""The figures that runs are judged by. Reports use them too, so this module needs no torch."""
+
+from typing import NamedTuple
+
+
+class Metric(NamedTuple):
+    """Says what a figure is called, which way is better, and how it is printed."""
+
+    name: str  # its key in results and logs
+    title: str  # what people are shown
+    higher_is_better: bool = True
+    is_share: bool = False  # it runs from 0 to 1, and is printed as a percentage
+
+    def format(self, value: float | None) -> str:
+        """Write a value of this metric for people."""
+        if value is None:
+            return "-"
+        return f"{value:.2%}" if self.is_share else four_digits(value)
+
+    def merit(self, value: float) -> float:
+        """Turn a value into one of which more is always better."""
+        return value if self.higher_is_better else -value
+
+
+def four_digits(value: float, sign: str = "") -> str:
+    """Write a number with four significant digits, or whole if it has more before its point."""
+    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+
+
+ACCURACY = Metric("accuracy", "accuracy", is_share=True)
+BALANCED_ACCURACY = Metric("balanced_accuracy", "balanced accuracy", is_share=True)
+MEAN_AVERAGE_PRECISION = Metric("mean_average_precision", "mAP", is_share=True)
+KAPPA = Metric("kappa", "kappa")
+MAE = Metric("mae", "MAE", higher_is_better=False)
+SCALED_MAE = Metric("scaled_mae", "scaled MAE", higher_is_better=False)
+R2 = Metric("r2", "R2")
+
+METRICS = {
+    metric.name: metric
+    for metric in (ACCURACY, BALANCED_ACCURACY, MEAN_AVERAGE_PRECISION, KAPPA, MAE, SCALED_MAE, R2)
+}
