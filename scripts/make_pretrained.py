@@ -37,7 +37,7 @@ def write_mnist_less_the_sample(root: Path) -> None:
     (images, labels), test = splits["train"], splits["test"]
     kept = np.array([image.tobytes() not in held_out for image in images])
     assert (~kept).sum() >= len(held_out)
-    arrays = images[kept, 0], labels[kept], test.images[:, 0], test.targets
+    arrays = images[kept, 0], labels[kept], test.images[:, 0], test.labels
     (folder := root / "MNIST" / "raw").mkdir(parents=True)
     for name, array in zip(FILES, arrays, strict=True):
         header = np.array([0x800 + array.ndim, *array.shape], ">u4")
