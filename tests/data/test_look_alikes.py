@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from capsctl.data.own import look_alikes
+from capsctl.config.data import DataConfig
+from capsctl.data.loading import load_dataset, reload_dataset
+from capsctl.data.own import duplicates, look_alikes
 from capsctl.data.own.look_alikes import find_look_alikes
 
 from helpers import checkpoint, cli, digits, results, train
@@ -73,6 +75,24 @@ def test_dropping_keeps_one_of_each_set_in_the_test_set_too_and_a_checkpoint_kno
     run = train(Path("run"), *QUICK, f"data.path={path}", *settings)
     alone = shutil.copy(run / "checkpoints/last.pt", "alone.pt")
     assert results(run)["total"] == cli("eval", alone, "--json").json["total"] == 28
+
+
+def test_a_lone_checkpoint_of_format_2_drops_only_what_its_run_dropped():
+    config = DataConfig(path=with_copies({91: 1}), duplicates="drop")
+    for copy in ("train/two/122.png", "test/two/125.png"):
+        shutil.copy("d/test/two/119.png", f"d/{copy}")
+    spec = load_dataset(config, 0).spec.model_copy(update={"reader": 2})
+    splits = reload_dataset(config, 0, spec, None, {}).assignments
+    assert [name for name, split in splits.items() if split == "dropped"] == ["train/two/122.png"]
+
+
+def test_the_search_is_cached_until_an_image_changes(monkeypatch):
+    monkeypatch.setattr(duplicates, "_FEWEST_CACHED", 0)
+    assert sets_in(check(with_copies({91: 1}))) == [[1, 91]]
+    with monkeypatch.context() as patch:
+        patch.setattr(duplicates, "find_look_alikes", None)
+        assert sets_in(check("d", "seed=1")) == [[1, 91]]
+    assert sets_in(check(with_copies({92: 2}))) == [[2, 92]]
 
 
 def test_a_mirror_image_of_another_class_is_no_copy():

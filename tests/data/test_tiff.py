@@ -75,6 +75,15 @@ def test_the_user_may_say_which_axis_holds_the_channels(axes, axis):
     assert (stored_values(FILE, Reader(axis)) == NOISE[0, ..., :3]).all()
 
 
+def test_channels_with_a_palette_are_still_channels():
+    green = np.outer([0, 1, 0], np.arange(256) * 257).astype(np.uint16)
+    channels = in_order("CYX").astype(np.uint8)
+    tifffile.imwrite(
+        FILE, channels, photometric="palette", colormap=green, metadata={"axes": "CYX"}
+    )
+    assert (stored_values(FILE) == NOISE[0, ..., :3].astype(np.uint8)).all()
+
+
 def test_a_thumbnail_is_neither_the_image_nor_a_lost_page():
     with tifffile.TiffWriter(FILE) as writer:
         writer.write(in_order("YX")[::4, ::4], subfiletype=1, metadata=None)

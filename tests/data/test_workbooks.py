@@ -3,9 +3,13 @@
 import re
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
+
+from capsctl.config.data import DataConfig
+from capsctl.data.own.reading import read_catalog
 
 from helpers import refused
 from own_sets import ITEMS, NAMES, assert_labelled, check, in_split, number, save, table, warned
@@ -49,6 +53,14 @@ def test_the_active_sheet_is_read_and_another_list_is_named(state):
     assert_labelled(report)
     assert warned(report, "'old'", "data.sheet") and "the sheet 2024" in report["layout"][0]
     assert not check(PATH, "data.sheet=2024")["warnings"]
+
+
+def test_a_run_of_format_2_keeps_its_hidden_sheet_and_its_class_of_errors():
+    book = workbook({"old": [(n, name if n % 8 else "#N/A") for n, name in ITEMS], "new": ITEMS})
+    book["old"].sheet_state, book.active = "hidden", 1
+    book.save(PATH)
+    catalog = read_catalog(Path(PATH), DataConfig(path=PATH), as_released=True)
+    assert len(catalog.items) == 120 and "#N/A" in catalog.classes()
 
 
 def test_a_page_of_notes_is_passed_over_though_it_is_active():

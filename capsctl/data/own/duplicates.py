@@ -5,23 +5,29 @@ set make its interval too narrow, as they are counted as independent images.
 """
 
 import csv
+import hashlib
 import io
+import json
 import logging
 from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
 
 from capsctl.config.data import DataConfig
 from capsctl.data.own.cache import Decoded
 from capsctl.data.own.catalog import Catalog, Item
-from capsctl.data.own.contents import DROPPED, digest_of
+from capsctl.data.own.contents import DROPPED
 from capsctl.data.own.doubts import doubt
-from capsctl.data.own.look_alikes import find_look_alikes
+from capsctl.data.own.look_alikes import Pair, find_look_alikes
 from capsctl.data.spec import DataSpec
 from capsctl.errors import RunError, UserError, some_of
-from capsctl.files import cache_folder, inert, write_text
+from capsctl.files import cache_folder, inert, write_json, write_text
 
 log = logging.getLogger(__name__)
 
 _KEPT_FIRST = ("test", "val", "train")
+_FEWEST_CACHED = 2000  # images; fewer are searched in a moment
+_SEARCH_VERSION = 1  # raise it when `find_look_alikes` comes to find other pairs
 
 
 def handle_duplicates(
@@ -69,7 +75,7 @@ def _join_look_alikes(
     """
     remaining = {members[0]: members for members in identical}
     alike = defaultdict(list)
-    for first, second, is_mirrored in find_look_alikes(decoded.images.numpy(), list(remaining)):
+    for first, second, is_mirrored in _look_alikes(decoded, list(remaining)):
         has_same_labels = set(catalog.items[first].labels) == set(catalog.items[second].labels)
         if has_same_labels or not is_mirrored:  # a b is no copy of a d
             alike[first].append(second)
@@ -80,6 +86,25 @@ def _join_look_alikes(
             members = [copy for other in (row, *alike[row]) for copy in remaining.pop(other, [])]
             joined.append(sorted(members))
     return sorted([*joined, *remaining.values()])
+
+
+def _look_alikes(decoded: Decoded, rows: list[int]) -> list[Pair]:
+    """Search these rows, and keep a large set's result in the cache for a sweep's other runs."""
+    if len(rows) < _FEWEST_CACHED:
+        return find_look_alikes(decoded.images.numpy(), rows)
+    facts = _SEARCH_VERSION, decoded.images.shape, rows, decoded.digests
+    file = _cache_file(repr(facts), ".json")
+    with suppress(OSError, ValueError, TypeError):
+        return [Pair(*pair) for pair in json.loads(file.read_bytes())]
+    pairs = find_look_alikes(decoded.images.numpy(), rows)
+    with suppress(UserError, RunError):
+        write_json(file, pairs)
+    return pairs
+
+
+def _cache_file(identity: str, suffix: str) -> Path:
+    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+    return cache_folder() / "duplicates" / (name + suffix)
 
 
 def _all_but_one(items: list[Item], splits: dict[str, str]) -> list[str]:
@@ -131,8 +156,7 @@ def _warn(sets: list[list[Item]], splits: dict[str, str], dropped: set[str], tab
 
 def _save_listing(table: str) -> str:
     """Write the table into the cache folder, and say where. A run keeps a copy of its own."""
-    name = f"{digest_of(ascii(table).encode()) % 16**8:08x}.csv"
-    listing = cache_folder() / "duplicates" / name
+    listing = _cache_file(table, ".csv")
     try:
         write_text(listing, table)
     except (UserError, RunError):

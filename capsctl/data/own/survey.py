@@ -82,7 +82,10 @@ def warn_of_dropped_parts(
             f"{catalog.items[row].name} loses {pages - 1:,} of its {pages:,}."
         )
         if config.channel_axis is None and ".tif" in catalog.items[row].name.lower():
-            message += " If a TIFF's pages are its channels, set data.channel_axis=0."
+            message += (
+                " If a TIFF holds channels, set data.channel_axis=0 for its pages, or -1 for its "
+                "array's last axis."
+            )
         doubt(message)
     if odd := [row for row, image in surveyed.items() if image.bands not in (1, 3)]:
         row = max(odd, key=lambda row: surveyed[row].bands)

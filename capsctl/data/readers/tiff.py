@@ -37,9 +37,11 @@ def read_series(file: IO[bytes], path: Path, channel_axis: int | None) -> Values
     with tifffile.TiffFile(file, _multifile=False) as tiff:
         pictures = [series for series in tiff.series if not series.keyframe.is_reduced]
         series, *others = pictures or tiff.series
-        if not _holds_plain_numbers(series.keyframe):
-            return None
         axes = name_axes(series.shape, series.axes, channel_axis, path)
+        # A microscope gives its channels a palette only to tint them on the screen.
+        is_tinted = series.keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE and "C" in axes
+        if not (is_tinted or _holds_plain_numbers(series.keyframe)):
+            return None
         array, planes = _read_first_plane(tiff, series, axes, path)
         pages = planes + sum(len(other.pages) for other in others)
         return _as_shown(array, series.keyframe)._replace(pages=pages)
