@@ -162,3 +162,9 @@ def test_a_formatted_cell_far_away_costs_nothing():
 )
 def test_a_header_may_leave_the_first_column_unnamed(header, row):
     assert_labelled(check(table(header, row)))
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+def test_spaces_in_a_header_are_no_separator(mark):
+    path = table(f"image ID{mark}class label", lambda n, name: f"{n}{mark}{name}")
+    assert_labelled(check(path))

@@ -67,7 +67,9 @@ def _read_text_table(path: Path, is_header: RowTest, is_data: RowTest, as_releas
     ways.append(partial(_spaced, text))
     try:
         tops = [list(itertools.islice(way(), _ROWS_SEARCHED)) for way in ways]
-        start = _find_start(tops, is_header, is_data)
+        # Spaces come last, as they would make a known header of "image ID,class label".
+        start = None if as_released else _find_start(tops[:-1], is_header, is_data)
+        start = start or _find_start(tops, is_header, is_data)
         if start is None:
             raise _no_table_in(path, tops[:-1])
         table = _table(path, list(ways[start.way]()), start, as_released)
