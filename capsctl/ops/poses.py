@@ -9,7 +9,10 @@ from torch import Tensor
 
 
 class Pose(NamedTuple):
-    """The top two rows of a 3x3 matrix. The six entries have one shape, or broadcast to one."""
+    """An affine map, which takes a point (u, v) to (xx*u + xy*v + x, yx*u + yy*v + y).
+
+    These are the top two rows of a 3x3 matrix. The six tensors have one shape, or broadcast to one.
+    """
 
     xx: Tensor
     xy: Tensor
@@ -20,16 +23,27 @@ class Pose(NamedTuple):
 
     @classmethod
     def of(cls, raw: Sequence[Tensor], similarity: bool = False) -> "Pose":
-        """From a layer's six outputs: two scales, an angle, a shear and a place."""
-        width, height = (value.sigmoid() + 0.01 for value in raw[:2])
-        cos, sin = (2 * math.pi * raw[2]).cos(), (2 * math.pi * raw[2]).sin()
-        shear, x, y = ((5 * value).tanh() for value in raw[3:])
+        """Make poses from a layer's six outputs: two scales, an angle, a shear, and x and y.
+
+        A `similarity` only moves, turns and scales evenly, so it ignores the second scale and the
+        shear.
+        """
+        raw_width, raw_height, turns, raw_shear, raw_x, raw_y = raw
+        width = raw_width.sigmoid() + 0.01  # never quite 0, so that every pose has an inverse
+        height = raw_height.sigmoid() + 0.01
+        cos = (2 * math.pi * turns).cos()
+        sin = (2 * math.pi * turns).sin()
+        shear = (5 * raw_shear).tanh()
+        x = (5 * raw_x).tanh()
+        y = (5 * raw_y).tanh()
         if similarity:
             return cls(width * cos, -width * sin, x, width * sin, width * cos, y)
-        yx, yy = height * sin, height * cos
+        yx = height * sin
+        yy = height * cos
         return cls(width * cos + shear * yx, shear * yy - width * sin, x, yx, yy, y)
 
     def after(self, other: "Pose") -> "Pose":
+        """Return the map that applies `other` and then this one: the product of their matrices."""
         return Pose(
             self.xx * other.xx + self.xy * other.yx,
             self.xx * other.xy + self.xy * other.yy,
@@ -40,10 +54,12 @@ class Pose(NamedTuple):
         )
 
     def inverse(self) -> "Pose":
-        area = self.xx * self.yy - self.xy * self.yx
-        xx, xy, yx, yy = self.yy / area, -self.xy / area, -self.yx / area, self.xx / area
+        """Return the map that undoes this one."""
+        determinant = self.xx * self.yy - self.xy * self.yx
+        xx, xy = self.yy / determinant, -self.xy / determinant
+        yx, yy = -self.yx / determinant, self.xx / determinant
         return Pose(xx, xy, -xx * self.x - xy * self.y, yx, yy, -yx * self.x - yy * self.y)
 
     def stacked(self) -> Tensor:
-        """[...,6]"""
+        """Return the six entries as one tensor [...,6]."""
         return torch.stack(self, dim=-1)

@@ -11,7 +11,7 @@ from capsctl.ops.templates_reference import Layers
 def log_likelihood(
     layers: Layers, pictures: Tensor, deviation: float, *, kernels: Kernels | Policy = "auto"
 ) -> Tensor:
-    """[N], of pictures [N,H,W]."""
+    """Return the log-likelihood [N] of pictures [N,H,W], as `templates_reference` defines it."""
     if tuned := choose("templates", kernels, pictures, *layers):
         return tuned(*layers, pictures, deviation)[0]
     return templates_reference.log_likelihood(layers, pictures, deviation)

@@ -3,6 +3,10 @@
 F(m, r) gives m outputs of an r-tap filter g from n = m + r - 1 samples d with n multiplications:
 
     y = output.T @ ((filter @ g) * (input @ d))
+
+A convolution is a product of polynomials. Such a product can be found by evaluating both at n
+points, multiplying the n pairs of values, and interpolating. The three matrices are those steps,
+transposed to give a correlation.
 """
 
 from functools import cache
@@ -19,6 +23,8 @@ _POSITIVE_POINTS = {0: (), 1: (1.0,), 2: (0.625, 1.6), 3: (0.5, 1.0, 2.0), 4: (0
 
 
 class Transforms(NamedTuple):
+    """The three matrices of the formula above."""
+
     input: Tensor  # [n, n]
     filter: Tensor  # [n, r]
     output: Tensor  # [n, m]
@@ -26,17 +32,20 @@ class Transforms(NamedTuple):
 
 @cache
 def transforms(outputs: int, taps: int, dtype: torch.dtype, device: torch.device) -> Transforms:
-    """F(outputs, taps) on points placed evenly about zero, and infinity."""
+    """Return the matrices of F(outputs, taps), for points in pairs about zero, and infinity."""
     count = outputs + taps - 1
     points = [sign * x for x in _POSITIVE_POINTS[(count - 1) // 2] for sign in (1, -1)]
     if count % 2 == 0:
         points.append(0.0)
 
     def evaluation(terms: int) -> Tensor:
+        """Return the matrix that evaluates a polynomial with so many terms at every point."""
         rows = [[x**power for power in range(terms)] for x in points]
         at_infinity = [0.0] * (terms - 1) + [1.0]
         return torch.tensor([*rows, at_infinity], dtype=torch.float64, device="cpu")
 
     with torch.inference_mode(False):  # the cached tensors must also serve later training
-        matrices = (evaluation(count).inverse().T, evaluation(taps), evaluation(outputs))
+        matrices = Transforms(
+            input=evaluation(count).inverse().T, filter=evaluation(taps), output=evaluation(outputs)
+        )
         return Transforms(*(matrix.to(dtype).to(device).contiguous() for matrix in matrices))

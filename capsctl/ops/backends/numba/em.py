@@ -22,13 +22,13 @@ from capsctl.ops.backends.numba.products import multiply, sums
 
 @inline
 def _vote(votes: Array, poses: Array, weight: Array, shift: Array) -> None:
-    """One parent's votes [N,16,L], by its weight [N,4,4]."""
+    """Write one parent's votes [N,16,L]: its weight [N,4,4] times the poses, plus the shift."""
     for n in range(len(votes)):
         for column in range(4):
-            found = sums(4, weight[n], poses[n, :4, column], 0)
+            products = sums(4, weight[n], poses[n, :4, column], 0)
             for row in range(4):
-                h = 4 * row + column
-                store(votes, (n, h), found[row] + shift[n, h])
+                entry = 4 * row + column
+                store(votes, (n, entry), products[row] + shift[n, entry])
 
 
 @loop
@@ -37,18 +37,19 @@ def _fit(
     poses: Array, weight: Array, shift: Array, shares: Array, floor: Array, all_votes: Array,
     all_precisions: Array,
 ) -> None:  # fmt: skip
+    """Fit one parent's Gaussian in one vector of windows, and measure its votes' distances."""
     v, j = divmod(task, weight.shape[1])
     votes, precision = all_votes[thread], all_precisions[thread]
     _vote(votes, poses[v], weight[:, j], shift)
     multiply(4, mean[v, j], swapped(votes), shares[v, j], False)
     for n in range(len(votes)):
-        for h in range(16):
-            deviation = load(votes, (n, h)) - load(mean, (v, j, h))
-            store(votes, (n, h), deviation * deviation)
+        for entry in range(16):
+            deviation = load(votes, (n, entry)) - load(mean, (v, j, entry))
+            store(votes, (n, entry), deviation * deviation)  # the vote is no longer needed
     multiply(4, variance[v, j], swapped(votes), shares[v, j], False)
-    for h in range(16):
-        store(variance, (v, j, h), load(variance, (v, j, h)) + floor[0])
-        store(precision, (h,), 1 / load(variance, (v, j, h)))
+    for entry in range(16):
+        store(variance, (v, j, entry), load(variance, (v, j, entry)) + floor[0])
+        store(precision, (entry,), 1 / load(variance, (v, j, entry)))
     if with_distance:
         multiply(4, distance[v, j], votes, precision, False)
 
@@ -59,43 +60,53 @@ def _gradients(
     dmean: Array, dvariance: Array, ddistance: Array, mean: Array, variance: Array,
     poses: Array, weight: Array, shift: Array, shares: Array, all_votes: Array, all_work: Array,
 ) -> None:  # fmt: skip
+    """Write the gradients for the vector of windows `v`, one parent after another."""
     votes, work = all_votes[thread], all_work[thread]
-    dspread, dcentre, pull, dvote = work[0], work[1], work[2], work[3]  # each [16,L]
+    dspread, dcentre, twice_precision, dvote = work[0], work[1], work[2], work[3]  # each [16,L]
     for j in range(weight.shape[1]):
         _vote(votes, poses[v], weight[:, j], shift)
-        for h in range(16):  # the votes become deviations
-            centre, precision = load(mean, (v, j, h)), 1 / load(variance, (v, j, h))
+        for entry in range(16):  # the votes become deviations
+            centre = load(mean, (v, j, entry))
+            precision = 1 / load(variance, (v, j, entry))
+            # Three sums over the children, which the mean's and the variance's gradients need.
             by_share = by_distance = squares = repeat(0)
             for n in range(len(votes)):
-                deviation = load(votes, (n, h)) - centre
-                store(votes, (n, h), deviation)
+                deviation = load(votes, (n, entry)) - centre
+                store(votes, (n, entry), deviation)
                 pulled = deviation * load(ddistance, (v, j, n))
                 by_share += deviation * load(shares, (v, j, n))
                 by_distance += pulled
                 squares += pulled * deviation
-            spread = load(dvariance, (v, j, h)) - squares * precision * precision
-            moved = 2 * (by_distance * precision + by_share * spread)
-            store(dspread, (h,), spread)
-            store(dcentre, (h,), load(dmean, (v, j, h)) - moved)
-            store(pull, (h,), 2 * precision)
+            spread = load(dvariance, (v, j, entry)) - squares * precision * precision
+            through_deviations = 2 * (by_distance * precision + by_share * spread)
+            store(dspread, (entry,), spread)
+            store(dcentre, (entry,), load(dmean, (v, j, entry)) - through_deviations)
+            store(twice_precision, (entry,), 2 * precision)
         for n in range(len(votes)):
-            share, far, dshare = load(shares, (v, j, n)), load(ddistance, (v, j, n)), repeat(0)
-            for h in range(16):
-                deviation, shifted = load(votes, (n, h)), load(dcentre, (h,))
-                scaled = deviation * load(dspread, (h,))
-                dshare += (deviation + load(mean, (v, j, h))) * shifted + deviation * scaled
-                through_fit = share * (shifted + scaled + scaled)
-                store(dvote, (h,), through_fit + far * deviation * load(pull, (h,)))
+            share = load(shares, (v, j, n))
+            dsquared = load(ddistance, (v, j, n))
+            dshare = repeat(0)
+            for entry in range(16):
+                deviation, dcentre_entry = load(votes, (n, entry)), load(dcentre, (entry,))
+                scaled = deviation * load(dspread, (entry,))
+                dshare += (
+                    deviation + load(mean, (v, j, entry))
+                ) * dcentre_entry + deviation * scaled
+                through_fit = share * (dcentre_entry + scaled + scaled)
+                through_distance = dsquared * deviation * load(twice_precision, (entry,))
+                store(dvote, (entry,), through_fit + through_distance)
             store(dshares, (v, j, n), dshare)
-            for k in range(4):
+            for k in range(4):  # through vote = weight @ pose
                 multiply(4, dposes[v, n, :4, k], weight[n, j, :4, :4].T, dvote[k:16:4], j > 0)
-                found = sums(4, poses[v, n, :4, :4], dvote[4 * k : 4 * k + 4], 0)
+                products = sums(4, poses[v, n, :4, :4], dvote[4 * k : 4 * k + 4], 0)
                 for column in range(4):
-                    dweight[v, n, j, k, column] = total(found[column])
+                    dweight[v, n, j, k, column] = total(products[column])
 
 
-def _inputs(poses: Tensor, weight: Tensor, shares: Tensor, shift: Tensor | None) -> list[Tensor]:
-    shift = weight.new_zeros(len(weight), 16) if shift is None else shift.reshape(len(weight), 16)
+def _in_lanes(poses: Tensor, weight: Tensor, shares: Tensor, shift: Tensor | None) -> list[Tensor]:
+    """Return the poses, the weight, the shift and the shares, laid out as the loops take them."""
+    children = len(weight)
+    shift = weight.new_zeros(children, 16) if shift is None else shift.reshape(children, 16)
     return [to_lanes(poses), weight.unflatten(1, (-1, 4)), shift, to_lanes(shares.transpose(0, 1))]
 
 
@@ -107,27 +118,24 @@ def forward(
     floor: float,
     with_distance: bool,
 ) -> list[Tensor]:
-    """With the arguments and results of `em_blocked.OPERATOR`."""
-    inputs, windows = _inputs(poses, weight, shares, shift), poses.shape[-1]
-    vectors, parents, children, lanes = inputs[3].shape
-    mean, variance = (empty(vectors, parents, 16, lanes) for _ in range(2))
-    distance, work = empty(*inputs[3].shape), (scratch(children, 16), scratch(16))
+    """Do the M-step, with the arguments and results of `em_blocked.OPERATOR`."""
+    windows = poses.shape[-1]
+    poses, weight, shift, shares = _in_lanes(poses, weight, shares, shift)
+    vectors, parents, children, lanes = shares.shape
+    mean = empty(vectors, parents, 16, lanes)
+    variance = empty(vectors, parents, 16, lanes)
+    distance = empty(*shares.shape)
     _fit(
-        vectors * parents,
-        mean,
-        variance,
-        distance,
-        with_distance,
-        *inputs,
-        poses.new_full([1], floor),
-        *work,
-    )
-    distance = (
-        from_lanes(distance.transpose(1, 2), windows) if with_distance else poses.new_zeros(())
-    )
-    return [
-        x.contiguous() for x in (from_lanes(mean, windows), from_lanes(variance, windows), distance)
-    ]
+        vectors * parents, mean, variance, distance, with_distance,
+        poses, weight, shift, shares, poses.new_full([1], floor),
+        scratch(children, 16), scratch(16),
+    )  # fmt: skip
+    if with_distance:
+        distance = from_lanes(distance.transpose(1, 2), windows)
+    else:
+        distance = poses.new_zeros(())
+    results = from_lanes(mean, windows), from_lanes(variance, windows), distance
+    return [result.contiguous() for result in results]
 
 
 def backward(
@@ -138,12 +146,21 @@ def backward(
     shares: Tensor,
     shift: Tensor | None,
 ) -> list[Tensor]:
-    """For the poses, the weight and the shares."""
-    inputs, windows = _inputs(poses, weight, shares, shift), poses.shape[-1]
-    ddistance = grads[2].expand_as(shares).transpose(0, 1)
-    given = [*map(to_lanes, (*grads[:2], ddistance, saved[0])), to_lanes(saved[1], fill=1)]
-    dposes, dshares = empty(*inputs[0].shape), empty(*inputs[3].shape)
-    dweight, work = empty(len(dposes), *inputs[1].shape), (scratch(len(poses), 16), scratch(4, 16))
-    _gradients(len(dposes), dposes, dweight, dshares, *given, *inputs, *work)
+    """Return the gradients of the poses, the weight and the shares."""
+    children, windows = len(poses), poses.shape[-1]
+    dmean, dvariance = to_lanes(grads[0]), to_lanes(grads[1])
+    ddistance = to_lanes(grads[2].expand_as(shares).transpose(0, 1))  # a scalar, if none was asked
+    mean = to_lanes(saved[0])
+    variance = to_lanes(saved[1], fill=1)  # the unused lanes must not divide by zero
+    poses, weight, shift, shares = _in_lanes(poses, weight, shares, shift)
+
+    vectors = len(poses)
+    dposes = empty(*poses.shape)
+    dweight = empty(vectors, *weight.shape)  # each task has its own, and they are added up after
+    dshares = empty(*shares.shape)
+    _gradients(
+        vectors, dposes, dweight, dshares, dmean, dvariance, ddistance, mean, variance,
+        poses, weight, shift, shares, scratch(children, 16), scratch(4, 16),
+    )  # fmt: skip
     dshares = from_lanes(dshares.transpose(1, 2), windows)
     return [from_lanes(dposes, windows), dweight.sum(0).flatten(1, 2), dshares]

@@ -8,12 +8,13 @@ from capsctl.ops.backends.numba.lanes import Array, Vector, inline, load, repeat
 
 @inline
 def sums(height: int, left: Array, right: Array, top: int) -> tuple[Vector, ...]:
-    """Up to six rows of `left @ right`, from `top`. The last row repeats past the end.
+    """Return `height` rows of `left @ right`, from row `top`, as the first of six vectors.
 
-    right [K,LANES]; left [M,K], or [M,K,LANES] for a matrix in each lane. `height` is a constant,
-    so the compiler drops the tests.
+    `right` is [K,L]. `left` is [M,K], or [M,K,L] for another matrix in each lane. Past the end of
+    `left`, its last row repeats. `height` must be a constant, so that the compiler drops the tests.
     """
     last = len(left) - 1
+    # Six separate names, as the compiler would keep a list or an array in memory.
     s0 = s1 = s2 = s3 = s4 = s5 = repeat(0)
     for k in range(len(right)):
         x = load(right, (k,))
@@ -33,39 +34,51 @@ def sums(height: int, left: Array, right: Array, top: int) -> tuple[Vector, ...]
 
 @inline
 def multiply(height: int, out: Array, left: Array, right: Array, add: bool) -> None:
-    """out [M,LANES] = `left @ right`, or that added to it, `height` rows at a time."""
+    """Write `left @ right` to `out` [M,L], or `add` it there, `height` rows at a time."""
     top = 0
     while top < len(left):
-        found = sums(height, left, right, top)
+        rows = sums(height, left, right, top)
         for offset in range(height):
             row = top + offset
             if row < len(left):
-                store(out, (row,), load(out, (row,)) + found[offset] if add else found[offset])
+                if add:
+                    store(out, (row,), load(out, (row,)) + rows[offset])
+                else:
+                    store(out, (row,), rows[offset])
         top += height
 
 
-_WIDEST = 10
+_MOST_HELD_ROWS = 10
 
 
 def with_zeros_after(matrix: Tensor) -> Array:
-    """As a `left` for `multiply_small`, which may read past the end of a row."""
-    return F.pad(matrix, (0, _WIDEST - matrix.shape[1])).contiguous().numpy()[:, : matrix.shape[1]]
+    """Return a matrix as an array whose rows are followed by zeros in memory.
+
+    `multiply_small` needs such a `left`, as it may read past the end of a row.
+    """
+    columns = matrix.shape[1]
+    padded = F.pad(matrix, (0, _MOST_HELD_ROWS - columns)).contiguous().numpy()
+    return padded[:, :columns]
 
 
 @inline
 def _row(right: Array, k: int) -> Vector:
+    """Read row k of `right`, or its last row if it has fewer."""
     return load(right, (min(k, len(right) - 1),))
 
 
 @inline
 def _multiply_held(width: int, out: Array, left: Array, right: Array, add: bool) -> None:
+    """Do `multiply_small`'s work as if `right` had `width` rows, which must be a constant."""
     held = (
         _row(right, 0), _row(right, 1), _row(right, 2), _row(right, 3), _row(right, 4),
         _row(right, 5), _row(right, 6), _row(right, 7), _row(right, 8), _row(right, 9),
     )  # fmt: skip
     if left.strides[1] == 4:  # always, but the compiler must know it
         for row in range(len(out)):
-            one, other = load(out, (row,)) if add else repeat(0), repeat(0)
+            # Two sums take turns, so that an addition need not wait for the one before.
+            one = load(out, (row,)) if add else repeat(0)
+            other = repeat(0)
             for k in range(width):
                 one, other = other, one + held[k] * left[row, k]
             store(out, (row,), one + other)
@@ -73,7 +86,7 @@ def _multiply_held(width: int, out: Array, left: Array, right: Array, add: bool)
 
 @inline
 def multiply_small(out: Array, left: Array, right: Array, add: bool) -> None:
-    """For a `right` of up to ten rows, which stay in registers."""
+    """Do as `multiply`, for a `right` of up to ten rows, which then stay in registers."""
     if len(right) > 8:
         _multiply_held(10, out, left, right, add)
     elif len(right) > 6:
