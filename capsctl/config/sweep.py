@@ -9,7 +9,7 @@ from typing import Any
 
 from capsctl import limits
 from capsctl.config.layers import Layer, anchor_paths, file_layers, override_layer
-from capsctl.config.loading import resolve
+from capsctl.config.loading import resolve, with_whole_label_map
 from capsctl.config.presets import find_config, sweep_files
 from capsctl.config.schema import LENGTHS, Config
 from capsctl.config.yaml_file import Setting, flatten, parse_yaml
@@ -63,13 +63,32 @@ def _with_arguments(file_grid: Grid, arguments: Sequence[str]) -> Grid:
             grid = {key: values for key, values in grid.items() if key not in alternatives}
     for argument in arguments:
         key, equals, text = argument.partition("=")
-        # Commas inside brackets belong to one value, as in data.image_size=[32,48],[64,96].
-        values = re.split(r",(?![^\[]*\])", text)
-        layers = [override_layer([key + equals + value]) for value in values]
+        # A regular expression may hold a comma anywhere, so it is always one value.
+        values = [text] if key == "data.pattern" else _split_at_commas(text)
+        layers = [with_whole_label_map(override_layer([key + equals + value])) for value in values]
         if any(list(layer) != [key] for layer in layers):
             raise UserError(f"'{argument}' should be KEY=V1,V2, such as seed=0,1,2.")
         grid[key] = [layer[key] for layer in layers]
     return grid
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Split a list of values at its commas, but not at those inside brackets of any kind.
+
+    So `[32,48],[64,96]` is two values.
+    """
+    values = [""]
+    depth = 0
+    for character in text:
+        if character in "[{(":
+            depth += 1
+        elif character in "]})" and depth > 0:
+            depth -= 1
+        if character == "," and depth == 0:
+            values.append("")
+        else:
+            values[-1] += character
+    return values
 
 
 def _folder_name(row: str, point: Layer, grid: Grid) -> str:
