@@ -14,10 +14,11 @@ from nbclient import NotebookClient
 
 import capsctl
 
-from helpers import TINY, cli, digits, results, spawn, train
+from helpers import PLAIN_DECODER, TINY, cli, digits, results, spawn, train
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
+MORE_DIGITS = ["data.train_limit=null", "data.test_limit=100"]
 
 
 @pytest.mark.slow
@@ -26,7 +27,8 @@ def test_the_router_installed_as_a_package_needs_no_flag(monkeypatch):
     subprocess.run([sys.executable, "-m", "pip", *install, EXAMPLES / "kmeans-router"], check=True)
     monkeypatch.syspath_prepend(site := str(Path("site").resolve()))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([site, os.environ.get("PYTHONPATH", "")]))
-    settings = [*TINY, "model.routing=kmeans", "train.lr=0.005", "train.max_steps=150"]
+    settings = [*TINY, *PLAIN_DECODER, *MORE_DIGITS, "model.routing=kmeans"]
+    settings += ["train.lr=0.01", "train.max_steps=150"]
 
     run = train(Path("run"), *settings)
     assert results(run)["accuracy"] > 0.5
@@ -45,8 +47,9 @@ def test_the_router_installed_as_a_package_needs_no_flag(monkeypatch):
 
 def test_the_model_learns_and_draws(tmp_path):
     plugin = ["--plugin", EXAMPLES / "patch_model.py"]
-    settings = ["model.name=patches", "model.patch=7", "model.primary_types=2", "train.lr=0.01"]
-    run = train(tmp_path / "run", "demo", *TINY[3:], *settings, "train.max_steps=60", *plugin)
+    settings = ["model.name=patches", "model.patch=7", "model.primary_types=2", "train.lr=0.03"]
+    settings += [*MORE_DIGITS, "train.batch_size=32", "train.max_steps=60"]
+    run = train(tmp_path / "run", "demo", *TINY[3:], *settings, *plugin)
     assert results(run)["accuracy"] > 0.5
     assert len(cli("inspect", run, "--json", *plugin).json["votes"][0]["support"]) == 4
     assert Path(cli("reconstruct", run, *plugin).out.strip()).exists()

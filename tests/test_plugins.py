@@ -144,8 +144,9 @@ class Quitter(capsctl.models.Encoder):
 def test_a_plugin_that_exits_in_the_middle_of_the_work_is_named():
     Path("quitter.py").write_text(QUITTER)
     settings = [*TINY[4:], "model.name=quitter", "train.max_steps=2"]
-    train(Path("run"), "demo", *settings, "--plugin", "quitter.py")
+    run = train(Path("run"), "demo", *settings, "--plugin", "quitter.py")
     message = "quitter.py called sys.exit(0)"
+    assert message in refused("eval", run, "--limit", 7)
     assert message in refused("train", "demo", *settings, "train.batch_size=7")
     with pytest.raises(UserError, match="line 12 of .*quitter.py called"):
         capsctl.train("demo", overrides=[*settings, "train.batch_size=7"], run_dir="python")
@@ -184,7 +185,8 @@ def test_a_model_with_a_plain_head_and_one_with_a_wrong_output():
         def forward(self, images):
             return capsctl.models.plain_output(self.layer(images.flatten(1)), self.spec)
 
-    linear = ["demo", *TINY[4:], "model.name=linear", "train.lr=0.02"]
+    linear = ["demo", *TINY[4:], "model.name=linear", "train.lr=0.02", "train.max_steps=42"]
+    linear += ["data.train_limit=null", "data.test_limit=100", "train.batch_size=64"]
     assert results(train(Path("run"), *linear))["accuracy"] > 0.5
     assert "'linear' returned the wrong shape" in refused("train", *linear, "model.extra=1")
     assert "only to capsnet" in refused("train", *linear, "model.filters=1")

@@ -16,8 +16,10 @@ from capsctl.models import Network
 from helpers import SMALL_MODELS, cli, digits, refused, results, train, write_images
 
 SIDE, DIGIT = 40, 14
-NET = "custom model.widths=[16,24,32] model.strides=[2,1,2] model.largest_grid=100"
-NET += " train.batch_size=32 train.refit_steps=0 loss.reconstruction_weight=0"
+NET = "custom model.widths=[16,24,32,32] model.strides=[2,1,2,1] model.largest_grid=100"
+NET += " train.batch_size=32 train.lr=0.02 train.refit_steps=0 loss.reconstruction_weight=0"
+# The objects are in new places anyway, and every image has other clutter.
+NET += " data.augment.translate=0 data.augment.rotate=0 data.augment.scale=0 data.val_fraction=0"
 
 
 def cluttered(count, split):
@@ -47,15 +49,25 @@ def misses(run):
 def test_the_peaks_lie_on_the_object_and_only_after_training(head, monkeypatch):
     monkeypatch.setattr("capsctl.commands.explain.sheet", lambda *given: None)
     monkeypatch.setattr("capsctl.commands.explain.save_figure", lambda *given: None)
-    np.savez("d.npz", **dict(zip(("images", "labels"), cluttered(1500, "train"), strict=False)))
+    np.savez("d.npz", **dict(zip(("images", "labels"), cluttered(6000, "train"), strict=False)))
     settings = [*NET.split(), "data.path=d.npz"]
-    settings.append("model.head=softmax" if head == "softmax" else "model.share_transforms=true")
-    run = train(Path("run"), *settings, f"train.max_steps={300 if head == 'capsules' else 450}")
+    if head == "softmax":
+        settings += ["model.head=softmax"]
+    else:
+        settings += ["model.share_transforms=true", "model.primary_types=4"]
+    run = train(Path("run"), *settings, "train.max_steps=300")
     assert results(run)["accuracy"] > 0.9
     off = misses(run)
     assert (on := np.abs(off).max(1) <= DIGIT / 2).mean() >= 0.9
     assert np.abs(off[on].mean(0)).max() < 1.5
-    untrained = train(Path("random"), *settings, "train.max_steps=1", "train.lr=1e-12")
+    untrained = train(
+        Path("random"),
+        *settings,
+        "train.max_steps=1",
+        "train.lr=1e-12",
+        "data.train_limit=300",
+        "data.test_limit=30",
+    )
     assert (np.abs(misses(untrained)).max(1) <= DIGIT / 2).mean() <= 0.7
 
 

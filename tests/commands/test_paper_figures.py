@@ -36,7 +36,8 @@ def run(tmp_path_factory):
     write_images(folder, images[kept], labels[kept])
     lines = [f"{label}/{n:04}.png,{label},w{n // 5}" for n, label in enumerate(labels[kept])]
     (folder / "list.csv").write_text("\n".join(["path,label,group", *lines]))
-    settings = f"data.path={folder}/list.csv", "train.max_steps=12", "data.val_fraction=0.3"
+    settings = [f"data.path={folder}/list.csv", "data.val_fraction=0.3"]
+    settings += ["train.max_steps=40", "train.batch_size=16", "train.lr=0.015"]
     return train(folder.with_name("fours"), *TINY_CUSTOM, *settings)
 
 
