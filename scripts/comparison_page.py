@@ -17,15 +17,23 @@ HEADER = ("", "Test accuracy, %", "Difference", "95% interval", "p (Holm)", "Par
 
 
 def cells(row: Row, members: list[Entry]) -> tuple[str, ...]:
-    found = row.difference
-    assert row.mean is not None and found is not None
+    """Return the cells of one row, which sums up the runs in `members`."""
+    comparison = row.difference
+    assert row.mean is not None and comparison is not None
     compared = ("", "", "")
-    if found.difference is not None and found.low is not None and found.high is not None:
-        interval = f"{100 * found.low:+.1f} to {100 * found.high:+.1f}"
-        compared = f"{100 * found.difference:+.1f}", interval, f"{found.p_value:.2g}"
+    if (
+        comparison.difference is not None
+        and comparison.low is not None
+        and comparison.high is not None
+    ):
+        interval = f"{100 * comparison.low:+.1f} to {100 * comparison.high:+.1f}"
+        compared = f"{100 * comparison.difference:+.1f}", interval, f"{comparison.p_value:.2g}"
+    accuracy = f"{100 * row.mean:.1f}"
+    if row.std is not None:
+        accuracy += f" ± {100 * row.std:.1f}"
     return (
         f"`{members[0].name.partition('_')[0]}`",
-        f"{100 * row.mean:.1f}" + ("" if row.std is None else f" ± {100 * row.std:.1f}"),
+        accuracy,
         *compared,
         f"{row.parameters:,}",
         f"{row.seconds:.0f}",
@@ -33,12 +41,16 @@ def cells(row: Row, members: list[Entry]) -> tuple[str, ...]:
 
 
 def page() -> str:
+    """Return the page's text, with every marked table written anew."""
+
     def fill(match: re.Match[str]) -> str:
-        files = sorted((DOCS / "results").glob(match[2]))
-        groups = significance.against(group(find_entries(files)), match[3])
-        rows = [cells(*pair) for pair in sorted(groups, key=lambda pair: -(pair[0].mean or 0))]
+        opening_mark, pattern, baseline, closing_mark = match.groups()
+        files = sorted((DOCS / "results").glob(pattern))
+        groups = significance.against(group(find_entries(files)), baseline)
+        best_first = sorted(groups, key=lambda pair: pair[0].mean or 0, reverse=True)
+        rows = [cells(row, members) for row, members in best_first]
         lines = (f"| {' | '.join(row)} |\n" for row in (HEADER, ["---"] * len(HEADER), *rows))
-        return match[1] + "".join(lines) + match[4]
+        return opening_mark + "".join(lines) + closing_mark
 
     return TABLE.sub(fill, PAGE.read_text())
 

@@ -44,7 +44,7 @@ ENDINGS = ["SIGKILL", "SIGHUP", "SIGKILL", "closed pipe"]
 
 
 def command(arguments: list[str], pipe: Connection) -> None:
-    """The real program, with a line of progress at every step."""
+    """Run the real program, with its output sent to `pipe` and a line of progress at every step."""
     for stream in (1, 2):
         os.dup2(pipe.fileno(), stream)
     sys.stdout = os.fdopen(1, "w", closefd=False)  # the old one may believe that it is a file
@@ -57,6 +57,7 @@ def command(arguments: list[str], pipe: Connection) -> None:
 
 
 def write_scans(folder: Path) -> None:
+    """Write a small data set as a user might have it: PNG files, and a table with patients."""
     folder.mkdir()
     with np.load(SAMPLE) as sample:
         images, labels = sample["train_images"][:140], sample["train_labels"]
@@ -67,6 +68,7 @@ def write_scans(folder: Path) -> None:
 
 
 def outcome(folder: Path) -> dict[str, object]:
+    """Return everything about a finished run that an interruption must not change."""
     checkpoints = [
         torch.load(folder / f"checkpoints/{name}.pt", weights_only=True)
         for name in ("last", "best")
@@ -91,13 +93,23 @@ def outcome(folder: Path) -> dict[str, object]:
 
 
 def saved_all(folder: Path) -> bool:
+    """Return whether a run's newest checkpoint is at least as late as its last logged step."""
     run = Run(folder)
-    return not run.metrics or (
-        run.newest() is not None and run.newest().step >= run.metrics[-1]["step"]
-    )
+    if not run.metrics:
+        return True
+    newest = run.newest()
+    return newest is not None and newest.step >= run.metrics[-1]["step"]
+
+
+def place_of_ending(folder: Path) -> str:
+    """Say what a run was doing when it was ended, from the files that it left."""
+    if not (folder / "checkpoints").exists():
+        return "before any checkpoint"
+    return "inside a save" if list(folder.rglob("*.pt.*.partial")) else "elsewhere"
 
 
 def main() -> None:
+    """Run each training undisturbed, and then end, resume and compare it many times."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
@@ -108,6 +120,7 @@ def main() -> None:
     context.set_forkserver_preload(IMPORTS)
 
     def start(*arguments: object) -> tuple[multiprocessing.Process, Connection]:
+        """Start `capsctl train` in a new process, and return it with the pipe of its output."""
         ours, theirs = context.Pipe(duplex=False)  # it holds more than a run writes
         process = context.Process(target=command, args=(["train", *map(str, arguments)], theirs))
         process.start()
@@ -115,6 +128,7 @@ def main() -> None:
         return process, ours
 
     def begin(settings: str, folder: Path) -> tuple[multiprocessing.Process, Connection]:
+        """Start a new run, and wait until its folder exists."""
         process, pipe = start(*SHARED.split(), *settings.split(), "--run-dir", folder)
         while process.is_alive() and not (folder / "config.yaml").exists():  # no run exists before
             time.sleep(0.001)
@@ -124,7 +138,8 @@ def main() -> None:
         write_scans(Path("scans"))
         expected, seconds = {}, {}
         for number, settings in enumerate(RUNS):
-            (process, pipe), since = begin(settings, Path(f"whole-{number}")), time.monotonic()
+            process, pipe = begin(settings, Path(f"whole-{number}"))
+            since = time.monotonic()
             process.join()
             if process.exitcode:
                 output = os.read(pipe.fileno(), 1 << 16).decode()
@@ -136,7 +151,8 @@ def main() -> None:
         while kills < args.kills:
             settings, ending = RUNS[kills % len(RUNS)], ENDINGS[kills % len(ENDINGS)]
             folder = Path(tempfile.mkdtemp(dir=scratch))
-            (process, pipe), delay = begin(settings, folder), moments.uniform(0, seconds[settings])
+            process, pipe = begin(settings, folder)
+            delay = moments.uniform(0, seconds[settings])
             time.sleep(delay)
             if ending == "closed pipe":
                 pipe.close()
@@ -145,8 +161,7 @@ def main() -> None:
             process.join()
             if process.exitcode == 0:  # it had already finished, so this was no trial
                 continue
-            place = "inside a save" if list(folder.rglob("*.pt.*.partial")) else "elsewhere"
-            place = place if (folder / "checkpoints").exists() else "before any checkpoint"
+            place = place_of_ending(folder)
             kept = ending == "SIGKILL" or saved_all(folder)
             resumed, pipe = start("--resume", folder)
             resumed.join()
@@ -154,11 +169,17 @@ def main() -> None:
             faults = [
                 name for name, value in expected[settings].items() if found.get(name) != value
             ]
-            kills, passed = kills + 1, passed + (kept and not faults)
-            verdict = "UNSAVED" if not kept else f"DIFFERENT {faults}" if faults else "same"
+            kills += 1
+            if not kept:
+                verdict = "UNSAVED"
+            elif faults:
+                verdict = f"DIFFERENT {faults}"
+            else:
+                verdict = "same"
+                passed += 1
             print(f"{kills}: {ending} at {delay:.2f} s, {place}: {verdict}", flush=True)
     print(f"{passed} of {kills} resumed runs equal the uninterrupted one")
-    sys.exit(passed != kills)
+    sys.exit(0 if passed == kills else 1)
 
 
 if __name__ == "__main__":

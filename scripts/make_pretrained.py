@@ -31,6 +31,7 @@ RECIPES = {
 
 
 def write_mnist_less_the_sample(root: Path) -> None:
+    """Write MNIST's four files under `root`, without the sample's test digits."""
     config = load_config("fast/mnist").data
     splits = MNIST.load(config)
     held_out = {image.tobytes() for image in load_sample(config)["test"].images}
@@ -38,17 +39,21 @@ def write_mnist_less_the_sample(root: Path) -> None:
     kept = np.array([image.tobytes() not in held_out for image in images])
     assert (~kept).sum() >= len(held_out)
     arrays = images[kept, 0], labels[kept], test.images[:, 0], test.labels
-    (folder := root / "MNIST" / "raw").mkdir(parents=True)
+    folder = root / "MNIST" / "raw"
+    folder.mkdir(parents=True)
     for name, array in zip(FILES, arrays, strict=True):
+        # An IDX header has the type (8 is bytes), the number of axes, and their sizes.
         header = np.array([0x800 + array.ndim, *array.shape], ">u4")
         (folder / name).write_bytes(header.tobytes() + array.astype(np.uint8).tobytes())
 
 
 def store(run: capsctl.Run, name: str) -> None:
+    """Save a run's best checkpoint in the package, as `pretrained/<name>`."""
     trained = run.best()
     portable = ["data.root=null", "runtime.threads=null", f"data.name={name}-sample"]
     config = with_overrides(trained.config, *portable)
     sample = load_dataset(config.data, config.seed).splits["train"]
+    # Half precision halves the files. Biases, norms and the whitening's axes are small, and stay.
     packaged = replace(
         trained,
         config=config,
@@ -61,6 +66,7 @@ def store(run: capsctl.Run, name: str) -> None:
 
 
 def main() -> None:
+    """Train and store the models that are named on the command line, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RECIPES))
     for name in parser.parse_args().names:

@@ -21,32 +21,33 @@ Table = list[tuple[str, ...]]
 
 
 def read_index() -> dict[str, list[Entry]]:
+    """Return the entries of each table, by its name, and also each cell of the backbones'."""
     index = dict(yaml.safe_load((DOCS / "results/index.yaml").read_text()))
     cells = [cell for row in index["backbones"] for cell in backbone_cells(row) if cell]
     return index | {"cells of the backbones": cells}
 
 
 def backbone_cells(row: Entry) -> list[Entry | None]:
-    """The runs from scratch, with capsules and with a plain head. None if the row lacks them."""
+    """Return a row's entries from scratch, with capsules and with a plain head. Any may be None."""
     backbone = f" model.backbone={row.get('backbone', 'timm/resnet18.a1_in1k')}"
     methods = {"scratch": "", "capsules": backbone, "plain": f"{backbone} model.head=softmax"}
-    return [
-        {
-            "files": [f"{row['stem']}-{method}-{seed}" for seed in row.get("seeds", range(3))],
-            "command": f"custom {row['settings']}{more}",
-        }
-        if method in row.get("methods", methods)
-        else None
-        for method, more in methods.items()
-    ]
+    cells: list[Entry | None] = []
+    for method, more_settings in methods.items():
+        if method in row.get("methods", methods):
+            files = [f"{row['stem']}-{method}-{seed}" for seed in row.get("seeds", range(3))]
+            cells.append({"files": files, "command": f"custom {row['settings']}{more_settings}"})
+        else:
+            cells.append(None)
+    return cells
 
 
 def read_results(entry: Entry) -> list[dict[str, Any]]:
+    """Return the contents of an entry's result files, one for each seed."""
     return [json.loads((DOCS / f"results/{name}.json").read_text()) for name in entry["files"]]
 
 
 def is_short(entry: Entry) -> bool:
-    """Whether it trained for less than its preset asks."""
+    """Return whether an entry's run trained for less than its preset asks."""
     preset, *overrides = shlex.split(entry["command"])
     data = [setting for setting in overrides if setting.startswith(("data.name", "data.path"))]
     full, found = load_config(preset, data).train, read_results(entry)[0]
@@ -56,11 +57,13 @@ def is_short(entry: Entry) -> bool:
 
 
 def published(config: Config) -> str:
+    """Return the accuracy that a config's paper reports, with its source, or nothing."""
     figure = config.published
     return f"{100 * figure.accuracy:g}% ({figure.source})" if figure.accuracy else ""
 
 
 def accuracy_cell(runs: list[dict[str, Any]], entry: Entry) -> str:
+    """Return the cell with the runs' mean accuracy, links to their files, and further figures."""
     names = entry["files"]
     links = [
         f"[{run['accuracy']:.2%}](results/{name}.json)"
@@ -85,24 +88,31 @@ def accuracy_cell(runs: list[dict[str, Any]], entry: Entry) -> str:
 
 
 def measured_row(entry: Entry) -> tuple[str, ...]:
+    """Return an entry's row in a table with the columns of `HEADER`."""
     runs = read_results(entry)
     first, hardware = runs[0], runs[0]["hardware"]
     minutes = max(run["time"]["training_seconds"] for run in runs) / 60
-    threads = f", {hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
+    training = f"{minutes:.1f} min, {first['steps']:,} steps, {first['epochs']:.1f} epochs"
+    if is_short(entry):
+        training = f"**Short:** {training}"
+    machine = hardware["name"]
+    if hardware["device"] == "cpu":
+        threads = hardware["threads"]
+        machine += f", {threads} threads" if threads > 1 else ", 1 thread"
     command = f"--resume RUN {entry['resumed']}" if "resumed" in entry else entry["command"]
     return (
         f"{entry['title']}<br>`capsctl train {command}`",
         entry.get("data", first["data"]),
-        "**Short:** " * is_short(entry)
-        + f"{minutes:.1f} min, {first['steps']:,} steps, {first['epochs']:.1f} epochs",
+        training,
         ", ".join(str(run["config"]["seed"]) for run in runs),
-        hardware["name"] + threads * (hardware["device"] == "cpu"),
+        machine,
         accuracy_cell(runs, entry),
         entry.get("published") or published(config_from_dict(first["config"], entry["files"][0])),
     )
 
 
 def ablation_row(entry: Entry) -> tuple[str, ...]:
+    """Return an entry's row in the table of MCNet's ablation."""
     runs = read_results(entry)
     minutes = statistics.mean(run["time"]["training_seconds"] for run in runs) / 60
     size = f"{runs[0]['parameters']:,}"
@@ -110,6 +120,8 @@ def ablation_row(entry: Entry) -> tuple[str, ...]:
 
 
 def backbone_row(row: Entry) -> tuple[str, ...]:
+    """Return one data set's row in the table of backbones."""
+
     def cell(accuracies: list[float], files: list[str]) -> str:
         links = [
             f"[{100 * a:.1f}](results/{f}.json)" for a, f in zip(accuracies, files, strict=True)
@@ -126,7 +138,7 @@ def backbone_row(row: Entry) -> tuple[str, ...]:
 
 
 def unrun_rows(index: dict[str, list[Entry]]) -> Table:
-    """The presets with a published figure and the index's other experiments, if not run in full."""
+    """Return a row for each published experiment that has not been run in full here."""
     figures = {
         f"train {name}": published(load_config(name)) for name in presets() if name != "custom"
     }
@@ -143,7 +155,9 @@ def unrun_rows(index: dict[str, list[Entry]]) -> Table:
 
 
 def accuracy_by_test(report: dict[str, Any]) -> dict[str, float]:
-    attack, tests = report["attack"], {"Intact": report["accuracy"]}
+    """Return a run's accuracy on intact, attacked and scrambled images, by the test's name."""
+    tests = {"Intact": report["accuracy"]}
+    attack = report["attack"]
     for point in attack["results"]:
         tests[f"{attack['method'].upper()}, epsilon {point['epsilon']:g}"] = point["accuracy"]
     if "scramble" in report:
@@ -152,21 +166,24 @@ def accuracy_by_test(report: dict[str, Any]) -> dict[str, float]:
 
 
 def robustness_rows(entry: Entry) -> Table:
-    """A row for each test in the JSON of one `eval --compare`, with a column for each run."""
+    """Return a row for each test of one `eval --compare`, with a column for each run."""
     path = f"results/{entry['evaluation']}.json"
     reports = json.loads((DOCS / path).read_text())
-    runs, images = list(map(accuracy_by_test, reports)), f"[{reports[0]['total']:,}]({path})"
+    runs = [accuracy_by_test(report) for report in reports]
+    images = f"[{reports[0]['total']:,}]({path})"
     return [(test, images, *(f"{run[test]:.1%}" for run in runs)) for test in runs[0]]
 
 
 def page() -> str:
+    """Return the page's text, with every marked table written anew."""
     index = read_index()
 
     def fill(match: re.Match[str]) -> str:
+        opening_mark, name, closing_mark = match.groups()
         header: tuple[str, ...]
-        if match[2] == "unrun":
+        if name == "unrun":
             header, rows = ("Command", "Ours", "Published"), unrun_rows(index)
-        elif match[2] == "ablation":
+        elif name == "ablation":
             header = (
                 "Network",
                 "Test accuracy",
@@ -175,16 +192,16 @@ def page() -> str:
                 "In the paper",
             )
             rows = list(map(ablation_row, index["ablation"]))
-        elif match[2] == "backbones":
+        elif name == "backbones":
             header = ("Data", "From scratch", "Backbone, capsules", "Backbone, plain head", "Probe")
             rows = list(map(backbone_row, index["backbones"]))
-        elif match[2] == "robustness":
+        elif name == "robustness":
             header = ("Test", "Images", "CapsNet", "CNN")
             rows = [row for entry in index["robustness"] for row in robustness_rows(entry)]
         else:
-            header, rows = HEADER, [measured_row(entry) for entry in index[match[2]]]
+            header, rows = HEADER, [measured_row(entry) for entry in index[name]]
         lines = (f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
-        return match[1] + "".join(lines) + match[3]
+        return opening_mark + "".join(lines) + closing_mark
 
     return TABLE.sub(fill, (DOCS / "results.md").read_text())
 

@@ -23,21 +23,24 @@ from capsctl.errors import UserError
 
 
 def _source(config: DataConfig) -> Source:
+    """Return the source that `data.name` names. A plug-in's function is called to make one."""
     code = DATASETS[str(config.name)].code()
     return code if isinstance(code, Source) else plugin_source(code, config)
 
 
 def _spec(config: DataConfig, source: Source) -> DataSpec:
+    """Describe the source's data, at `data.image_size` if that is set."""
     size = config.image_size or source.shape[1:]
     return make_spec(config, source.classes, source.shape[0], size, source.objects)
 
 
 def named_spec(config: DataConfig) -> DataSpec:
-    """For a built-in data set, known without reading any file."""
+    """Describe a named data set. For a built-in one, this reads no file."""
     return _spec(config, _source(config))
 
 
 def load_named(config: DataConfig, seed: int) -> Dataset:
+    """Load a named data set, cut its validation split, and apply the config's limits."""
     source = _source(config)
     spec = _spec(config, source)
     splits = {}
@@ -50,16 +53,21 @@ def load_named(config: DataConfig, seed: int) -> Dataset:
     if "val" in splits and config.folds is not None:
         raise UserError(f"{config.name} has a validation split of its own. Leave out data.folds.")
     strata = stratifying_labels(train, config)
-    if "val" not in splits and len(held := validation_part(strata, config, seed)):
-        splits["val"], train = train.select(held), train.select(complement(held, len(train)))
+    if "val" not in splits:
+        held_out = validation_part(strata, config, seed)
+        if len(held_out) > 0:
+            splits["val"] = train.select(held_out)
+            train = train.select(complement(held_out, len(train)))
     splits["train"] = training_subset(train, config, seed)
-    # Scenes come after the splitting, so that no held-out digit is a training digit's partner.
+
+    # A scene is an image made from stored ones, as MultiMNIST's pairs of digits are. Scenes come
+    # after the splitting, so that no held-out digit is a training digit's partner.
     if source.scene is not None:
         splits = {
             name: replace(split, scene=source.scene(name, split, config))
             for name, split in splits.items()
         }
-    if source.generated_test:
+    if source.generated_test:  # the stored images take turns, each time with other random draws
         size, test = config.generated_test_size, splits["test"]
         test = test.select(torch.arange(size) % len(test))
         splits["test"] = replace(test, keys=make_keys(size, "fixed"))

@@ -61,7 +61,7 @@ def test_poses_are_the_authors_matrices():
     a, b = (matrix(row.numpy()) for row in raw)
     for found, expected in (
         (first, a),
-        (first @ second, a @ b),
+        (first.after(second), a @ b),
         (first.inverse(), np.linalg.inv(a)),
     ):
         np.testing.assert_allclose(found.stacked().view(2, 3), expected[:2], rtol=1e-12)
