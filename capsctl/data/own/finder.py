@@ -22,43 +22,68 @@ def _parts(name: str) -> list[str]:
     return composed(name).casefold().split("/")
 
 
+class _Endings:
+    """Finds paths by their last parts, as a cell may lack the folders above those."""
+
+    def __init__(self) -> None:
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
+        self._by_whole_path: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, parts: list[str], names: list[str]) -> None:
+        self._by_whole_path["/".join(parts)] += names
+        for start in range(len(parts)):
+            self._by_ending["/".join(parts[start:])] += names
+
+    def look_up(self, parts: list[str]) -> list[str]:
+        """Return what ends with these parts, or else is all of them but another computer's top."""
+        found = self._by_ending.get("/".join(parts))
+        for start in range(1, len(parts)):
+            found = found or self._by_whole_path.get("/".join(parts[start:]))
+        return found or []
+
+
 class NameIndex:
-    """Looks up paths by any ending of them, and by the folders that they lie in."""
+    """Looks up files by their paths, which may lack folders and the suffix, in any letter case."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._files: dict[str, list[str]] = defaultdict(list)
-        self._folders: dict[str, list[str]] = defaultdict(list)
-        self._whole_paths: set[str] = set()
-        for name in names:
+        self._names = list(names)
+
+    @cached_property
+    def _files(self) -> _Endings:
+        endings = _Endings()
+        for name in self._names:
             *folders, base = _parts(name)
-            for last in {base, plain_number(base.rpartition(".")[0] or base)}:
-                self._add(self._files, [*folders, last], name)
+            for last in {base, plain_number(base.rpartition(".")[0])}:
+                endings.add([*folders, last], [name])
+        return endings
+
+    @cached_property
+    def _folders(self) -> _Endings:
+        inside = defaultdict(list)
+        for name in self._names:
+            *folders, _ = _parts(name)
             for depth in range(len(folders)):
-                self._add(self._folders, folders[: depth + 1], name)
-
-    def _add(self, index: dict[str, list[str]], parts: list[str], name: str) -> None:
-        self._whole_paths.add("/".join(parts))
-        for start in range(len(parts)):
-            index["/".join(parts[start:])].append(name)
-
-    def _look_up(self, index: dict[str, list[str]], parts: list[str]) -> list[str]:
-        """Find a path, which may start with the folders of another computer."""
-        for start in range(len(parts)):
-            ending = "/".join(parts[start:])
-            if ending in index and (start == 0 or ending in self._whole_paths):
-                return index[ending]
-        return []
+                inside[tuple(folders[: depth + 1])].append(name)
+        endings = _Endings()
+        for folder, names in inside.items():
+            endings.add(list(folder), names)
+        return endings
 
     def files(self, cell: str) -> list[str]:
-        """Return the files that a cell may name. It may have no suffix, or another image's."""
-        *folders, base = _parts(as_path(cell).lstrip("/"))
-        stem = base.rpartition(".")[0] if has_image_suffix(base) else base
-        found = self._look_up(self._files, [*folders, base])
-        return found or self._look_up(self._files, [*folders, plain_number(stem)])
+        """Return the files that a cell may name."""
+        *folders, base = _parts(as_path(cell))
+        return self._files.look_up([*folders, plain_number(base)]) if base else []
+
+    def files_of_any_format(self, cell: str) -> list[str]:
+        """Return the files that a cell may name, though they were converted, as to PNG."""
+        found = self.files(cell)
+        return (
+            self.files(cell.rpartition(".")[0]) if not found and has_image_suffix(cell) else found
+        )
 
     def inside(self, cell: str) -> list[str]:
         """Return the files inside the folders that a cell names."""
-        return self._look_up(self._folders, _parts(as_path(cell).strip("/")))
+        return self._folders.look_up(_parts(as_path(cell).strip("/")))
 
 
 class Finder:
@@ -69,22 +94,8 @@ class Finder:
         self.embedded: Container[str] = ()  # the images that lie inside the table's own file
 
     @cached_property
-    def _images(self) -> list[str]:
-        return list(image_files(self.folder))
-
-    @cached_property
-    def _by_base_name(self) -> dict[str, list[str]]:
-        """Return the images by their names without folders, both with and without the suffix."""
-        index = defaultdict(list)
-        for name in self._images:
-            base = _parts(name)[-1]
-            for key in {base, plain_number(base.rpartition(".")[0])}:
-                index[key].append(name)
-        return index
-
-    @cached_property
     def _index(self) -> NameIndex:
-        return NameIndex(self._images)
+        return NameIndex(image_files(self.folder))
 
     def matches(self, cell: str) -> list[str]:
         """Return the images that a cell may name, as paths relative to the folder."""
@@ -93,13 +104,9 @@ class Finder:
         name = as_path(cell)
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 (faster)
             return [name]
-        *folders, base = _parts(name)
-        # The cell may have fewer folders than the file, or those of another computer above them.
-        found = [
-            other
-            for other in self._by_base_name.get(plain_number(base), ())
-            if all(a == b for a, b in zip(folders[::-1], _parts(other)[-2::-1], strict=False))
-        ]
+        found = self._index.files(cell)
+        if len(found) < 2:
+            return found
         # Each of these narrows the choice, unless it would leave nothing.
         found = [other for other in found if not is_excluded(other, self.exclude)] or found
         found = [other for other in found if Path(other).stem == Path(name).name] or found
@@ -127,7 +134,7 @@ class Finder:
 
 
 def in_split_folder(names: list[str], split: str | None) -> list[str]:
-    """Return those of several paths that lie in a folder named after the split, such as train/."""
-    if len(names) < 2 or split is None:
-        return names
+    """Return the paths that lie in a folder named after the split, such as train/."""
+    if split is None:
+        return []
     return [name for name in names if split in map(split_named_by, name.split("/")[:-1])]

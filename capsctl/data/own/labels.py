@@ -27,7 +27,9 @@ _MANY_VALUES = 15  # more whole numbers than this are no scale of grades
 def _pieces(label: str, mark: str) -> list[str]:
     """Cut a cell into the labels that `mark` joins. A list as pandas writes it needs no mark."""
     if label.startswith("[") and label.endswith("]"):
-        pieces = [piece.strip(" '\"") for piece in label[1:-1].split(",")]
+        # A name in quotes may hold commas. NumPy writes no commas between the names at all.
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)"|([^,'"]+)""", label[1:-1])
+        pieces = ["".join(groups).strip() for groups in quoted]
     else:
         pieces = [piece.strip() for piece in label.split(mark)]
     return [piece for piece in pieces if piece]

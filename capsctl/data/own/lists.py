@@ -36,7 +36,7 @@ def add_listed_images(
     members = {}
     for split, file in list_files(catalog, config).items():
         try:
-            table = _as_table(file, catalog, config)
+            table = as_table(file, catalog, config)
         except UserError as error:
             if is_required:
                 raise UserError(
@@ -58,7 +58,7 @@ def add_listed_images(
     return members
 
 
-def _as_table(file: Path, catalog: Catalog, config: DataConfig) -> Catalog:
+def as_table(file: Path, catalog: Catalog, config: DataConfig) -> Catalog:
     """Read a list as a table, with its images in the first of the likely folders that has them."""
     folders = [file.parent, catalog.folder, catalog.home]
     if config.image_dir or catalog.source.is_dir():
@@ -131,7 +131,7 @@ def _members(file: Path, split: str, catalog: Catalog) -> set[str]:
     present = {item.name for item in catalog.items}
     index, members = NameIndex(present), set()
     for cell, names in found.items():
-        if len(files := index.files(cell)) > 1:
+        if len(files := index.files_of_any_format(cell)) > 1:
             names = in_split_folder(files, split)
             if len(names) != 1:
                 raise UserError(
@@ -165,6 +165,7 @@ def look_up_in(catalog: Catalog) -> LookUp:
             groups[plain_number(item.group.casefold())].append(item.name)
 
     def look_up(cell: str) -> list[str]:
-        return index.files(cell) or groups.get(plain_number(cell.casefold())) or index.inside(cell)
+        files = index.files_of_any_format(cell)
+        return files or groups.get(plain_number(cell.casefold())) or index.inside(cell)
 
     return look_up

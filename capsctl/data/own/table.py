@@ -1,6 +1,7 @@
 """A table of images and their labels, perhaps with splits and groups, as people really save it."""
 
 import logging
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -93,7 +94,12 @@ def _read_rows(
     def is_data(cells: list[str]) -> bool:
         if holds_pixels(cells):  # a header may number its pixels
             return not any(cells[at : at + 9] == list("123456789") for at in range(4))
-        return bare(cells[0]) not in NAMES["path"] and any(map(finder.names_an_image, cells))
+        images = [cell for cell in cells if finder.names_an_image(cell)]
+        # Cut at its decimal comma, `7.png;1,5` would leave a 5, which may be an image's name too.
+        lead, *rest = re.split(r"[;\t| ]", cells[0])
+        if rest and all(map(str.isdigit, images)) and finder.names_an_image(lead):
+            return False
+        return bool(images) and bare(cells[0]) not in NAMES["path"]
 
     def is_data_of_folders(cells: list[str]) -> bool:
         return any(map(finder.images_in_folder, cells))

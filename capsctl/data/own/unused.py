@@ -20,7 +20,7 @@ from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.finder import Finder
 from capsctl.data.own.folders import NO_IMAGE, NO_LABEL
-from capsctl.data.own.lists import IN_NO_LIST, look_up_in
+from capsctl.data.own.lists import IN_NO_LIST, as_table, look_up_in
 from capsctl.data.own.mentions import LIST_SUFFIXES, LookUp, Mentions, find_mentions
 from capsctl.data.own.paths import is_excluded
 from capsctl.errors import UserError, some_of
@@ -43,7 +43,7 @@ class UnusedTable(NamedTuple):
     mentions: Mentions
 
     def __str__(self) -> str:
-        return f"{self.name} ({len(self.mentions.names):,} images)"
+        return f"{self.name} ({len(self.mentions.found):,} entries)"
 
 
 def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]:
@@ -53,15 +53,18 @@ def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]
     _warn_of_images_left_out(catalog)
     files = _other_files(catalog, config)
     tables = list(_tables_that_name_images(catalog, files))
-    splits = {item.name: item.split for item in catalog.items}
-    unused = [table for table in tables if not (config.resplit and table.split)]
-    unused = [table for table in unused if not _agrees(table, splits)]
+    unused = []
+    for table in tables:
+        if not table.split or not (config.resplit or _repeats_splits(table, catalog)):
+            unused.append(table)
+        elif _adds_labels(table, catalog, config):
+            unused.append(table._replace(split=None))
     _warn_of_lists([table for table in unused if table.split])
     _warn_of_tables([table for table in unused if not table.split])
 
     named = {table.name for table in tables}
     rest = [name for name in files if name not in named]
-    if not config.resplit and "test" not in splits.values():
+    if not config.resplit and all(item.split != "test" for item in catalog.items):
         named |= _warn_of_splits_by_id(catalog, rest, has_tables=bool(tables))
     skipped = [name for name in files if name not in named and catalog.skipped.get(name)]
     if skipped:
@@ -165,7 +168,7 @@ def _look_up_any_image(catalog: Catalog) -> LookUp:
 
     def look_up(cell: str) -> list[str]:
         with suppress(UserError, ValueError):  # from a folder that may not be read
-            return in_catalog(cell) or finder.matches(cell)
+            return in_catalog(cell) or finder.matches(cell) or finder.images_in_folder(cell)
         return []
 
     return look_up
@@ -181,18 +184,36 @@ def _is_about_images(mentions: Mentions, catalog: Catalog, is_outside: bool) -> 
     return len(cells) >= max(2, len(mentions.unknown) / 20)
 
 
-def _agrees(table: UnusedTable, splits: dict[str, str | None]) -> bool:
-    """Say whether a split's list only repeats what the data's splits already are."""
-    found = {splits.get(name, "absent") for name in table.mentions.names}
+def _repeats_splits(table: UnusedTable, catalog: Catalog) -> bool:
+    """Say whether a split's list only says what the data's splits already are."""
+    own_split = None if catalog.source.is_dir() else split_named_by(catalog.source.stem)
+    splits = {item.name: item.split or own_split for item in catalog.items}
+    found = {splits[name] for name in table.mentions.names if name in splits}
     allowed = {"train": {"train", "val"}, "val": {"val", "test"}, "test": {"test"}}
-    is_partly_used = found != {"absent"}
-    return bool(table.split) and is_partly_used and found - {"absent"} <= allowed[str(table.split)]
+    return bool(found) and found <= allowed[str(table.split)]
+
+
+def _adds_labels(table: UnusedTable, catalog: Catalog, config: DataConfig) -> bool:
+    """Say whether a list has labels that are not just other names for the data's classes."""
+    if not table.mentions.has_other_columns:
+        return False
+    known = {item.name: item.labels for item in catalog.items}
+    try:
+        items = as_table(catalog.home / table.name, catalog, config).items
+    except UserError:
+        return True
+    pairs = {(item.labels, known[item.name]) for item in items if item.name in known}
+    return not len(pairs) == len(dict(pairs)) == len({ours for _, ours in pairs})
 
 
 def list_settings(lists: list[UnusedTable]) -> str:
     """Write the settings that would use one list for each split."""
-    ordered = sorted(lists, key=lambda table: not table.name.lower().endswith((".txt", ".csv")))
-    first = {table.split: table.name for table in reversed(ordered)}
+
+    def merit(table: UnusedTable) -> tuple[bool, bool, int]:
+        is_plain = table.name.lower().endswith(TABLE_SUFFIXES)
+        return is_plain, table.mentions.has_other_columns, len(table.mentions.found)
+
+    first = {table.split: table.name for table in sorted(reversed(lists), key=merit)}
     return " ".join(shlex.quote(f"data.lists.{s}={first[s]}") for s in SPLITS if s in first)
 
 
