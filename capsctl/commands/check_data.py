@@ -65,6 +65,7 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
         "sizes": {"smallest": sizes[0], "largest": sizes[-1], "used": spec.stored_size},
         "channels": spec.channels,
         "value_range": spec.value_range or (0, 255),
+        "windowed": spec.windowed,
         "files": [
             {"path": catalog.place(i.name), "split": split, "labels": i.labels, "group": i.group}
             for split in SPLITS

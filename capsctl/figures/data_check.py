@@ -16,7 +16,10 @@ def show_data(report: dict[str, Any]) -> None:
     for note in report["layout"]:
         say(f"Layout   {note}")
     say(f"Images   {found}, used as {sizes['used']} {colour}")
-    say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
+    if report["windowed"]:
+        say("Values   each DICOM file's own window gives black and white")
+    else:
+        say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
     say(f"Skipped  {len(report['skipped']):,} files. Duplicates: {len(report['duplicates']):,}\n")
 
     title, rows = _target_rows(report) if report["targets"] else _class_rows(report)

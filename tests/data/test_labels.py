@@ -1,5 +1,6 @@
 """Labels that are no names: uncertain, blank, withheld, or -1 for no. Also labels from Python."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +59,9 @@ def multi_hot(path, **keys):
 def test_uncertain_findings_are_what_the_key_says(meaning, value):
     np.savez("d.npz", images=PIXELS[:120], labels=np.nan_to_num(FINDINGS))
     expected = np.where(FINDINGS == -1, value, np.nan_to_num(FINDINGS))
-    for path in (findings(), "d.npz"):
-        assert "data.uncertain" in refused("check-data", path, "data.multi_label=true")
+    assert "data.uncertain" in refused("check-data", findings(), "data.multi_label=true")
+    assert warned(check("d.npz", "data.multi_label=true"), "data.uncertain")
+    for path in ("d/list.csv", "d.npz"):
         assert multi_hot(path, uncertain=meaning) == expected.tolist()
     assert multi_hot(findings(1), uncertain=meaning) == expected[:, :1].tolist()
 
@@ -84,7 +86,9 @@ def test_minus_one_is_no_under_a_header_that_does_not_name_the_files():
     def row(n, name):
         return f"{n:03}.png " + " ".join(" 1" if name == other else "-1" for other in NAMES)
 
-    assert_labelled(check(table("120\nzero one two", row), "data.multi_label=true"))
+    path = Path(table("120\nzero one two", row)).rename("d/attributes.txt")
+    shutil.copy("d/images/000.png", "d/images/120.png")  # so the first line could be an id
+    assert_labelled(check(path, "data.multi_label=true"))
     np.savez("d.npz", images=PIXELS[:120], labels=np.eye(3, dtype=int)[CLASSES] * 2 - 1)
     assert multi_hot("d.npz") == np.eye(3)[CLASSES].tolist()
 
@@ -103,6 +107,11 @@ def test_missing_and_withheld_labels_are_named_with_the_map_that_leaves_them_out
     settled = check(path, advice(report, "data.label_map")[0])
     assert_labelled(settled, count=90)
     assert not settled["warnings"]
+
+
+def test_a_stray_word_among_numbered_classes_is_named():
+    path = table("path,label", lambda n, name: f"images/{n:03}.png,{n % 3 if n else 'about 1'}")
+    assert warned(check(path), "{'about 1': null}")
 
 
 def test_defects_only_in_the_test_split_are_cut_anew_on_request():

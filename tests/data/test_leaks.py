@@ -160,7 +160,8 @@ def test_masks_are_warned_of_and_the_printed_glob_leaves_them_out(layout):
     images, masks = MASKS[layout]
     save(lambda n, name: images.format(c=name, n=n))
     save(lambda n, name: masks.format(c=name, n=n), lambda n, image: mask(image))
-    assert warned(report := check("d"), "masks", "data.exclude")
+    report = check("d")
+    assert warned(report, "masks", "data.exclude")
     settled = check("d", *advice(report, "data.exclude"))
     assert_labelled(settled)
     assert not settled["warnings"] and len(settled["skipped"]) == 120

@@ -42,7 +42,8 @@ def test_unused_lists_are_named_with_the_keys_that_use_them(form):
     for split, part in PARTS.items():
         write(place.format(split=split), [line(n, name) for n, name in part])
     for path in ("d",) if form == "bare ids" else ("d", "d/images"):
-        assert warned(report := check(path), place.format(split="test"), "30 entries")
+        report = check(path)
+        assert warned(report, place.format(split="test"), "30 entries")
         settled = check(path, *advice(report, "data.lists"))
         assert in_split(settled, "test") == TEST and not settled["warnings"]
         assert_labelled(settled)
@@ -177,3 +178,13 @@ def test_a_list_that_repeats_the_splits_is_named_only_if_it_has_other_labels():
     assert not check("d")["warnings"]
     write("test.txt", [f"test/{name}/{n}.png {n % 2}" for n, name in PARTS["test"]])
     assert warned(check("d"), "test.txt", "data.path")
+
+
+def test_lists_that_no_key_could_use_get_no_such_advice():
+    path = table("id,label", lambda n, name: f"{n:03},{name}" if n < 90 else "")
+    write("test.csv", ["id", *(f"{n:03}" for n in TEST)])
+    write("list_eval_partition.txt", [f"{n:03}.png {n // 80}" for n in range(90)])
+    report = check(path)
+    assert warned(report, "test.csv", "without labels") and not warned(report, "data.lists.test=")
+    assert warned(report, "list_eval_partition.txt")
+    assert "every image" in refused("check-data", path, "data.lists.test=list_eval_partition.txt")

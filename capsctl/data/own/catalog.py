@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ import numpy as np
 
 from capsctl.data.image_readers import Source
 from capsctl.data.readers.values import Values, with_alpha
-from capsctl.data.value_range import Range, first_range, to_8_bits
 from capsctl.errors import UserError
 
 SPLITS = ("train", "val", "test")
@@ -122,7 +120,8 @@ class Catalog:
         """Return the folder that `data.path` names or lies in."""
         return self.source if self.source.is_dir() else self.source.parent
 
-    def image(self, index: int, first_loader: bool = False) -> Source:
+    def image(self, index: int) -> Source:
+        """Return what the image loader needs to read this item."""
         return self.folder / self.items[index].name
 
     def read_ahead(self, indices: range) -> None:
@@ -219,20 +218,12 @@ class ArrayCatalog(Catalog):
     def has_files(self) -> bool:
         return False
 
-    def image(self, index: int, first_loader: bool = False) -> Source:
+    def image(self, index: int) -> Source:
         array = self.arrays[index]
-        if first_loader and array.dtype != np.uint8:
-            array = to_8_bits(array, self._first_range)
         return with_alpha(array) if array.shape[2] == 4 else Values(array)
 
     def read_ahead(self, indices: range) -> None:
         pass
-
-    @cached_property
-    def _first_range(self) -> Range:
-        return first_range(
-            min(float(a.min()) for a in self.arrays), max(float(a.max()) for a in self.arrays)
-        )
 
     def place(self, name: str) -> str:
         return f"{self.source}:{name}"

@@ -17,7 +17,7 @@ class EmbeddedCatalog(Catalog):
     def has_files(self) -> bool:
         return False
 
-    def image(self, index: int, first_loader: bool = False) -> Source:
+    def image(self, index: int) -> Source:
         name = self.items[index].name
         return Embedded(self.place(name), self.files.get(name, b""))
 

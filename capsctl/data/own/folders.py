@@ -225,7 +225,7 @@ class _FolderReader:
         except UserError as error:
             if split != "test":
                 raise
-            doubt(f"The test images are left out, as their labels cannot be read. {error}")
+            doubt(f"The test images are left out, as {name} gives them no labels.", str(error))
             return
         if not table.has_files:
             raise UserError(f"{path} holds images itself. Point data.path at it.")

@@ -8,6 +8,7 @@ import numpy as np
 from capsctl.config.data import DataConfig
 from capsctl.data.own.catalog import composed
 from capsctl.data.own.cells import Table
+from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import (
     MINUS_ONE,
     NO,
@@ -123,14 +124,18 @@ def classes_in_array(array: np.ndarray, count: int, place: str, config: DataConf
         if has_rows and not (flags < 0).any() and ((flags != 0).sum(axis=1) == 1).all():
             flags = (flags != 0).astype(int)  # one-hot, though perhaps with another mark than 1
         if _says_yes_or_no(flags, has_rows, config):
-            if needs_uncertain_key(flags) and config.uncertain is None:
-                raise UserError(f"{place} has -1 beside 0 and 1. {UNCERTAIN_ADVICE}")
-            names = [str(column) for column in range(flags.shape[1])]
-            return _findings(flags, names, config)._replace(class_names=())
+            if config.uncertain or not needs_uncertain_key(flags):
+                names = [str(column) for column in range(flags.shape[1])]
+                return _findings(flags, names, config)._replace(class_names=())
+            doubt(
+                "The labels' rows are read as the classes 0 and 1, padded with -1, but look like a "
+                f"column of yes and no for each class. {UNCERTAIN_ADVICE}"
+            )
     _require_class_numbers(array, place, config)
     if not has_rows:
         cells = array_as_text(array, count, place)
-        return Labels([() if cell in ("", "nan") else (cell,) for cell in cells])
+        missing = "nan" if array.dtype.kind == "f" else ""
+        return Labels([() if cell == missing else (cell,) for cell in cells])
     rows = (array_as_text(row, len(row), place) for row in array)
     return Labels([tuple(dict.fromkeys(s for s in row if s not in ("-1", ""))) for row in rows])
 

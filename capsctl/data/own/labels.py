@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 # Marks that may join several labels. The others are as likely to be a part of one name.
 _SURE_MARKS, _OTHER_MARKS = "|;,", " +/&"
-_STANDS_FOR_NO_LABEL = re.compile(r"-1|\?+|-+|nan|n/a|null|<na>|tbd|unlabell?ed|withheld")
+_STANDS_FOR_NO_LABEL = re.compile(r"-1|\?+|-+|nan|n/a|null|<na>|tbd|-?inf|unlabell?ed|withheld")
 _MEASURES = re.compile(
     r"\w*age|angle|count|score|rating|value|size|weight|height|length|width|depth|area|price|mass"
     r"|years?|months?|days?|degrees?|temperature|speed|distance"
@@ -212,6 +212,9 @@ def warn_of_odd_names(catalog: Catalog, config: DataConfig) -> None:
     values = {plain_number(name) for name in classes}
     is_signed = values == {"-1", "1"} or any(re.fullmatch(r"-[2-9]\d*", v) for v in values)
     marks = [name for name in classes if stands_for_no_label(name)]
+    words = [name for name in classes if finite_number(name) is None]
+    if len(words) == 1 and len(classes) > 3 and _is_rare(catalog.items, words[0]):
+        marks += words  # a stray word among numbers
     if marks and not is_signed and config.task is None:
         _warn_of_mark(catalog.items, marks[0], is_finding=values == {"-1", "0", "1"})
 
@@ -231,6 +234,10 @@ def warn_of_odd_names(catalog: Catalog, config: DataConfig) -> None:
             f"The classes {some_of(splits)} look like names of splits. If they are, put a folder "
             "for each class inside them."
         )
+
+
+def _is_rare(items: list[Item], label: str) -> bool:
+    return len([item for item in items if label in item.labels]) < len(items) / 50
 
 
 def _warn_of_mark(items: list[Item], mark: str, is_finding: bool) -> None:

@@ -52,7 +52,7 @@ def add_listed_images(
             members[split] = {item.name for item in table.items}
             for item in new:
                 catalog.skipped.pop(item.name, None)
-        elif not new:
+        elif not new and len(table.items) < len(known):
             _warn_of_other_labels(file, table, known)
             members[split] = {item.name for item in table.items}
     return members
@@ -141,6 +141,11 @@ def _members(file: Path, split: str, catalog: Catalog) -> set[str]:
         members |= present.intersection(names)
     if not members:
         raise UserError(f"data.lists.{split}: none of the images that {file} names has a label.")
+    if members == present and split != "train":
+        raise UserError(
+            f"data.lists.{split}: {file} names every image, but should list only the members of "
+            "that split. If a column of it gives the splits, write each split's names into a file."
+        )
     if absent := _without_header(unknown):
         doubt(
             f"{len(absent):,} entries of {file.name} name no image, so the {split} split is "

@@ -18,7 +18,7 @@ from capsctl.data.own.duplicates import handle_duplicates
 from capsctl.data.own.labels import require_known_labels, split_joined
 from capsctl.data.own.leaks import warn_of_leaks
 from capsctl.data.own.non_samples import check_samples, refuse_class_of_masks
-from capsctl.data.own.reading import read_catalog, read_foreign
+from capsctl.data.own.reading import read_catalog
 from capsctl.data.own.split_checks import check_groups_in_splits
 from capsctl.data.own.splitting import assign_splits, without_folders
 from capsctl.data.own.survey import own_spec, survey, warn_of_dropped_parts, with_value_range
@@ -27,8 +27,6 @@ from capsctl.data.own.unused import account_for_files
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError, some_of
-
-__all__ = ["load_foreign", "load_own", "new_spec", "read_catalog", "read_foreign", "reload_own"]
 
 log = logging.getLogger(__name__)
 
@@ -92,8 +90,9 @@ def reload_own(
     readable = [item for row, item in enumerate(catalog.items) if row not in decoded.problems]
     if saved is None:  # a checkpoint on its own
         saved = assign_splits(readable, config, seed)
-        with silenced():
-            handle_duplicates(catalog, decoded, saved, config, spec)
+        if config.duplicates == "drop":
+            with silenced():
+                handle_duplicates(catalog, decoded, saved, config, spec)
     assignments = _match_saved_splits([item.name for item in readable], saved)
     if "held_out" in seen:
         held_out = _rows_in(catalog, assignments, "val", "test")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from capsctl import limits
 from capsctl.config.data import DataConfig
 from capsctl.data.own.catalog import (
     ArrayCatalog,
@@ -18,7 +19,7 @@ from capsctl.data.own.catalog import (
 )
 from capsctl.data.own.cells import Table, read_cells
 from capsctl.data.own.columns import NAMES, ColumnChooser, Columns, bare, choose_columns
-from capsctl.data.own.doubts import doubt
+from capsctl.data.own.doubts import doubt, silenced
 from capsctl.data.own.embedded import EmbeddedCatalog
 from capsctl.data.own.finder import Finder, as_path
 from capsctl.data.own.flags import YES, Labels, flag_of, is_yes_or_no
@@ -29,6 +30,7 @@ from capsctl.data.own.pixel_rows import holds_pixels, pixel_columns, read_pixels
 from capsctl.data.own.rows import without_unknown_cells
 from capsctl.data.own.targets import targets_for
 from capsctl.errors import UserError, some_of
+from capsctl.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +96,8 @@ def _read_rows(
     def is_data(cells: list[str]) -> bool:
         if holds_pixels(cells):  # a header may number its pixels
             return not any(cells[at : at + 9] == list("123456789") for at in range(4))
+        if len(cells) == 1 and _counts_the_rows(cells[0], path):
+            return False
         images = [cell for cell in cells if finder.names_an_image(cell)]
         # Cut at its decimal comma, `7.png;1,5` would leave a 5, which may be an image's name too.
         lead, *rest = re.split(r"[;\t| ]", cells[0])
@@ -115,6 +119,15 @@ def _read_rows(
             config.sheet,
             as_released,
         )
+
+
+def _counts_the_rows(cell: str, path: Path) -> bool:
+    """Tell a line that says how many rows follow, as CelebA's first does, from an image's id."""
+    if not (cell.isdecimal() and path.suffix.lower() == ".txt"):
+        return False
+    with silenced():
+        lines = read_text(path, limits.TABLE_BYTES).strip().splitlines()
+    return lines[0].strip() == cell == str(len(lines) - 2)
 
 
 def _without_withheld_test(table: Table, columns: Columns, config: DataConfig) -> Table:

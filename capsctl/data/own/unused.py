@@ -28,7 +28,9 @@ from capsctl.errors import UserError, some_of
 log = logging.getLogger(__name__)
 
 _SPEAKS_OF_SPLITS = re.compile(r"split|partition|fold(?!er)|setid|train|test|(?<![a-z])val", re.I)
-_ONLY_FOR_PEOPLE = re.compile(r"readme|licen[cs]e|copying|citation|changelog|requirements", re.I)
+_ONLY_FOR_PEOPLE = re.compile(
+    r"readme|licen[cs]e|copying|citation|changelog|requirements|submission", re.I
+)
 _HOLDS_ONLY_IMAGES = re.compile(r"(jpeg|raw|all)?[_ -]?(images?|imgs?|jpe?g|png)(_?\d+|_align\w*)?")
 _MOST_FILES_READ = 60
 _MOST_ENTRIES_LISTED = 300  # of each folder around the data, which may be anyone's home folder
@@ -54,8 +56,11 @@ def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]
     files = _other_files(catalog, config)
     tables = list(_tables_that_name_images(catalog, files))
     unused = []
+    labelled = {item.name for item in catalog.items}
     for table in tables:
-        if not table.split or not (config.resplit or _repeats_splits(table, catalog)):
+        if not (table.mentions.has_other_columns or table.mentions.names & labelled):
+            log.warning(f"{table} only names images without labels. `capsctl predict` takes those.")
+        elif not table.split or not (config.resplit or _repeats_splits(table, catalog)):
             unused.append(table)
         elif _adds_labels(table, catalog, config):
             unused.append(table._replace(split=None))
@@ -134,6 +139,8 @@ def _split_of_file(name: str) -> str | None:
     """Return the split that a list is named after, as in `testlist01.txt` or `test/labels.csv`."""
     path = Path(name)
     stem = re.sub(r"(?i)lists?|ids|files", " ", path.stem)
+    if "partition" in path.stem.lower():  # it gives every image's split
+        return None
     if re.search(r"(?i)train\W?_?val", path.stem) and "test" not in path.stem.lower():
         return "train"
     return split_named_by(path.stem) or split_named_by(stem) or split_named_by(path.parent.name)
@@ -213,7 +220,7 @@ def list_settings(lists: list[UnusedTable]) -> str:
         is_plain = table.name.lower().endswith(TABLE_SUFFIXES)
         return is_plain, table.mentions.has_other_columns, len(table.mentions.found)
 
-    first = {table.split: table.name for table in sorted(reversed(lists), key=merit)}
+    first = {table.split: table.name for table in sorted(lists[::-1], key=merit)}
     return " ".join(shlex.quote(f"data.lists.{s}={first[s]}") for s in SPLITS if s in first)
 
 
@@ -235,8 +242,9 @@ def _warn_of_tables(tables: list[UnusedTable]) -> None:
     )
     doubt(
         f"These files name the images, but are not used: {some_of(tables, 4)}. If one holds "
-        f"labels, splits or patients, {remedy}. If it lists a split's members, give it as "
-        "data.lists.train, .val or .test. To pass over it, add it to data.exclude."
+        f"labels, splits or patients, {remedy}, with all of those among its columns. If it lists "
+        "a split's members, give it as data.lists.train, .val or .test. To pass over it, add "
+        "it to data.exclude."
     )
 
 
