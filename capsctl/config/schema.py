@@ -23,6 +23,7 @@ _VALIDATION = Need(
     "data.val_fraction data.folds data.name",
     lambda c: c.data.val_fraction or c.data.folds or c.data.path,
 )
+_CLASSES = Need("data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression")
 
 
 def _schedule(*names: str) -> tuple[Need]:
@@ -133,7 +134,7 @@ class TrainConfig(Section):
         None, "Stop after this many validations without a gain", needs=(_VALIDATION, LABELS)
     )
     target_accuracy: Accuracy | None = key(
-        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS)
+        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS, _CLASSES)
     )
     log_every: Count = key(10, "In steps", incidental=True)
     checkpoint_every: Count = key(5000, "Save at these steps", incidental=True)

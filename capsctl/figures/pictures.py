@@ -98,11 +98,16 @@ def _shrunk(images: Tensor) -> Tensor:
 
 
 def perturbation_grid(
-    images: Tensor, offsets: Sequence[float], name: str, shares: Sequence[float] | None = None
+    images: Tensor,
+    offsets: Sequence[float],
+    name: str,
+    shares: Sequence[float] | None = None,
+    notes: Sequence[str] = (),
 ) -> Figure:
     """images [E,S,C,H,W]: a row for each capsule dimension, a column for each offset.
 
-    With each row's `shares` of the variance, the rows are principal axes.
+    With each row's `shares` of the variance, the rows are principal axes. `notes` stand at the
+    right of the rows.
     """
     if shares is None:
         kind, rows = "dimension", [str(dim) for dim in range(len(images))]
@@ -112,12 +117,16 @@ def perturbation_grid(
         across = "change, in standard deviations of the capsule"
         down = "principal axis (its share of the capsules' variance)"
     title = f"The capsule of {name}, one {kind} at a time"
-    return labelled_grid(images, offsets, rows, title=title, xlabel=across, ylabel=down)
+    return labelled_grid(images, offsets, rows, notes, title=title, xlabel=across, ylabel=down)
 
 
 @styled
 def labelled_grid(
-    images: Tensor, offsets: Sequence[float], rows: Sequence[str], **texts: str
+    images: Tensor,
+    offsets: Sequence[float],
+    rows: Sequence[str],
+    notes: Sequence[str] = (),
+    **texts: str,
 ) -> Figure:
     """Draw images [rows,S,C,H,W] as one grid, with the offsets below it and `rows` beside it."""
     images = _shrunk(images)
@@ -131,6 +140,8 @@ def labelled_grid(
     labels = [f"{offset:+.3g}" if offset else "0" for offset in offsets]
     axes.set_xticks(np.arange(steps) * (width + gap) + (width - 1) / 2, labels, fontsize=8)
     axes.set_yticks(np.arange(dims) * (height + gap) + (height - 1) / 2, rows)
+    for row, note in enumerate(notes):
+        axes.text(steps * (width + gap) + 2, row * (height + gap) + height / 2, note, va="center")
     axes.set(**texts)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

@@ -68,6 +68,10 @@ class Classifier:
         """Give every class's probability, [N,J], calibrated if the run had validation data."""
         return self._output("probabilities", images, invert, drawing)
 
+    def values(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
+        """Give a regression's predictions, [N,targets], in the targets' own units."""
+        return self._output("values", images, invert, drawing)
+
     def capsules(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """Give every class's capsule, [N,J,E]; or of an autoencoder, every object's features."""
         return self._output("capsules", images, invert, drawing)

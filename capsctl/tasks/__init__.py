@@ -13,6 +13,8 @@ from capsctl.tasks.clustering import Clustering
 from capsctl.tasks.evaluator import Scored
 from capsctl.tasks.grouping import PointGrouping
 from capsctl.tasks.multi_label import MultiLabel
+from capsctl.tasks.ordinal import Ordinal
+from capsctl.tasks.regression import Regression
 
 __all__ = ["ClassTask", "Prediction", "Scored", "Task", "require_classes", "task_for"]
 
@@ -21,6 +23,10 @@ def task_for(spec: DataSpec) -> Task:
     """Give the task that `spec` describes. Nothing else chooses one."""
     if spec.input == "points":
         return PointGrouping(spec)
+    if spec.task == "regression":
+        return Regression(spec)
+    if spec.task == "ordinal":
+        return Ordinal(spec)
     if spec.clusters:
         return Clustering(spec)
     if spec.multi_label:

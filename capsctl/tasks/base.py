@@ -37,6 +37,9 @@ class Prediction:
     index: int  # of the label in `Classifier.classes`
     labels: list[str] = field(default_factory=list, hash=False)  # all that a multi-label one finds
     probability: float = field(default=math.nan, compare=False)  # of `label`
+    # A regression's answer, in its own units: a list for several targets; and each by its name.
+    value: float | list[float] | None = field(default=None, hash=False)
+    values: dict[str, float] = field(default_factory=dict, hash=False)
 
 
 class Task(ABC):

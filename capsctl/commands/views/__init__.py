@@ -9,7 +9,9 @@ from capsctl.commands.views.autoencoder import AutoencoderView
 from capsctl.commands.views.base import View
 from capsctl.commands.views.classes import ClassView
 from capsctl.commands.views.multi_label import MultiLabelView
+from capsctl.commands.views.ordinal import OrdinalView
 from capsctl.commands.views.points import PointsView
+from capsctl.commands.views.regression import RegressionView
 from capsctl.run.trained import TrainedRun
 
 __all__ = ["View", "task_in", "view_for", "view_of"]
@@ -19,6 +21,8 @@ _VIEWS: dict[str, type[View]] = {
     "multi_label": MultiLabelView,
     "clusters": AutoencoderView,
     "grouping": PointsView,
+    "regression": RegressionView,
+    "ordinal": OrdinalView,
 }
 
 
