@@ -1,4 +1,4 @@
-"""Noticing a training that has gone wrong."""
+"""Checks that notice a training which has diverged, or is not learning."""
 
 import logging
 from collections import deque
@@ -12,7 +12,7 @@ from capsctl.tasks import Task
 
 log = logging.getLogger(__name__)
 
-_PATIENT_STEPS = 300  # a healthy run has left chance behind by then
+_STEPS_BEFORE_JUDGING = 300  # a healthy run has left chance behind by then
 _SHORTEST_RUN_JUDGED = 20
 
 
@@ -36,7 +36,7 @@ class HealthCheck:
 
     def __init__(self, task: Task, train: Split, total_steps: int) -> None:
         self.task, self.train = task, train
-        self.first_step = max(_SHORTEST_RUN_JUDGED, min(_PATIENT_STEPS, total_steps))
+        self.first_step = max(_SHORTEST_RUN_JUDGED, min(_STEPS_BEFORE_JUDGING, total_steps))
         self.recent: deque[dict[str, float]] = deque(maxlen=3)
         self.warned = False
 

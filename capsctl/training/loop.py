@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from capsctl.data.batches import Sampler, plain_batch
-from capsctl.data.split import Dataset
+from capsctl.data.split import Dataset, Split
 from capsctl.errors import Stopped
 from capsctl.metrics import METRICS, Metric
 from capsctl.models import Network
@@ -29,6 +29,7 @@ from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.acceleration import Accelerated, accelerate
 from capsctl.training.autotuning import Timings
 from capsctl.training.averaging import MovingAverage
+from capsctl.training.cadence import Cadence
 from capsctl.training.health import HealthCheck, check_weights, diverged
 from capsctl.training.recorder import Recorder
 from capsctl.training.stages import Stages
@@ -38,32 +39,37 @@ from capsctl.training.window import Window
 
 log = logging.getLogger(__name__)
 
-_FEWEST_STEPS_BETWEEN_LOOKS = 50
-_FEWEST_SECONDS_BETWEEN_LOOKS_ON_CUDA = 10  # where an epoch can take less time than a look
+_DIAGNOSED_IMAGES = 64
 
 
 class Trainer:
+    """Trains a network step by step, and validates, logs and saves it along the way."""
+
     def __init__(self, network: Network, dataset: Dataset, runtime: Runtime, team: Team) -> None:
         self.network, self.runtime, self.team = network, runtime, team
-        self.contents = dataset.contents
-        self.config, settings = network.config, network.config.train
+        self.config, self.task = network.config, network.task
+        settings = self.config.train
+
+        # A split that would take over a quarter of a GPU's memory stays on the host.
         room = runtime.memory() / 4 if runtime.device.type != "cpu" else math.inf
         self.train = dataset.splits["train"].to(runtime.device, room)
-        self.val = (
-            dataset.splits["val"].to(runtime.device, room) if "val" in dataset.splits else None
-        )
+        self.val: Split | None = None
+        if "val" in dataset.splits:
+            self.val = dataset.splits["val"].to(runtime.device, room)
+        self.contents = dataset.contents
         balanced = self.config.data.balance == "sampling"
         self.sampler = Sampler(self.train, settings.batch_size, self.config.seed, balanced)
+
         decay = settings.average_decay
         self.average = MovingAverage(network, decay) if decay else None
-        # What is validated, shown and saved as the model.
+        # The evaluated model, which is validated, shown and saved: the EMA, if there is one.
         self.product = self.average.network if self.average else network
         networks = [network, self.product] if self.average else [network]
         self.stages = Stages(networks, self.sampler.steps_per_epoch)
         self.total = self.stages.total
         self.training_step = TrainingStep(network, self.train, runtime, team)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
-        self.task = network.task
+
         self.health = HealthCheck(self.task, dataset.splits["train"], self.total)
         self.selecting = self.task.selecting(balanced=self.config.data.balance != "none")
 
@@ -77,6 +83,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
+        """Say whether the last step is done, or validation has ended the training early."""
         return self.step >= self.total or self._reason_to_stop() is not None
 
     def _reason_to_stop(self) -> str | None:
@@ -95,6 +102,8 @@ class Trainer:
         return faster
 
     def run(self, recorder: Recorder) -> None:
+        """Train until the end. If a signal comes first, save the run and raise `Stopped`."""
+
         def work(stop: StopRequest) -> None:
             if self.runtime.device.type == "cuda":  # each thread has a current device of its own
                 torch.cuda.set_device(self.runtime.device)
@@ -113,52 +122,42 @@ class Trainer:
             log.info(verdict)
 
     def _loop(self, recorder: Recorder, stop: StopRequest) -> None:
-        settings = self.config.train
-        # Each epoch, or less often if validation would otherwise see more images than training.
-        epochs = max(1, len(self.val or ()) // len(self.train))
-        validate_every = settings.validate_every or epochs * self.sampler.steps_per_epoch
-        look_every = max(self.sampler.steps_per_epoch, _FEWEST_STEPS_BETWEEN_LOOKS)
-        on_cuda = self.runtime.device.type == "cuda"
-        look_gap = _FEWEST_SECONDS_BETWEEN_LOOKS_ON_CUDA if on_cuda else 0
-        origin, saved_at = time.perf_counter() - self.seconds, time.perf_counter()
-        looked_at = -math.inf
+        """Take steps until the training is finished or asked to stop."""
+        cadence = Cadence(
+            self.config.train,
+            self.sampler.steps_per_epoch,
+            train_images=len(self.train),
+            val_images=len(self.val or ()),
+            on_cuda=self.runtime.device.type == "cuda",
+        )
+        started = time.perf_counter() - self.seconds
         self.network.train()
-        if self.finished:  # a kill came after its final `best`, and perhaps before its `last`
-            return self._save(recorder, "last")
+        if self.finished:  # it was killed after its final `best`, and perhaps before its `last`
+            self._save(recorder, "last")
+            return
         self._enter_stage()
         self.stages.read_features(filter(None, [self.train, self.val]), stop)
+
         with track("Training", self.total, self.step) as advance:
             while not self.finished:
                 self._train_one_step()
-                last = self.step in (self.stages.first, self.total)
-                validating = self.val is not None and (last or self.step % validate_every == 0)
-                is_best = False
-                if last or validating or self.step % settings.log_every == 0:
-                    self._close_window(recorder)
-                    if last or validating or not on_cuda:
-                        is_best = self._log_closed_window(recorder, validating)
-                may_look = time.perf_counter() - looked_at >= look_gap
-                if self.finished or (self.step % look_every == 0 and may_look):
-                    self._look_inside(recorder)
-                    looked_at = time.perf_counter()
-                advance(1, self._status)
 
-                now = time.perf_counter()
-                self.seconds = now - origin
-                stopping = self.team.largest(stop.signal_number)
-                overdue = now - saved_at > 60 * settings.checkpoint_minutes
+                is_best = self._log_and_validate(recorder, cadence)
+                if self.finished or cadence.diagnostics_are_due(self.step):
+                    self._log_diagnostics(recorder)
+                    cadence.note_diagnostics()
+                advance(1, self._status)
+                self.seconds = time.perf_counter() - started
+
+                # If any process got a signal, all of them stop after this same step.
+                signal_number = self.team.largest(stop.signal_number)
                 if is_best:
                     self._save(recorder, "best")
-                if (
-                    self.finished
-                    or stopping
-                    or overdue
-                    or self.step % settings.checkpoint_every == 0
-                ):
+                if self.finished or signal_number or cadence.checkpoint_is_due(self.step):
                     self._save(recorder, "last")
-                    saved_at = time.perf_counter()
-                if stopping:
-                    stop.signal_number = stopping
+                    cadence.note_checkpoint()
+                if signal_number:
+                    stop.signal_number = signal_number
                     return
 
     def _enter_stage(self) -> None:
@@ -167,7 +166,8 @@ class Trainer:
         self.training_step.augmenting = not self.stages.is_frozen(self.step)
 
     def _train_one_step(self) -> None:
-        if self.step == self.stages.first:  # the step changes, and a graph of it would not
+        """Set the learning rate, update the weights on the next batch, and then update the EMA."""
+        if self.step == self.stages.first:  # the backbone thaws, so the CUDA graph is out of date
             self.accelerate()
         self.window.begin_step()
         lr = self.stages.rate(self.step)
@@ -180,6 +180,18 @@ class Trainer:
             self.average.update(self.step)
         self.window.end_step(sums, len(indices), self.step, lr)
 
+    def _log_and_validate(self, recorder: Recorder, cadence: Cadence) -> bool:
+        """Write a log line and validate, if either is due. Say whether this step is a new best."""
+        ends_stage = self.step in (self.stages.first, self.total)
+        validating = self.val is not None and (ends_stage or cadence.validation_is_due(self.step))
+        needed_now = ends_stage or validating
+        if not needed_now and not cadence.log_is_due(self.step):
+            return False
+        self._close_window(recorder)
+        if cadence.on_cuda and not needed_now:
+            return False  # reading it would leave the GPU idle, so it is logged with the next one
+        return self._log_closed_window(recorder, validating)
+
     def _close_window(self, recorder: Recorder) -> None:
         """Close the window of steps, and log the one before it while the device catches up."""
         self.window.close()
@@ -187,7 +199,7 @@ class Trainer:
         self._closed, self.window = self.window, Window(self.runtime.device, [])
 
     def _log_closed_window(self, recorder: Recorder, validating: bool = False) -> bool:
-        """Log the closed window, if there is one. Tells whether validation found a new best."""
+        """Log the closed window, if there is one, and say whether validation found a new best."""
         window, self._closed = self._closed, None
         if window is None:
             return False
@@ -213,6 +225,7 @@ class Trainer:
         return {"epoch": epoch, **means, "images_per_second": round(speed, 1), "lr": window.lr}
 
     def _validate(self) -> dict[str, float]:
+        """Score the evaluated model on the validation images."""
         assert self.val is not None
         results = validate(self.product.eval(), self.val, self.team)
         self.product.train()
@@ -220,21 +233,24 @@ class Trainer:
             raise diverged("The validation loss is not finite", self.step)
         return results
 
-    def _look_inside(self, recorder: Recorder) -> None:
+    def _log_diagnostics(self, recorder: Recorder) -> None:
+        """Give TensorBoard reconstructions and routing statistics, always of the same images."""
         split = self.val or self.train
-        count = min(64, len(split), default_batch_size(self.config))
+        count = min(_DIAGNOSED_IMAGES, len(split), default_batch_size(self.config))
         indices = torch.linspace(0, len(split) - 1, count).long()
         self.product.eval()
         recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec))
         self.product.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:
+        """Write the checkpoint "best" or "last", unless the training has diverged."""
         self._log_closed_window(recorder)
         self.window.require_finite(self.step)
         check_weights(self.network, self.step)
         recorder.checkpoint(name, self.step, self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
+        """Gather what a checkpoint needs for resuming, besides the evaluated model's weights."""
         live = {"live_weights": plain_tensors(self.network.state_dict())} if self.average else {}
         return live | {
             "optimizer": plain_tensors(self.training_step.optimizer.state_dict()),
@@ -248,7 +264,7 @@ class Trainer:
         }
 
     def load_state_dict(self, step: int, state: dict[str, Any]) -> None:
-        """The network must have been built from the same checkpoint's weights."""
+        """Go on from `step`. The network must have been built from the same checkpoint."""
         if self.average:
             self.network.load_state_dict(state["live_weights"])
         self.training_step.optimizer.load_state_dict(state["optimizer"])
@@ -261,6 +277,7 @@ class Trainer:
 
 
 def _seed_dropout(device: torch.device, seed: int, step: int, rank: int) -> None:
+    """Seed the device's generator for one step, so that a resumed run drops the same units."""
     value = hash((seed, step, rank)) % 2**32  # Python's hash of integers is the same in every run
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(value)

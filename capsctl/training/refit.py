@@ -23,13 +23,14 @@ from capsctl.tasks.scoring import default_batch_size
 _IMAGES_A_STEP = 16  # so that each is seen 8 times
 _FEWEST_IMAGES = 4000  # a smaller set is made up to this with augmented copies
 _BATCH_SIZE = 128
-_RATE = 4e-3
+_PEAK_LEARNING_RATE = 4e-3
 _NOISE = 0.15  # in standard deviations: it keeps the pictures smooth between the images seen
 
 
 def _batches(network: Network, split: Split, wanted: int) -> Iterator[Batch]:
     """Give plain training images, and then augmented copies if there are few."""
-    config, spec, size = network.config, network.spec, default_batch_size(network.config)
+    config, spec = network.config, network.spec
+    size = default_batch_size(config)
     yield from plain_batches(limited(split, wanted, config.seed), spec, size)
     if config.model.is_staged:  # copies would cost more than all of its training
         return
@@ -56,7 +57,8 @@ def _examples(network: Network, split: Split, wanted: int, size: tuple[int, int]
     """Run the network on about `wanted` images, and shrink them to the `size` that is drawn."""
     task, rows = network.task, []
     for batch in _batches(network, split, wanted):
-        capsules = network(batch.images).capsules.repeat_interleave(batch.parts.shape[1], 0)
+        objects = batch.parts.shape[1]
+        capsules = network(batch.images).capsules.repeat_interleave(objects, 0)  # [B*K,J,E]
         masks = task.decoder_mask(batch.targets).flatten(0, 1)
         pixels = resize_to(batch.parts.flatten(0, 1), size, antialias=True)
         rows.append((masks, capsules[masks], pixels.half()))
@@ -72,15 +74,17 @@ def _fit(decoder: RefittedDecoder, examples: _Examples, steps: int) -> None:
     optimizer = torch.optim.Adam(decoder.parameters(), fused=True)
     with track("Refitting the decoder", steps) as advance:
         for step in range(steps):
-            rising, falling = (step + 1) / (0.1 * steps), (1 - step / steps) / 0.9
-            optimizer.param_groups[0]["lr"] = _RATE * min(rising, falling, 1)
+            rising = (step + 1) / (0.1 * steps)
+            falling = (1 - step / steps) / 0.9
+            optimizer.param_groups[0]["lr"] = _PEAK_LEARNING_RATE * min(rising, falling, 1)
             chosen = torch.randint(len(pixels), (_BATCH_SIZE,)).to(masks.device)
             noise = torch.randn(_BATCH_SIZE, 1, vectors.shape[1]).to(masks.device)
-            mask = masks[chosen]
-            places = (starts[chosen, None] + mask.cumsum(1) - 1).where(mask, -1)
-            drawn = decoder.draw(decoder.axes(vectors[places]) + _NOISE * noise, mask)
+            mask = masks[chosen]  # [B,J]
+            rows = (starts[chosen, None] + mask.cumsum(1) - 1).where(mask, -1)  # [B,J]
+            drawn = decoder.draw(decoder.axes(vectors[rows]) + _NOISE * noise, mask)
+            loss = (drawn - pixels[chosen]).square().sum() / _BATCH_SIZE
             optimizer.zero_grad()
-            ((drawn - pixels[chosen]).square().sum() / _BATCH_SIZE).backward()
+            loss.backward()
             optimizer.step()
             advance(1)
 

@@ -8,7 +8,10 @@ DEFAULT_EPOCHS = 10
 
 
 def total_steps(config: TrainConfig, steps_per_epoch: int) -> int:
-    """The first limit reached ends the run. `min_steps` gives small data sets more epochs."""
+    """Count a run's steps. Of `epochs` and `max_steps`, the first limit reached ends it.
+
+    `min_steps` gives small data sets more epochs.
+    """
     if config.epochs is None and config.max_steps is not None:
         return config.max_steps
     by_epochs = max((config.epochs or DEFAULT_EPOCHS) * steps_per_epoch, config.min_steps or 0)
@@ -16,15 +19,20 @@ def total_steps(config: TrainConfig, steps_per_epoch: int) -> int:
 
 
 def learning_rate(config: TrainConfig, step: int, total: int) -> float:
-    """For a step counted from 0."""
+    """Give the learning rate at a step, counted from 0, of a run of `total` steps."""
     if config.schedule == "exponential":
         decayed = config.lr * config.decay_rate ** (step / config.decay_steps)
-        return max(decayed, min(config.min_lr, config.lr))
+        floor = min(config.min_lr, config.lr)
+        return max(decayed, floor)
     if config.schedule == "constant":
         return config.lr
-    rising = config.warmup * total
-    if step + 1 < rising:
-        return config.lr * (step + 1) / rising
+
+    # The other two warm up along a line, and then fall to 0 along a line or a cosine.
+    warmup_steps = config.warmup * total
+    if step + 1 < warmup_steps:
+        return config.lr * (step + 1) / warmup_steps
+    falling_steps = total - warmup_steps
     if config.schedule == "triangle":
-        return config.lr * min(1, (total - step) / (total - rising))
-    return config.lr * (1 + math.cos(math.pi * max(0, step - rising) / (total - rising))) / 2
+        return config.lr * min(1, (total - step) / falling_steps)
+    angle = math.pi * max(0, step - warmup_steps) / falling_steps
+    return config.lr * (1 + math.cos(angle)) / 2

@@ -22,12 +22,12 @@ def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
     team.copy_buffers_from_leader(network)
     task = network.task
     validator = task.validator(network)
-    mine = team.share(torch.arange(len(split), device=split.keys.device))
+    own_indices = team.share(torch.arange(len(split), device=split.keys.device))
     # A process without a share scores one sample, to have columns of the right shape to merge.
-    part = split.select(mine if len(mine) else mine.new_zeros(1))
+    part = split.select(own_indices if len(own_indices) else own_indices.new_zeros(1))
     for batch in plain_batches(part, network.spec, default_batch_size(network.config)):
         validator.update(batch)
-    validator.merge(team, len(mine))
+    validator.merge(team, len(own_indices))
     figures = {task.validated_loss: validator.mean("loss"), "images": len(split)}
     if math.isfinite(figures[task.validated_loss]):
         network.spec = validator.tuned(network.spec)
@@ -59,7 +59,8 @@ class Selection:
         self.latest = figures
         if metric is None:
             return False
-        merit, found_loss = metric.merit(figures[f"val_{metric.name}"]), figures[f"val_{loss}"]
+        merit = metric.merit(figures[f"val_{metric.name}"])
+        found_loss = figures[f"val_{loss}"]
         self.stale = 0 if merit > self.best_merit else self.stale + 1
         is_best = (merit, -found_loss) > (self.best_merit, -self.best_loss)
         if is_best:
