@@ -1,8 +1,8 @@
-"""Where a model looks: how far its evidence, such as a class's log odds, falls as each part of
-an image is covered.
+"""Occlusion maps: how far a model's evidence falls as each part of an image is covered.
 
-It uses only inputs and scores, so it suits every model, and nothing can shift it.
-G places along each side of an H x W image.
+The evidence is, for instance, a class's log odds. The method uses only inputs and scores, so it
+suits every model, and no stride or padding can shift the map. The cover is tried at G places along
+each side of an H x W image.
 """
 
 import torch
@@ -15,7 +15,7 @@ _RADIUS = 0.13  # of the cover, as a share of the side
 
 
 def _distances(side: int) -> Tensor:
-    """[G,side]: from each place to each pixel, in radii of the cover."""
+    """Measure from each place to each pixel along one side, [G,side], in radii of the cover."""
     places = torch.linspace(0, side - 1, _PLACES)
     return (torch.arange(side) - places[:, None]) / max(_RADIUS * side, 0.5)
 
@@ -30,15 +30,17 @@ def occlusion_map(network: Network, image: Tensor, chosen: int, batch_size: int)
     def evidence(images: Tensor) -> Tensor:
         return network.task.evidence(network(images), chosen)
 
-    down, across = map(_distances, image.shape[1:])
+    down, across = map(_distances, image.shape[1:])  # [G,H] and [G,W]
     colour = image.flatten(1).median(1).values[:, None, None]
     places = torch.cartesian_prod(torch.arange(_PLACES), torch.arange(_PLACES))
     covered = []
-    for rows, columns in (part.T for part in places.split(batch_size)):
+    for batch_of_places in places.split(batch_size):
+        rows, columns = batch_of_places.T
         squared = down[rows, :, None].square() + across[columns, None, :].square()
         covers = (-squared.square()).exp()[:, None].to(image.device)  # [B,1,H,W]
         covered.append(evidence(image + covers * (colour - image)))
-    falls = evidence(image[None]) - torch.cat(covered)
+    falls = evidence(image[None]) - torch.cat(covered)  # [G*G]
     # Each pixel takes a weighted mean of the places near it.
-    by_row, by_column = ((-2 * distances.square()).softmax(0) for distances in (down, across))
+    by_row = (-2 * down.square()).softmax(0)
+    by_column = (-2 * across.square()).softmax(0)
     return by_row.T @ falls.cpu().view(_PLACES, _PLACES) @ by_column

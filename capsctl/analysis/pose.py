@@ -21,42 +21,53 @@ AMOUNTS = {
 
 
 def moved(images: Tensor, kind: str, amount: float) -> Tensor:
+    """Rotate, shift or scale images [B,C,H,W], by an amount in the units of `AMOUNTS`."""
+    count, _, height, width = images.shape
     pose = {"rotation": 0.0, "shift": 0.0, "scale": 1.0} | {kind: amount}
-    angle, shift, scale = (images.new_full((len(images),), value) for value in pose.values())
-    zero, size = torch.zeros_like(angle), (images.shape[2], images.shape[3])
-    shifts = torch.stack([shift * size[1], zero], dim=1)
-    return warp(images, linear_maps(angle, zero, scale, scale), shifts, size)
+    angle, shift, scale = (images.new_full((count,), value) for value in pose.values())
+    zero = torch.zeros_like(angle)
+    shifts = torch.stack([shift * width, zero], dim=1)
+    return warp(images, linear_maps(angle, zero, scale, scale), shifts, (height, width))
 
 
 @torch.no_grad()
 def pose_response(
     network: Network, task: ClassTask, split: Split, batch_size: int
 ) -> dict[str, list[dict[str, Any]]]:
-    """For each amount: the accuracy, the capsule's mean distance from where it was, and each
-    dimension's mean change. That is for one class, as each uses its dimensions in its own way."""
+    """Measure how the network responds to each amount of each kind of movement.
+
+    A point has the accuracy, the true capsule's mean distance from where it was, and each
+    dimension's mean change. The changes are of one class, as each class uses its dimensions in its
+    own way.
+    """
     batches = list(plain_batches(split, network.spec, batch_size))
     labels = torch.cat([batch.targets for batch in batches])
-    first = torch.tensor([(row or [0])[0] for row in task.truths(labels)], device=labels.device)
-    rows, shown = torch.arange(len(labels), device=labels.device), first.min()
+    # An image with several classes counts for its first, and one with none for class 0.
+    first_classes = [classes[0] if classes else 0 for classes in task.truths(labels)]
+    true_class = torch.tensor(first_classes, device=labels.device)  # [n]
+    followed_class = true_class.min()
+    rows = torch.arange(len(labels), device=labels.device)
 
     def respond(kind: str, amount: float) -> tuple[Tensor, Tensor]:
+        """Give the scores [n,J] and the true class's capsules [n,E] of the moved images."""
         move = partial(moved, kind=kind, amount=amount)
         outputs = [network(on_background(move, b.images, network.spec.fill)) for b in batches]
-        capsules = torch.cat([output.capsules for output in outputs])[rows, first]
+        capsules = torch.cat([output.capsules for output in outputs])[rows, true_class]
         return torch.cat([output.scores for output in outputs]), capsules
 
-    still = respond("scale", 1)[1]
+    unmoved = respond("scale", 1)[1]
     response: dict[str, list[dict[str, Any]]] = {kind: [] for kind in AMOUNTS}
     with track("Moving the input", sum(map(len, AMOUNTS.values()))) as advance:
         for kind, amounts in AMOUNTS.items():
             for amount in amounts:
                 scores, capsules = respond(kind, amount)
+                changes = capsules - unmoved  # [n,E]
                 point = {
                     "amount": amount,
                     "accuracy": int(task.correct(Scored(scores, labels)).sum()) / len(labels),
-                    "capsule_distance": float((capsules - still).norm(dim=1).mean()),
-                    "class": network.spec.classes[int(shown)],
-                    "dimension_changes": (capsules - still)[first == shown].mean(0).tolist(),
+                    "capsule_distance": float(changes.norm(dim=1).mean()),
+                    "class": network.spec.classes[int(followed_class)],
+                    "dimension_changes": changes[true_class == followed_class].mean(0).tolist(),
                 }
                 response[kind].append(point)
                 advance(1)

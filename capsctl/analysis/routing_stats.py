@@ -1,4 +1,4 @@
-"""Does routing do anything? n images, I children, J parents."""
+"""Statistics that show whether routing does anything. n images, I children, J parents."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -17,11 +17,13 @@ _TRACED_AT_ONCE = 8  # a trace holds the votes
 
 
 def routing_layers(network: Network) -> list[RoutingLayer]:
+    """List the network's layers that route capsules."""
     return [module for module in network.modules() if isinstance(module, RoutingLayer)]
 
 
 @contextmanager
 def _hooked(network: Network, hook: Callable[[Any, Any, Any], Any]) -> Iterator[None]:
+    """Call a forward hook after every routing layer, inside the block."""
     handles = [layer.register_forward_hook(hook) for layer in routing_layers(network)]
     try:
         yield
@@ -32,12 +34,14 @@ def _hooked(network: Network, hook: Callable[[Any, Any, Any], Any]) -> Iterator[
 
 @contextmanager
 def uniform_couplings(network: Network) -> Iterator[None]:
+    """Switch routing off inside the block: each child sends equally to every parent."""
     with _hooked(network, lambda layer, inputs, output: layer.uniform(inputs[0])):
         yield
 
 
 @contextmanager
 def iterating(network: Network, iterations: int) -> Iterator[None]:
+    """Make every routing layer take this many iterations, inside the block."""
     earlier = {layer: layer.iterations for layer in routing_layers(network)}
     for layer in earlier:
         layer.iterations = iterations
@@ -50,7 +54,10 @@ def iterating(network: Network, iterations: int) -> Iterator[None]:
 
 @torch.no_grad()
 def traces(network: Network, images: Tensor) -> list[Trace]:
-    """Of each fully connected routing layer, in order. The first has the grid as its children."""
+    """Record what each fully connected routing layer does with the images, in order.
+
+    The first layer's children are the grid of primary capsules.
+    """
     found: list[Trace | None] = []
     with _hooked(network, lambda layer, inputs, output: found.append(layer.trace(inputs[0]))):
         network(images)
@@ -58,47 +65,56 @@ def traces(network: Network, images: Tensor) -> list[Trace]:
 
 
 def vote_maps(network: Network, image: Tensor) -> Tensor:
-    """One image [1,C,H,W] -> [J,rows,columns]: each place's support for each class.
+    """Map each place's support for each class, [J,rows,columns], in one image [1,C,H,W].
 
     With stacked layers, a hidden capsule passes on the shares in which it was supported.
     """
     first, *later = traces(network, image)
-    support = first.support[0]
+    support = first.support[0]  # [I,parents of this layer]
     for trace in later:
-        support = (support / support.abs().sum(0).clamp_min(1e-12)) @ trace.support[0]
+        shares = support / support.abs().sum(0).clamp_min(1e-12)
+        support = shares @ trace.support[0]
     return network.encoder.on_grid(support).permute(2, 0, 1)
 
 
 class CouplingStatistics:
-    """Running figures of the first fully connected routing layer."""
+    """Gathers, batch by batch, figures of the first fully connected routing layer."""
 
     def __init__(self) -> None:
         self.images = 0
         self.sums: dict[str, Tensor] = {}  # each with the iterations as its first axis
-        self.lowest = self.highest = torch.empty(0)  # [I]
+        self.lowest = self.highest = torch.empty(0)  # [I]: each child's activation on any image
 
     def add(self, network: Network, images: Tensor) -> None:
+        """Take in a batch of images [B,C,H,W]."""
         for chunk in images.split(_TRACED_AT_ONCE):
             trace = traces(network, chunk)[0]
-            c = torch.stack(trace.couplings).cpu().double()  # [iterations,n,I,J]
-            shares = c / c.sum(3, keepdim=True).clamp_min(1e-30)  # less "none of the above"
-            terms = {
-                "entropy": torch.special.entr(shares).sum(3).mean(2) / math.log(max(2, c.shape[3])),
-                "largest": c.amax(3).mean(2),
-                "c": c,
-                "c2": c.square(),
-            }
-            self.sums = {name: self.sums.get(name, 0) + term.sum(1) for name, term in terms.items()}
-            seen = trace.activations.cpu()
+            self._add_couplings(torch.stack(trace.couplings).cpu().double())
+            activations = trace.activations.cpu()  # [n,I]
             if self.images:
-                seen = torch.cat([seen, self.lowest[None], self.highest[None]])
-            self.lowest, self.highest = seen.amin(0), seen.amax(0)
+                activations = torch.cat([activations, self.lowest[None], self.highest[None]])
+            self.lowest, self.highest = activations.amin(0), activations.amax(0)
             self.images += len(chunk)
 
+    def _add_couplings(self, couplings: Tensor) -> None:
+        """Add couplings [iterations,n,I,J] to the sums over all images."""
+        # A child's couplings sum to less than 1 where "none of the above" takes a part.
+        shares = couplings / couplings.sum(3, keepdim=True).clamp_min(1e-30)
+        uniform_entropy = math.log(max(2, couplings.shape[3]))
+        terms = {
+            "entropy": torch.special.entr(shares).sum(3).mean(2) / uniform_entropy,
+            "largest": couplings.amax(3).mean(2),
+            "couplings": couplings,
+            "squares": couplings.square(),
+        }
+        for name, term in terms.items():
+            self.sums[name] = self.sums.get(name, 0) + term.sum(1)
+
     def couplings(self) -> list[dict[str, float]]:
-        """For each iteration. An entropy of 1 is uniform, and of 0 is all to one parent."""
+        """Describe each iteration's couplings. An entropy of 1 is uniform, and 0 is one parent."""
         means = {name: total / self.images for name, total in self.sums.items()}
-        variation = (means["c2"] - means["c"].square()).clamp_min(0).sqrt().mean((1, 2))
+        variance = means["squares"] - means["couplings"].square()  # [iterations,I,J]
+        variation = variance.clamp_min(0).sqrt().mean((1, 2))
         return [
             {
                 "iteration": index + 1,
@@ -110,6 +126,7 @@ class CouplingStatistics:
         ]
 
     def capsules(self) -> dict[str, float]:
+        """Count the children, and give the shares of them that are dead and always on."""
         return {
             "count": len(self.highest),
             "dead_share": float((self.highest < DEAD_BELOW).float().mean()),
@@ -119,7 +136,7 @@ class CouplingStatistics:
 
 @torch.no_grad()
 def type_shares(network: Network, batches: Iterable[Tensor]) -> list[list[float]]:
-    """For each path that pools capsules, the share of positions that each type wins."""
+    """Give, for each path that pools capsules, the share of positions that each type wins."""
     counts = []
     for images in batches:
         if (winners := network.encoder.pooling_winners(network.standardize(images))) is None:
@@ -131,7 +148,7 @@ def type_shares(network: Network, batches: Iterable[Tensor]) -> list[list[float]
 
 @torch.no_grad()
 def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
-    """The cheap diagnostics, on one batch, for the training log."""
+    """Compute the diagnostics that are cheap enough for the training log, on one batch."""
     statistics = CouplingStatistics()
     statistics.add(network, images)
     routed = network(images).scores

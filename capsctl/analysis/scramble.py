@@ -16,14 +16,16 @@ from capsctl.tasks.scoring import score_split
 def scramble_report(
     model: Model, task: ClassTask, split: Split, intact: Scored, batch_size: int, tiles: int
 ) -> dict[str, Any]:
+    """Score a split with each image's tiles shuffled, and compare that with its `intact` scores."""
     keys = iter(make_keys(len(split), "scramble").split(batch_size))
 
     def alter(batch: Batch) -> Tensor:
         return scramble(batch.images, next(keys).to(batch.images.device), tiles)
 
     scrambled = score_split(model, split, batch_size, "Scrambling", alter)
-    present = task.multi_hot(intact.targets).bool()
-    before, after = (float(s.scores[present].mean()) for s in (intact, scrambled))
+    is_true_class = task.multi_hot(intact.targets).bool()  # [n,J]
+    before = float(intact.scores[is_true_class].mean())
+    after = float(scrambled.scores[is_true_class].mean())
     return task.accuracy_figures(scrambled) | {
         "tiles": tiles,
         "true_score_intact": before,
