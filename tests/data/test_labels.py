@@ -26,6 +26,7 @@ from own_sets import (
     check,
     save,
     table,
+    warned,
 )
 
 CLASSES = np.arange(120) % 3

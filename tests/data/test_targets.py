@@ -98,6 +98,13 @@ def test_numbers_that_cannot_be_trusted_are_refused(cell, message):
     assert message in refused("check-data", path, REGRESSION)
 
 
+@pytest.mark.parametrize(("task", "mark"), [(REGRESSION, "-999.0"), (ORDINAL, "-1")])
+def test_a_stand_in_for_missing_values_is_named(task, mark):
+    path = table("path,target", lambda n, name: f"images/{n:03}.png,{n % 4 if n >= 10 else mark}")
+    settled = check(path, task, advice(check(path, task), "data.label_map")[0])
+    assert len(settled["files"]) == 110 and not settled["warnings"]
+
+
 def test_splits_and_folds_span_the_scale_and_keep_groups_whole():
     values = np.random.default_rng(0).lognormal(size=1000)
     np.savez(

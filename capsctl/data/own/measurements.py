@@ -4,7 +4,7 @@ N images, T targets.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -77,6 +77,19 @@ def _check_commas(cells: list[str], target: str) -> None:
     if len(with_comma) < len(cells):
         raise UserError(f"{problem}. {remedy}")
     doubt(f"{problem}, and is read as a decimal comma. {remedy}")
+
+
+def warn_of_stand_in(values: np.ndarray, target: str, label_map: Container[str]) -> None:
+    """Warn of a -1, a -999 or the like among values [N] that are otherwise never negative."""
+    distinct = np.unique(values)
+    mark = f"{distinct[0]:g}"
+    is_apart = len(distinct) > 3 and distinct[1] >= 0 and re.fullmatch("-1|-9+", mark)
+    if is_apart and mark not in label_map:
+        doubt(
+            f"{target} is {mark} for {(values == distinct[0]).sum():,} images, and otherwise "
+            "never negative, so that may mark a missing value. Leave those images out with "
+            f"'data.label_map={{{mark}: null}}', or keep them with '{{{mark}: {mark}}}'."
+        )
 
 
 def values_of(items: Sequence[Item]) -> np.ndarray:

@@ -179,6 +179,9 @@ class OrderedClasses(Classes):
         labels.require_two_classes(catalog, self.config)
         labels.warn_of_odd_names(catalog, self.config)
         classes, order = catalog.classes(), self._order(catalog)
+        if not self.config.class_order and None not in map(finite_number, classes):
+            grades = measurements.values_of(catalog.items)[:, 0]
+            measurements.warn_of_stand_in(grades, "The grade", self.config.label_map or ())
         setting = f"'data.class_order=[{','.join(classes[:30])}]'"
         if order is None and set(classes) <= set(catalog.class_names):
             if list(classes) == sorted(classes):
@@ -231,6 +234,7 @@ class Numbers(Targets):
                     f"{catalog.source}: '{name}' is {values[0]:g} for every image, so there is "
                     "nothing to learn. Set data.columns.label to another column."
                 )
+            measurements.warn_of_stand_in(values, f"'{name}'", self.config.label_map or ())
 
     def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
         ranges = measurements.value_ranges(measurements.values_of(items)[:, 0])

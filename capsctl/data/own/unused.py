@@ -220,8 +220,11 @@ def list_settings(lists: list[UnusedTable]) -> str:
         is_plain = table.name.lower().endswith(TABLE_SUFFIXES)
         return is_plain, table.mentions.has_other_columns, len(table.mentions.found)
 
-    first = {table.split: table.name for table in sorted(lists[::-1], key=merit)}
-    return " ".join(shlex.quote(f"data.lists.{s}={first[s]}") for s in SPLITS if s in first)
+    settings = []
+    for split in SPLITS:
+        if candidates := [table for table in lists if table.split == split]:
+            settings.append(shlex.quote(f"data.lists.{split}={max(candidates, key=merit).name}"))
+    return " ".join(settings)
 
 
 def _warn_of_lists(lists: list[UnusedTable]) -> None:
