@@ -40,10 +40,10 @@ def write_dicom(name, stored=STORED, kind="MONOCHROME2", **tags):
     return Path(name)
 
 
-def look_up_table(first_value, entries, bits):
+def look_up_table(first_value, entries, bits, dtype="<u2"):
     table = pydicom.Dataset()
     table.add_new("LUTDescriptor", "US", [len(entries), first_value, bits])
-    table.add_new("LUTData", "OW", entries.astype("<u2").tobytes())
+    table.add_new("LUTData", "OW", entries.astype(dtype).tobytes())
     return [table]
 
 
@@ -91,10 +91,10 @@ def test_windows_agree_with_pydicoms(function, width):
     assert np.abs(shown(path) - (windowed + 1024) * 255 / 65535).max() <= 0.501
 
 
-@pytest.mark.parametrize("bits", [8, 12, 16])
-def test_a_voi_table_outranks_a_window_and_the_users_range_outranks_both(bits):
+@pytest.mark.parametrize(("bits", "dtype"), [(8, "u1"), (8, "<u2"), (12, "<u2"), (16, "<u2")])
+def test_a_voi_table_outranks_a_window_and_the_users_range_outranks_both(bits, dtype):
     curve = np.sqrt(np.linspace(0, 1, 2000))
-    table = look_up_table(100, (curve * (2**bits - 1)).round(), bits)
+    table = look_up_table(100, (curve * (2**bits - 1)).round(), bits, dtype)
     path = write_dicom("a.dcm", VOILUTSequence=table, **RESCALE, **WINDOW)
     expected = 255 * curve[(STORED.astype(int) - 1024 - 100).clip(0, 1999)]
     assert np.abs(shown(path) - expected).max() <= 1

@@ -63,10 +63,17 @@ def test_a_run_of_format_2_keeps_its_hidden_sheet_and_its_class_of_errors():
     assert len(catalog.items) == 120 and "#N/A" in catalog.classes()
 
 
-def test_a_page_of_notes_is_passed_over_though_it_is_active():
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Scans of March"], ["Ask before sharing"], ["A good one:", "images/000.png"]],
+        [["kind", "count"], ["zero", 40], ["one", 41], ["two", 42]],
+    ],
+)
+def test_notes_and_summaries_are_passed_over_though_they_are_active(rows):
     book = workbook({"labels": ITEMS})
     notes = book.create_sheet("Notes", 0)
-    for row in (["Scans of March"], ["Ask before sharing"], ["A good one:", "images/000.png"]):
+    for row in rows:
         notes.append(row)
     book.active = 0
     book.save(PATH)

@@ -3,7 +3,9 @@
 import csv
 import io
 import itertools
+import json
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -157,23 +159,32 @@ def _likeliest_sheet(
 ) -> Sheet:
     """Take the active sheet if it lists images, else a visible one, and warn of any other."""
 
-    def lists_images(sheet: Sheet) -> bool:  # which a page of notes with one example does not
+    def lists_images(sheet: Sheet, test: RowTest) -> bool:
         top = [cells for _, cells in sheet.rows[:_ROWS_SEARCHED]]
-        return any(map(is_header, top[:-1])) or 2 * sum(map(is_data, top)) >= max(1, len(top))
+        is_mostly_data = 2 * sum(map(test, top)) >= max(1, len(top))  # unlike a page of notes
+        return is_mostly_data or any(map(is_header, top[:-1]))
+
+    def is_data_by_a_name(cells: list[str]) -> bool:
+        return is_data(["" if cell.isdigit() else cell for cell in cells])
 
     in_order = sorted(sheets, key=lambda sheet: (sheet.is_hidden, not sheet.is_active))
-    lists = [sheet for sheet in in_order if lists_images(sheet)]
+    # A count of 40 in a summary would pass for the image 40.png, so numbers are the last resort.
+    lists = [sheet for sheet in in_order if lists_images(sheet, is_data_by_a_name)]
+    lists = lists or [sheet for sheet in in_order if lists_images(sheet, is_data)]
     if not lists:
         return in_order[0]
     chosen, *others = lists
     if others:
         named = [f"'{s.title}' (hidden)" if s.is_hidden else f"'{s.title}'" for s in others]
-        together = ",".join(sheet.title for sheet in sheets if sheet in lists)
-        doubt(
+        message = (
             f"{path.name}: only the sheet '{chosen.title}' is read, though images are also listed "
-            f"in {some_of(named)}. Set data.sheet to the one that you mean, or read them together "
-            f"with 'data.sheet=[{together}]'."
+            f"in {some_of(named)}. Set data.sheet to the one that you mean."
         )
+        visible = [sheet.title for sheet in lists if not sheet.is_hidden]
+        if len(visible) > 1:
+            titles = json.dumps(visible, ensure_ascii=False, separators=(",", ":"))
+            message += f" To read them together, set {shlex.quote(f'data.sheet={titles}')}."
+        doubt(message)
     elif chosen.is_hidden:
         doubt(
             f"{path.name}: the hidden sheet '{chosen.title}' is read, as no other lists images. "

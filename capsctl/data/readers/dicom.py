@@ -144,7 +144,10 @@ def _table_window(group: Any) -> Window:
     entries, first_value, bits = table.LUTDescriptor
     # pydicom indexes a table in the type of its entries, which 8 bits are too few for.
     table["LUTDescriptor"].value[2] = 16
-    last_value = first_value + (entries or 2**16) - 1
+    entries = entries or 2**16
+    if isinstance(table.LUTData, bytes) and len(table.LUTData) < 2 * entries:  # a byte for each
+        table["LUTData"].VR, table.LUTData = "US", list(table.LUTData)
+    last_value = first_value + entries - 1
 
     def look_up(values: np.ndarray) -> np.ndarray:
         whole = np.rint(values.astype(np.float64)).clip(first_value, last_value).astype(np.int64)
