@@ -9,10 +9,12 @@ _MOST_CLASSES_IN_A_MATRIX = 12
 
 
 def percent(value: float | None) -> str:
+    """Write a share as a percentage, or a dash if there is none."""
     return "-" if value is None else f"{value:.2%}"
 
 
 def decimal(value: float | None) -> str:
+    """Write a figure to four decimals, or a dash if there is none."""
     return "-" if value is None else f"{value:.4f}"
 
 
@@ -70,6 +72,7 @@ def show_classes(report: dict[str, Any]) -> None:
 
 
 def _with_interval(row: dict[str, Any], key: str) -> str:
+    """Write a row's figure, followed by its 95% interval if it has one."""
     if row[key] is None:
         return "-"
     if (ends := row[f"{key}_95"]) is None:
@@ -80,9 +83,11 @@ def _with_interval(row: dict[str, Any], key: str) -> str:
 def diagnostic_cells(report: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """Give the header and rows of each class's sensitivity, specificity and AUC."""
     keys = ("sensitivity", "specificity", "auc")
-    return ["class", "sensitivity (95%)", "specificity (95%)", "AUC (95%)"], [
+    header = ["class", "sensitivity (95%)", "specificity (95%)", "AUC (95%)"]
+    rows = [
         [row["class"], *(_with_interval(row, key) for key in keys)] for row in report["per_class"]
     ]
+    return header, rows
 
 
 def diagnostic_lines(report: dict[str, Any]) -> list[str]:

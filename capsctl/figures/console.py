@@ -1,4 +1,7 @@
-"""The terminal: results on stdout; progress and warnings on stderr. Names stay plain text."""
+"""What the terminal shows: results go to stdout, and progress and warnings to stderr.
+
+Names from the user's files are always plain text, and never markup.
+"""
 
 import logging
 import re
@@ -22,9 +25,9 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class _Stderr:
-    """A closed pipe or terminal must not keep a training from saving."""
+    """Writes to stderr and survives its closing, which must not keep a training from saving."""
 
-    closed_on_us = False
+    is_broken = False
 
     @property
     def _stream(self) -> IO[str]:
@@ -38,7 +41,7 @@ class _Stderr:
             self._stream.write(text)
             self._stream.flush()
         except OSError:
-            self.closed_on_us = True
+            self.is_broken = True
 
     def flush(self) -> None:
         self.write("")
@@ -55,15 +58,17 @@ def _stderr() -> "Console":
 
 
 def printable(text: object) -> str:
-    """With control characters spelt out, so that a file name cannot steer the terminal."""
+    """Spell out control characters, so that a file name cannot steer the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def say(text: str = "") -> None:
+    """Print a result on stdout."""
     print(printable(text))
 
 
 def notify(text: str, label: str = "", style: str = "") -> None:
+    """Print a message on stderr. In a terminal, its `label` has this Rich `style`."""
     if not sys.stderr.isatty():
         _STDERR.write(f"{label}{printable(text)}\n")
         return
@@ -73,15 +78,18 @@ def notify(text: str, label: str = "", style: str = "") -> None:
 
 
 def last_words(text: str, label: str = "") -> None:
-    """Ctrl-C also ends a `| tee`, and the user must still see how to go on."""
+    """Print the message that ends the program, straight to the terminal if stderr is closed.
+
+    Ctrl-C also ends a `| tee`, and the user must still see how to go on.
+    """
     notify(text, label, "bold red")
-    if _STDERR.closed_on_us:
+    if _STDERR.is_broken:
         with suppress(OSError), Path("/dev/tty").open("w") as terminal:
             print(label + printable(text), file=terminal)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """The first `left` columns are text, and the others are figures."""
+    """Print a table whose first `left` columns are text, and whose others are figures."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -97,6 +105,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1
 
 
 class _Handler(logging.Handler):
+    """Shows the package's log messages on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         label = "Warning: " if record.levelno >= logging.WARNING else ""
         notify(record.getMessage(), label, "bold yellow")
@@ -106,21 +116,27 @@ class _Handler(logging.Handler):
 def attached(quiet: bool = False) -> Iterator[None]:
     """Show the package's messages and progress. `quiet` is for all processes but the first."""
     logger = logging.getLogger("capsctl")
-    earlier = logger.handlers, logger.propagate, logger.level
+    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [_Handler()], False
     logger.setLevel(logging.ERROR if quiet else logging.INFO)
-    in_notebook = "ipykernel" in sys.modules
-    display = _bar if sys.stderr.isatty() else partial(_lines, in_place=in_notebook)
     try:
-        with progress.shown_by(progress.silent if quiet else display):
+        with progress.shown_by(progress.silent if quiet else _progress_display()):
             yield
     finally:
-        logger.handlers, logger.propagate = earlier[:2]
-        logger.setLevel(earlier[2])
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
+
+
+def _progress_display() -> progress.Display:
+    """Choose a bar for a terminal, and plain lines for a log or a notebook."""
+    if sys.stderr.isatty():
+        return _bar
+    return partial(_lines, in_place="ipykernel" in sys.modules)
 
 
 @contextmanager
 def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Advance]:
+    """Show a job's progress as a bar, with its status on a second line."""
     from rich.progress import (
         BarColumn,
         MofNCompleteColumn,
@@ -133,7 +149,9 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Ad
     class TwoLines(Progress):
         def get_renderables(self) -> Iterator["RenderableType"]:
             yield self.make_tasks_table(self.tasks)
-            yield from (Text(t.fields["status"], "cyan") for t in self.tasks if t.fields["status"])
+            for task in self.tasks:
+                if task.fields["status"]:
+                    yield Text(task.fields["status"], "cyan")
 
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -154,27 +172,35 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Ad
 def _lines(
     description: str, total: int | None, done: int, in_place: bool
 ) -> Iterator[progress.Advance]:
-    """For logs: a plain line every so often, and one at the end of a job that has a status.
+    """Show a job's progress as a plain line every so often, and at its end if it has a status.
 
     A notebook is no terminal, but can rewrite one line `in_place`.
     """
-    start = shown = time.monotonic()
-    first, seconds_between = done, 0.5 if in_place else _SECONDS_BETWEEN_LINES
+    start = shown_at = time.monotonic()
+    done_at_start = done
+    seconds_between = 0.5 if in_place else _SECONDS_BETWEEN_LINES
 
     def advance(amount: int, status: str = "") -> None:
-        nonlocal done, shown
-        done, now = done + amount, time.monotonic()
-        if now - shown < seconds_between and not (status and done == total):
+        nonlocal done, shown_at
+        done += amount
+        now = time.monotonic()
+        is_final_status = status and done == total
+        if now - shown_at < seconds_between and not is_final_status:
             return
-        shown, count, left = now, f"{done:,}", ""
+        shown_at = now
+        count, left = f"{done:,}", ""
         if total:
-            seconds = (now - start) * (total - done) / max(1, done - first)
-            count, left = f"{done:,}/{total:,}", f"{timedelta(seconds=round(seconds))} left"
-        line = "  ".join(filter(None, (description, count, status, left)))
-        _STDERR.write(f"\r{line:<100}") if in_place else notify(line)
+            seconds = (now - start) * (total - done) / max(1, done - done_at_start)
+            count = f"{done:,}/{total:,}"
+            left = f"{timedelta(seconds=round(seconds))} left"
+        line = "  ".join(part for part in (description, count, status, left) if part)
+        if in_place:
+            _STDERR.write(f"\r{line:<100}")
+        else:
+            notify(line)
 
     try:
         yield advance
     finally:
-        if in_place and shown != start:
+        if in_place and shown_at != start:
             _STDERR.write("\n")

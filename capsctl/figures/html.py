@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jinja2
-from matplotlib.figure import Figure
 from torch import Tensor
 
-from capsctl.figures.canvas import render, to_pillow
+from capsctl.figures.canvas import Figure, render, to_pillow
 from capsctl.figures.charts import curves_chart
 from capsctl.figures.tables import Row, cells, metrics_of
 
@@ -40,20 +38,22 @@ class Details:
     offsets: list[float] = field(default_factory=list)
 
     def add(self, name: str, figure: Figure) -> None:
+        """Keep a figure for the page, under one of the names that have a title there."""
         self.pictures[name] = _embedded(figure)
 
 
 def _embedded(picture: Figure | Tensor) -> str:
+    """Encode a figure, or an image [C,H,W], as a URL that holds the PNG itself."""
     file = io.BytesIO()
-    if isinstance(picture, Figure):
-        render(picture, file, "png", dpi=110)
-    else:
+    if isinstance(picture, Tensor):
         to_pillow(picture).save(file, "PNG")
+    else:
+        render(picture, file, "png", dpi=110)
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _differences(rows: Sequence[Row]) -> list[str]:
-    """What sets each row apart."""
+    """Name each row by the settings that set it apart, or by all of them if none does."""
     keys = [key for key in rows[0].settings if len({row.settings[key] for row in rows}) > 1]
     return [
         replace(row, settings={k: row.settings[k] for k in keys or row.settings}).title
@@ -61,29 +61,38 @@ def _differences(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
-    header, body = cells(rows)
-    sections = [
-        {
-            "title": row.title,
-            "run": shown.run,
-            "pictures": [
-                (name, title, shown.pictures[name])
-                for name, title in _TITLES.items()
-                if name in shown.pictures
-            ],
-            "table_title": shown.table_title,
-            "table": shown.table,
-            "lines": shown.lines,
-            "offsets": shown.offsets,
-            "sliders": []
-            if shown.perturbations is None
-            else [list(map(_embedded, frames)) for frames in shown.perturbations],
-        }
-        for row, shown in zip(rows, details, strict=True)
+def _section(row: Row, details: Details) -> dict[str, Any]:
+    """Gather what the template shows of one row."""
+    pictures = [
+        (name, title, details.pictures[name])
+        for name, title in _TITLES.items()
+        if name in details.pictures
     ]
-    curves = [shown.curves for shown in details]
+    sliders = []
+    if details.perturbations is not None:
+        sliders = [[_embedded(frame) for frame in frames] for frames in details.perturbations]
+    return {
+        "title": row.title,
+        "run": details.run,
+        "pictures": pictures,
+        "table_title": details.table_title,
+        "table": details.table,
+        "lines": details.lines,
+        "offsets": details.offsets,
+        "sliders": sliders,
+    }
+
+
+def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
+    """Write the page: the table, the training curves, and a section for each row."""
+    import jinja2
+
+    header, body = cells(rows)
     metrics = metrics_of(rows)
+    curves = [of_row.curves for of_row in details]
+    chart = None
+    if any(logged for runs in curves for logged in runs):
+        chart = _embedded(curves_chart(curves, _differences(rows), metrics))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("capsctl.figures"), autoescape=True, trim_blocks=True
     )
@@ -91,9 +100,8 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
         header=header,
         body=body,
         text_columns=len(rows[0].settings),
-        curves=any(map(any, curves))
-        and _embedded(curves_chart(curves, _differences(rows), metrics)),
+        curves=chart,
         metrics=" and ".join(metric.title for metric in metrics),
-        sections=sections,
+        sections=[_section(row, of_row) for row, of_row in zip(rows, details, strict=True)],
         compared=rows[0].difference is not None,
     )

@@ -9,32 +9,42 @@ from capsctl.figures.console import printable
 
 
 def short(name: str, most: int = 14) -> str:
-    """With both its ends, as file and class names often differ only at one."""
-    name, tail = printable(name), (most - 1) // 2
-    return name if len(name) <= most else f"{name[: most - 1 - tail]}…{name[len(name) - tail :]}"
+    """Cut a name to `most` characters in its middle, as names often differ only at one end."""
+    name = printable(name)
+    if len(name) <= most:
+        return name
+    tail = (most - 1) // 2
+    head = most - 1 - tail
+    return f"{name[:head]}…{name[len(name) - tail :]}"
 
 
 def distinct(names: Sequence[str], most: int = 14) -> list[str]:
-    """Different names stay different, even if that takes a few more characters."""
+    """Shorten names so that different ones stay different, even at a few more characters."""
     cut = _cut_apart(tuple(dict.fromkeys(names)), most)
     return [cut[name] for name in names]
 
 
 @lru_cache(8)
 def _cut_apart(names: tuple[str, ...], most: int) -> dict[str, str]:
+    """Map each name to a short form that no other name has."""
     cut = {name: short(name, most) for name in names}
-    for alike in _alike(cut):  # show where they part
+    # Names that became alike show the place where they part instead.
+    for alike in _alike(cut):
         shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False))
         start = max(1, len(list(shared)) - most // 4)
+        end = start + max(4, most - 2)
         for name in alike:
-            rest = name[start : start + max(4, most - 2)]
-            cut[name] = printable(f"…{rest}{'…' * (start + len(rest) < len(name))}")
+            ellipsis = "…" if end < len(name) else ""
+            cut[name] = printable(f"…{name[start:end]}{ellipsis}")
+    # Any that are still alike get a number.
     for alike in _alike(cut):
-        cut |= {name: f"{cut[name]} #{names.index(name) + 1}" for name in alike}
+        for name in alike:
+            cut[name] += f" #{names.index(name) + 1}"
     return cut
 
 
 def _alike(cut: dict[str, str]) -> list[list[str]]:
+    """List the groups of names that share one short form."""
     groups = defaultdict(list)
     for name, text in cut.items():
         groups[text].append(name)
@@ -42,9 +52,10 @@ def _alike(cut: dict[str, str]) -> list[list[str]]:
 
 
 def folded(name: str, width: int) -> str:
-    """On two lines if it is wider, broken near the middle, and between words if it can be."""
+    """Break a name that is wider than `width` near its middle, and between words if possible."""
     if len(name) <= width:
         return name
     places = range(len(name) // 4, len(name) * 3 // 4 + 1)
+    # The best place is no letter or digit, and of those, the nearest to the middle.
     at = min(places, key=lambda n: (name[n].isalnum(), abs(2 * n - len(name))))
     return f"{name[:at]}\n{name[at:]}"

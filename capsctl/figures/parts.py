@@ -4,43 +4,50 @@ import math
 from collections.abc import Sequence
 
 import torch
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.figures.canvas import show_image, styled
+from capsctl.arithmetic import divide_rounding_up
+from capsctl.figures.canvas import Figure, colours_from, new_figure, show_image, styled
 
 _COLUMNS = 8
 
 
 def _colours(count: int) -> Tensor:
-    """[count,3], with neighbours far apart in hue."""
+    """Choose colours [count,3]. Steps of the golden ratio keep neighbours far apart in hue."""
     hues = [number * (math.sqrt(5) - 1) / 2 % 1 for number in range(count)]
-    return 0.15 + 0.85 * torch.from_numpy(colormaps["hsv"](hues)[:, :3]).float()
+    return 0.15 + 0.85 * colours_from("hsv", hues)
 
 
 def in_own_colours(shares: Tensor) -> Tensor:
-    """`SCAE.draw_parts` [B,M+1,C,H,W] -> RGB, with each pixel in the colour of its main part."""
-    ink = shares[:, :-1].mean(2).float().cpu()
-    return _colours(ink.shape[1])[ink.argmax(1)].permute(0, 3, 1, 2) * ink.sum(1, keepdim=True)
+    """Paint each pixel in the colour of its main part, and give RGB images [B,3,H,W].
+
+    `shares` [B,M+1,C,H,W] are from `SCAE.draw_parts`, and the last is the background's.
+    """
+    ink = shares[:, :-1].mean(2).float().cpu()  # [B,M,H,W]
+    colours = _colours(ink.shape[1])[ink.argmax(1)]  # [B,H,W,3]
+    return colours.permute(0, 3, 1, 2) * ink.sum(1, keepdim=True)
 
 
 def _brightened(templates: Tensor) -> Tensor:
+    """Scale each template [M,C,h,h] so that its brightest pixel is 1."""
     return templates / templates.amax((1, 2, 3), keepdim=True).clamp_min(1e-6)
 
 
 def template_sheet(templates: Tensor) -> Tensor:
-    """[M,C,h,h] -> one enlarged picture [C,H,W]."""
+    """Lay out the templates [M,C,h,h], enlarged, in one picture [C,H,W]."""
     cells = F.pad(F.interpolate(_brightened(templates), scale_factor=4), (1, 1, 1, 1), value=1)
-    cells = F.pad(cells, (0, 0, 0, 0, 0, 0, 0, -len(cells) % _COLUMNS), value=1)
+    blanks = divide_rounding_up(len(cells), _COLUMNS) * _COLUMNS - len(cells)
+    cells = torch.cat([cells, cells.new_ones(blanks, *cells.shape[1:])])
     return torch.cat([torch.cat(list(row), dim=2) for row in cells.split(_COLUMNS)], dim=1)
 
 
 @styled
 def templates_picture(templates: Tensor, presences: Sequence[float]) -> Figure:
-    rows, colours = -(-len(templates) // _COLUMNS), _colours(len(templates)).tolist()
-    figure = Figure(figsize=(_COLUMNS, 1.15 * rows + 0.5), layout="constrained")
+    """Draw each part's template [M,C,h,h] in a frame of its colour, with its mean presence."""
+    rows = divide_rounding_up(len(templates), _COLUMNS)
+    colours = _colours(len(templates)).tolist()
+    figure = new_figure(_COLUMNS, 1.15 * rows + 0.5)
     for number, template in enumerate(_brightened(templates)):
         axes = figure.add_subplot(rows, _COLUMNS, number + 1)
         show_image(axes, template)
@@ -52,10 +59,12 @@ def templates_picture(templates: Tensor, presences: Sequence[float]) -> Figure:
 
 @styled
 def favourites_picture(images: Tensor, presences: Sequence[float]) -> Figure:
-    """images [K,count,C,H,W]: a strip for each object."""
-    columns, shape = 3, images.shape[3] / (images.shape[1] * images.shape[4])
-    rows = -(-len(images) // columns)
-    figure = Figure(figsize=(9, rows * (2.9 * shape + 0.25) + 0.4), layout="constrained")
+    """Draw a strip for each object, of the images [K,count,C,H,W] that it answers to most."""
+    objects, count, _, height, width = images.shape
+    columns = 3
+    rows = divide_rounding_up(objects, columns)
+    strip_aspect = height / (count * width)
+    figure = new_figure(9, rows * (2.9 * strip_aspect + 0.25) + 0.4)
     for number, strip in enumerate(images):
         axes = figure.add_subplot(rows, columns, number + 1)
         show_image(axes, torch.cat(list(strip), dim=2))
@@ -66,10 +75,13 @@ def favourites_picture(images: Tensor, presences: Sequence[float]) -> Figure:
 
 @styled
 def constellations_picture(points: Tensor, shapes: Tensor, found: Tensor, votes: Tensor) -> Figure:
-    """points [B,P,2], with their true `shapes` and `found` objects [B,P], and votes [B,K,M,2]."""
+    """Draw points [B,P,2] with the objects that explain them, and those objects' votes [B,K,M,2].
+
+    `shapes` [B,P] are the points' true shapes, or -1 if absent, and `found` [B,P] their objects.
+    """
     columns = min(5, len(points))
-    rows = -(-len(points) // columns)
-    figure = Figure(figsize=(max(6, 1.8 * columns), 1.8 * rows + 0.6), layout="constrained")
+    rows = divide_rounding_up(len(points), columns)
+    figure = new_figure(max(6, 1.8 * columns), 1.8 * rows + 0.6)
     for number, (own, shape, winner) in enumerate(zip(points, shapes, found, strict=True)):
         axes = figure.add_subplot(rows, columns, number + 1, xticks=[], yticks=[], box_aspect=1)
         axes.spines[:].set_visible(True)

@@ -1,4 +1,7 @@
-"""Figures made of images: reconstructions, perturbations and mistakes."""
+"""Figures made of images: reconstructions, perturbations and mistakes.
+
+B images of C channels, K objects in an image, E capsule dimensions, S offsets.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,13 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn import functional as F
 
-from capsctl.figures.canvas import WRONG, fitting_size, show_image, styled, to_pillow, to_rgb
+from capsctl.arithmetic import divide_rounding_up
+from capsctl.figures.canvas import (
+    WRONG,
+    Figure,
+    colours_from,
+    fitting_size,
+    new_figure,
+    show_image,
+    styled,
+    to_pillow,
+    to_rgb,
+)
 from capsctl.files import atomic_write
 
 _COLUMNS = 10
@@ -21,19 +33,21 @@ _CELL, _GAP, _LINE = 0.85, 0.05, 0.14  # in inches: an image, the space after it
 
 
 class Caption(NamedTuple):
+    """The text over or under an image. That of a `wrong` answer is red."""
+
     text: str
     wrong: bool = False
 
 
 def red_and_green(parts: Tensor) -> Tensor:
-    """[B,K,C,H,W] -> [B,C,H,W]. Two objects are drawn in red and green, as in the paper."""
+    """Merge each image's objects [B,K,C,H,W] into one. Two are red and green, as in the paper."""
     if parts.shape[1] == 1:
         return parts[:, 0]
     return torch.stack([parts[:, 0, 0], parts[:, 1, 0], torch.zeros_like(parts[:, 0, 0])], dim=1)
 
 
 def with_heat(images: Tensor, maps: Tensor) -> Tensor:
-    """Maps [B,H,W] over dimmed images [B,C,H,W] -> RGB.
+    """Lay heat maps [B,H,W] over dimmed images [B,C,H,W], and give enlarged RGB images.
 
     Each map has its own scale, but one that stays below 1 stays faint, as it is mostly noise.
     """
@@ -41,37 +55,50 @@ def with_heat(images: Tensor, maps: Tensor) -> Tensor:
     grey = F.interpolate(images.mean(1, keepdim=True).cpu(), scale_factor=zoom)
     heat = F.interpolate(maps[:, None].cpu(), scale_factor=zoom, mode="bilinear").clamp_min(0)
     heat = heat / heat.amax((2, 3), keepdim=True).clamp_min(1)
-    colours = torch.from_numpy(colormaps["inferno"](0.25 + 0.7 * heat[:, 0].numpy())[..., :3])
-    return torch.lerp(
-        0.7 * grey.expand(-1, 3, -1, -1), colours.permute(0, 3, 1, 2).float(), 0.75 * heat
-    )
+    colours = colours_from("inferno", 0.25 + 0.7 * heat[:, 0].numpy()).permute(0, 3, 1, 2)
+    return torch.lerp(0.7 * grey.expand(-1, 3, -1, -1), colours, 0.75 * heat)
+
+
+def _caption_height(captions: Sequence[Caption]) -> float:
+    """Give the inches that the tallest of these captions needs."""
+    return _LINE * (1.4 + max(caption.text.count("\n") for caption in captions))
 
 
 @styled
 def image_rows(
     rows: dict[str, Tensor], above: Sequence[Caption], below: Sequence[Caption], title: str = ""
 ) -> Figure:
-    """Named rows of images [B,C,H,W], wrapped into bands, with captions over and under each."""
-    count, (height, width) = len(above), next(iter(rows.values())).shape[2:]
-    columns, bands = min(count, _COLUMNS), -(-count // _COLUMNS)
+    """Draw named rows of images [B,C,H,W], with a caption over and under each column.
+
+    After ten columns, all the rows go on in a new band below.
+    """
+    count = len(above)
+    height, width = next(iter(rows.values())).shape[2:]
+    columns, bands = min(count, _COLUMNS), divide_rounding_up(count, _COLUMNS)
+
+    # All of these are in inches.
     cell_height = _CELL * min(2.0, max(0.4, height / width))
-    head, foot = (_LINE * (1.4 + max(c.text.count("\n") for c in side)) for side in (above, below))
-    band_height = head + len(rows) * (cell_height + _GAP) + foot + _LINE
-    top = 2 * _LINE if title else 0
-    size = (columns * (_CELL + _GAP), top + bands * band_height)
-    figure = Figure(figsize=size)
+    row_height = cell_height + _GAP
+    head = _caption_height(above)
+    band_height = head + len(rows) * row_height + _caption_height(below) + _LINE
+    title_height = 2 * _LINE if title else 0
+    figure_width = columns * (_CELL + _GAP)
+    figure_height = title_height + bands * band_height
+
+    figure = new_figure(figure_width, figure_height, layout=None)
+    cell_size = (_CELL / figure_width, cell_height / figure_height)  # as shares of the figure
     for index in range(count):
         band, column = divmod(index, columns)
         for number, (name, images) in enumerate(rows.items()):
-            down = top + band * band_height + head + number * (cell_height + _GAP) + cell_height
-            place = (column / columns, 1 - down / size[1], _CELL / size[0], cell_height / size[1])
-            axes = figure.add_axes(place)
+            bottom = title_height + band * band_height + head + number * row_height + cell_height
+            axes = figure.add_axes((column / columns, 1 - bottom / figure_height, *cell_size))
             show_image(axes, images[index])
             axes.set_ylabel(name if column == 0 else "", fontsize=7)
             if number == 0:
                 text = above[index].text
                 axes.set_title(text, fontsize=fitting_size(text, _CELL, 8), pad=3)
-        text, colour = below[index].text, WRONG if below[index].wrong else "black"
+        text = below[index].text
+        colour = WRONG if below[index].wrong else "black"
         axes.set_xlabel(text, fontsize=fitting_size(text, _CELL, 8), color=colour, labelpad=3)
     if title:
         figure.suptitle(title, y=1)
@@ -79,7 +106,7 @@ def image_rows(
 
 
 def _mosaic(images: Tensor, gap: int) -> np.ndarray:
-    """[rows,columns,C,H,W] -> one picture [H',W',3], with white after each image."""
+    """Join images [rows,columns,C,H,W] into one RGB picture, with white after each image."""
     margins = ((0, gap), (0, gap), (0, 0))
     return np.vstack(
         [np.hstack([np.pad(to_rgb(i), margins, constant_values=1) for i in row]) for row in images]
@@ -104,7 +131,7 @@ def perturbation_grid(
     shares: Sequence[float] | None = None,
     notes: Sequence[str] = (),
 ) -> Figure:
-    """images [E,S,C,H,W]: a row for each capsule dimension, a column for each offset.
+    """Draw images [E,S,C,H,W] with a row for each capsule dimension, and a column for each offset.
 
     With each row's `shares` of the variance, the rows are principal axes. `notes` stand at the
     right of the rows.
@@ -132,9 +159,7 @@ def labelled_grid(
     images = _shrunk(images)
     dims, steps, _, height, width = images.shape
     gap = max(1, width // 28)
-    figure = Figure(
-        figsize=(0.5 * steps + 0.8, 0.5 * dims * (height / width) + 1), layout="constrained"
-    )
+    figure = new_figure(0.5 * steps + 0.8, 0.5 * dims * (height / width) + 1)
     axes = figure.subplots()
     axes.imshow(_mosaic(images, gap), interpolation="nearest")
     labels = [f"{offset:+.3g}" if offset else "0" for offset in offsets]
@@ -155,21 +180,38 @@ def save_perturbation_gif(
     principal: bool = False,
     names: Sequence[str] = (),
 ) -> None:
-    """images [E,S,C,H,W]: a cell for each dimension, all swinging through the offsets."""
-    dims, steps, _, height, width = images.shape
-    zoom, columns, strip = max(1, 112 // max(height, width)), min(dims, 8), 16
-    cell = (width * zoom + 4, height * zoom + strip)
-    frames = []
-    for step in (*range(steps), *range(steps - 2, 0, -1)):
-        frame = Image.new("RGB", (columns * cell[0], -(-dims // columns) * cell[1]), "white")
-        for dim in range(dims):
-            left, top = dim % columns * cell[0] + 2, dim // columns * cell[1]
-            picture = to_pillow(images[dim, step])
-            frame.paste(picture.resize((width * zoom, height * zoom)), (left, top + strip))
-            at = offsets[step]
-            label = f"axis {dim + 1}: {at:+.1f} sd" if principal else f"dim {dim}: {at:+.2f}"
-            label = f"{names[dim]}: {at:+.1f}" if names else label
-            ImageDraw.Draw(frame).text((left, top + 3), label, "black")
-        frames.append(frame)
+    """Animate images [E,S,C,H,W]: each dimension has a cell, which swings through the offsets."""
+
+    def label(dim: int, offset: float) -> str:
+        if names:
+            return f"{names[dim]}: {offset:+.1f}"
+        if principal:
+            return f"axis {dim + 1}: {offset:+.1f} sd"
+        return f"dim {dim}: {offset:+.2f}"
+
+    dims, steps = images.shape[:2]
+    there_and_back = [*range(steps), *range(steps - 2, 0, -1)]
+    frames = [
+        _frame(images[:, step], [label(dim, offsets[step]) for dim in range(dims)])
+        for step in there_and_back
+    ]
     with atomic_write(path) as file:
         frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=120, loop=0)
+
+
+def _frame(images: Tensor, labels: Sequence[str]) -> Image.Image:
+    """Lay out one frame of an animation: enlarged images [E,C,H,W], each under its label."""
+    count, _, height, width = images.shape
+    zoom = max(1, 112 // max(height, width))
+    label_height = 16  # pixels
+    cell_width, cell_height = width * zoom + 4, height * zoom + label_height
+    columns = min(count, 8)
+    rows = divide_rounding_up(count, columns)
+    frame = Image.new("RGB", (columns * cell_width, rows * cell_height), "white")
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        row, column = divmod(number, columns)
+        left, top = column * cell_width + 2, row * cell_height
+        picture = to_pillow(image).resize((width * zoom, height * zoom))
+        frame.paste(picture, (left, top + label_height))
+        ImageDraw.Draw(frame).text((left, top + 3), label, "black")
+    return frame

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from capsctl.arithmetic import divide_rounding_up
-from capsctl.figures.canvas import styled
+from capsctl.figures.canvas import Figure, new_figure, styled
 from capsctl.figures.names import short
 from capsctl.metrics import four_digits
 
@@ -39,7 +38,7 @@ def predicted_chart(report: dict[str, Any], predicted: Tensor, true: Tensor) -> 
     """Plot predicted values [n,T] against the true ones, with a panel for each target."""
     targets = report["per_target"][:_MOST_TARGETS_DRAWN]
     columns, rows = min(len(targets), _COLUMNS), divide_rounding_up(len(targets), _COLUMNS)
-    figure = Figure(figsize=(4.2 * columns, 4.2 * rows), layout="constrained")
+    figure = new_figure(4.2 * columns, 4.2 * rows)
     opacity = min(0.7, max(0.05, 10 / len(true) ** 0.5))
     for number, target in enumerate(targets):
         axes, name = figure.add_subplot(rows, columns, number + 1), short(target["target"], 30)
