@@ -27,7 +27,8 @@ class StandardizeChannels(nn.Module):
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).clamp_min(1e-3).view(-1, 1, 1))
+        never_zero = [max(value, 1e-3) for value in std]
+        self.register_buffer("std", torch.tensor(never_zero).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std

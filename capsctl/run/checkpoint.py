@@ -20,6 +20,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.files import atomic_write, check_unpacked_size, reading
 from capsctl.models import Network
+from capsctl.models.skeleton import shapes_only
 from capsctl.run.formats import FORMAT_VERSION, migrated
 
 
@@ -42,7 +43,7 @@ class Checkpoint:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
         config = config or self.config
         with torch.random.fork_rng(devices=[]):
-            with torch.device("meta"):  # so that a config of absurd sizes allocates nothing
+            with shapes_only():  # so that a config of absurd sizes allocates nothing
                 expected = Network(config, self.spec).trained_weights()
             for name in expected.keys() | self.weights.keys():
                 both = name in expected and name in self.weights

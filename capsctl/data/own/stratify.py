@@ -8,7 +8,6 @@ U units, J labels, P parts.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from capsctl.data.draws import shuffled
 
@@ -18,6 +17,8 @@ class Units:
 
     def __init__(self, labels: Sequence[tuple[str, ...]], units: np.ndarray, seed: int) -> None:
         """Take each image's labels, and the number of its unit."""
+        from scipy.sparse import csr_array
+
         names = sorted({label for row in labels for label in row})
         numbers = {name: number for number, name in enumerate(names)}
         pairs = [
