@@ -38,6 +38,7 @@ class AutoencoderConfig(ModelConfig):
 
     @model_validator(mode="after")
     def _heads_divide_the_widths(self) -> Self:
+        """Refuse widths that cannot be shared equally among the heads of attention."""
         if self.attention_width % self.heads or self.object_inputs % self.heads:
             raise ValueError("model.heads must divide attention_width and object_inputs")
         return self

@@ -87,6 +87,7 @@ class Backbone(nn.Module):
         self.layers = _create(self.name, True, **self.options)
 
     def train(self, mode: bool = True) -> Self:
+        """Switch to training, unless the batch norms must keep their pretrained statistics."""
         return super().train(mode and not self.holds_statistics)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -114,6 +115,7 @@ class StagedBackbone(Backbone):
     def _input_size_and_options(
         self, size: tuple[int, int], least_side: int
     ) -> tuple[tuple[int, int], dict[str, Any]]:
+        """Return its input size and timm's options, and note the pretraining's pixel statistics."""
         in_channels = 2 if self.channels == 2 else 3  # a grey image's channel is repeated
         options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
         with torch.device("meta"):  # this copy is only asked about its architecture
@@ -156,6 +158,7 @@ class StagedBackbone(Backbone):
 
     @property
     def frozen(self) -> bool:
+        """Whether `freeze` is in effect."""
         return self.memory is not None
 
     @property
@@ -165,6 +168,7 @@ class StagedBackbone(Backbone):
         return bytes_per_image * len(self.memory or ()) < _MEMORY_BYTES
 
     def unfreeze(self) -> None:
+        """Let the weights learn again, which makes the cached features useless."""
         self.memory = None
 
     def forward(self, images: Tensor) -> Tensor:

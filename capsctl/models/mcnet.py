@@ -79,6 +79,7 @@ class MCNet(VectorEncoder):
         return [channels.unflatten(-1, (-1, self.dim)) for channels in maps]
 
     def pooling_winners(self, images: Tensor) -> Tensor | None:
+        """Count how often each type is the longest [paths,T], or return None for other pooling."""
         if self.pooling != "longest":
             return None
         wins = []

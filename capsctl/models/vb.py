@@ -48,12 +48,14 @@ class VBLayer(MatrixLayer):
     window = 1  # positions that have transforms of their own
 
     def _add_weights(self, matrices: int, parents: int) -> None:
+        """Create the transforms, with Xavier's uniform initialisation, and the two norms."""
         limit = math.sqrt(6 / (16 * (matrices + parents * self.window)))
         self.weight = nn.Parameter(torch.empty(matrices, parents, 4, 4).uniform_(-limit, limit))
         self.pose_norm = TypeNorm(parents, affine=False)
         self.activation_norm = TypeNorm(parents, affine=False)
 
     def _route(self, capsules: MatrixCapsules, iterations: int) -> Routed:
+        """Route by variational Bayes, then normalise the poses and make the activations."""
         poses, certainty, assignments = vb_routing(
             capsules.poses,
             capsules.activations,

@@ -112,6 +112,7 @@ class MatrixLayer(RoutingLayer):
         return self._parents(capsules, self.iterations)
 
     def uniform(self, capsules: MatrixCapsules) -> MatrixCapsules:
+        """Return the parents after one iteration, whose assignments are all equal."""
         return self._parents(capsules, 1)
 
 
@@ -169,6 +170,7 @@ class ClassMatrixCapsules(MatrixLayer):
         super().__init__(windows, in_types, classes, iterations, offsets.flatten(0, 2))
 
     def trace(self, capsules: MatrixCapsules) -> Trace:
+        """Return the assignments of each iteration, and each child's part in each class."""
         assignments = self._route(capsules, self.iterations).assignments
         couplings = [each[:, :, 0] for each in assignments]  # [B,I,J], of the only window
         support = couplings[-1] * capsules.activations[..., None]

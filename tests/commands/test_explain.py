@@ -28,17 +28,18 @@ def cluttered(count, split):
     small = np.stack([Image.fromarray(x).resize((DIGIT, DIGIT), Image.BOX) for x in images])
     canvases, classes = np.zeros((count, SIDE, SIDE), np.uint8), np.arange(count) % 3
     corners = random.integers(SIDE - DIGIT + 1, size=(count, 2))
+    others, objects = small[labels % 4 > 0], [small[labels == digit] for digit in (0, 4, 8)]
     for canvas, label, (top, left) in zip(canvases, classes, corners, strict=True):
         for _ in range(3):
             y, x = random.integers(SIDE - 7, size=2)
-            canvas[y : y + 7, x : x + 7] = random.choice(small[labels % 4 > 0])[2:9, 3:10]
-        canvas[top : top + DIGIT, left : left + DIGIT] = random.choice(small[labels == 4 * label])
+            canvas[y : y + 7, x : x + 7] = random.choice(others)[2:9, 3:10]
+        canvas[top : top + DIGIT, left : left + DIGIT] = random.choice(objects[label])
     return canvases, classes, corners + (DIGIT - 1) / 2
 
 
 def misses(run):
     """[N,2]: from each object's centre to its map's peak."""
-    images, _, centres = cluttered(20, "test")
+    images, _, centres = cluttered(30, "test")
     np.savez("new.npz", images=images)
     cli("explain", run, "new.npz", "--maps", "maps.npz")
     maps = np.load("maps.npz")["maps"]

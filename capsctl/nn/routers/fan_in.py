@@ -20,13 +20,16 @@ class FanInRouter(AgreementRouter):
         self.start_with_sum = start_with_sum
 
     def start_transforms(self, weight: Tensor) -> None:
+        """Draw far larger transforms, as a parent is the mean of its votes."""
         weight.normal_(std=_WEIGHT_STD)
 
     def first_coupling(self, children: int) -> float:
         return 1 if self.start_with_sum else 1 / children
 
     def couple(self, logits: Tensor) -> Tensor:
+        """Return the softmax of the logits [B,I,J] over the children."""
         return logits.softmax(1)
 
     def uniform(self, inputs: Inputs) -> Tensor:
+        """Return the parents as the squashed means of their votes."""
         return ops.squash(inputs.votes.sum() / len(inputs.weight))

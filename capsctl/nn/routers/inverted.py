@@ -23,10 +23,12 @@ class InvertedRouter(Router):
         self.norm = nn.LayerNorm(shape.dim)
 
     def start_transforms(self, weight: Tensor) -> None:
+        """Draw the transforms at a scale that suits the layer's numbers of capsules."""
         child_dim = weight.shape[2]
         weight.normal_(std=math.sqrt(self.shape.parents / (self.shape.children * child_dim)))
 
     def class_head(self, dim: int) -> nn.Module:
+        """Build the linear map, shared by the classes, from a parent [E] to its logit."""
         return nn.Sequential(nn.Linear(dim, 1), nn.Flatten())
 
     def forward(self, votes: Tensor, iterations: int) -> tuple[Tensor, Tensor]:

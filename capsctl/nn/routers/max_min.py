@@ -22,5 +22,6 @@ class MaxMinRouter(AgreementRouter):
         return 1
 
     def couple(self, logits: Tensor) -> Tensor:
+        """Give a child's highest logit a coupling of 1, and its lowest one of `lowest`."""
         gaps = logits.amax(2, keepdim=True) - logits
         return 1 - (1 - self.lowest) * gaps / gaps.amax(2, keepdim=True).clamp_min(_TIE)

@@ -65,6 +65,7 @@ class SelfRouter(Router):
         return Explanation(self._parents(inputs, couplings), [couplings], couplings)
 
     def support_of(self, inputs: Inputs, found: Explanation) -> Tensor:
+        """Return each child's couplings times its activation, of which a parent's score is made."""
         return found.weights * ops.length(inputs.u, keepdim=True)
 
     def uniform(self, inputs: Inputs) -> Tensor:

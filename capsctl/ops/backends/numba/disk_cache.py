@@ -29,7 +29,7 @@ def load_or_compile(function: Callable[..., None], signature: Any) -> Callable[.
     """
     try:
         dispatcher = numba.njit(function, cache=True, **_OPTIONS)
-        files = _KernelFiles(Path(dispatcher.stats.cache_path), function.__qualname__)
+        files = _KernelFiles(Path(str(dispatcher.stats.cache_path)), function.__qualname__)
         files.remove_if_damaged()
     except (OSError, RuntimeError) as error:  # Numba's RuntimeError: it can write to no folder
         _warn_once(first_line(error) if isinstance(error, OSError) else "no folder is writable")
