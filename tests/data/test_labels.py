@@ -67,6 +67,13 @@ def test_uncertain_findings_are_what_the_key_says(meaning, value):
     assert multi_hot(findings(1), uncertain=meaning) == expected[:, :1].tolist()
 
 
+def test_a_slip_among_flags_is_named_by_its_line():
+    path = table(
+        "path,a,b", lambda n, name: f"images/{n:03}.png,{n % 2 if n else 'n/a'},{n % 3 - 1}e0"
+    )
+    assert "line 2 has 'n/a' under 'a'" in refused("check-data", path, "data.multi_label=true")
+
+
 def test_one_finding_with_blanks_is_one_label_or_two_classes():
     path = findings(1)
     for settings in ([], ["data.multi_label=true"]):

@@ -202,13 +202,18 @@ class ColumnChooser:
         if len(self.free) == 1 or len(varied) == 1:
             return varied or self.free
         # Flags that may be -1 come last, as a single such column may well hold classes.
-        flags = [at for at in self.free if self._holds_only(at, lambda c: flag_of(c) is not None)]
+        flags = [at for at in self.free if self._is_mostly_flags(at)]
         if len(flags) > 1 and set(varied) <= set(flags):
             return flags
         message = self._unclear("has no column that is clearly the label", "label")
         if len(flags) > 1:
             message += f" For all that say yes or no: data.multi_label=true {self._as_list(flags)}"
         raise UserError(message)
+
+    def _is_mostly_flags(self, at: int) -> bool:
+        """Say whether a column holds 1, 0 and -1, but for a few slips that a refusal can name."""
+        cells = [cell for cell in self.table.column(at) if cell]
+        return list(map(flag_of, cells)).count(None) < len(cells) / 10
 
     def _is_one_hot(self, places: list[int]) -> bool:
         """Say whether each row has a 1 in exactly one of these columns."""

@@ -1,14 +1,15 @@
 """Columns of yes and no, one for each class, in which -1 may mean "no" or "uncertain"."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from capsctl.data.own.numbers import plain_number
+from capsctl.data.own.numbers import finite_number
 
 YES, NO, MINUS_ONE = 1, 0, -1
-_SPELLINGS = {"1": YES, "true": YES, "yes": YES, "0": NO, "false": NO, "no": NO, "-1": MINUS_ONE}
+_SPELLINGS = {"true": YES, "yes": YES, "false": NO, "no": NO}
 
 UNCERTAIN_ADVICE = (
     "Say what -1 means with data.uncertain=negative, positive or ignore, which leaves those cells "
@@ -26,9 +27,11 @@ class Labels(NamedTuple):
     note: str = ""
 
 
+@lru_cache(maxsize=1000)  # a table has few spellings, and many cells
 def flag_of(cell: str) -> int | None:
     """Return YES, NO or MINUS_ONE for a cell, or None if it holds anything else or nothing."""
-    return _SPELLINGS.get(plain_number(cell.lower()))
+    value = finite_number(cell)
+    return int(value) if value in (YES, NO, MINUS_ONE) else _SPELLINGS.get(cell.lower())
 
 
 def is_yes_or_no(cell: str) -> bool:
