@@ -25,7 +25,7 @@ class Objective(nn.Module):
     """Gives the sums over a batch of what a step reports. `measures` names them, the loss first."""
 
     weights: Tensor | None
-    compiled_sums: Callable[[Batch, Tensor], Tensor]  # `TrainingStep.compile` sets it
+    compiled_sums: Callable[..., Any]  # `TrainingStep.compile` sets it
 
     def __init__(self, network: Network, weights: Tensor | None = None) -> None:
         super().__init__()
