@@ -37,6 +37,8 @@ KINDS = {
     "backbone": f"""custom data.path=folders model.backbone=test_efficientnet
         model.pretrained=false model.backbone_side=64 model.primary_types=1 model.primary_dim=4
         model.class_dim=4 loss.reconstruction_weight=0 train.optimizer=adam {SHORT}""",
+    "regression": f"custom data.path=folders data.task=regression {SHARED}",
+    "ordinal": f"custom data.path=folders data.task=ordinal {SHARED}",
     "relative": f"""hitnet/mnist data.path=folders model.filters=2 model.class_dim=4
         model.decoder_widths=[2] model.decoder_resolution=4 {SHORT}""",
 }
@@ -71,6 +73,9 @@ def answers(run, files):
 def answers_of_kind(run, files):
     """Give what any run says. A model of points takes no files, so its losses stand in."""
     report = cli("eval", run, "--json").json
+    if report["task"] == "regression":
+        values = capsctl.load(run).values(files).flatten().tolist()
+        return {"step": report["step"], "scores": [report["mae"], *values]}
     found = {key: report[key] for key in ("classes", "step", "correct", "total")}
     if report["data"] == "constellations":
         return found | {"scores": list(report["losses"].values())}
