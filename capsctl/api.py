@@ -39,12 +39,15 @@ def train(
     `data` is a path, `(images, labels)`, a torch Dataset, or a dict of either for each split.
     A keyboard interrupt saves the run, and is then raised.
     """
-    settings, folder = _settings(overrides), None if run_dir is None else Path(run_dir)
+    settings = _settings(overrides)
+    folder = None if run_dir is None else Path(run_dir)
     if (config is None) == (resume is None):
         raise UserError("Give either a config, such as 'demo', or resume=RUN.")
     if isinstance(data, str | os.PathLike):
-        settings, data = [f"data.path={os.fspath(data)}", *settings], None
-    if data is not None and (resume or int(os.environ.get("WORLD_SIZE", 1)) > 1):
+        settings.insert(0, f"data.path={os.fspath(data)}")
+        data = None
+    has_several_processes = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if data is not None and (resume or has_several_processes):
         raise UserError("Arrays are for a new run in one process. Otherwise, give an NPZ's path.")
     with _as_a_command():
         if resume is not None:
@@ -58,14 +61,17 @@ def train(
             checked = load_config(name, settings)
             arrays = None if data is None else as_arrays(data)
             run = training.train(checked, folder, training.run_name(name), arrays=arrays)
-    return run or Run(folder or Path(resume or ""))  # under torchrun, the first process has it
+    # Under torchrun, only the first process gets the run back, and the others name its folder.
+    return run or Run(folder or Path(resume or ""))
 
 
 def evaluate(
     run: AnyPath, data: Any = None, split: str = "test", overrides: Overrides = None
 ) -> dict[str, Any]:
-    """What `capsctl eval --json` prints. `data` is as for `train`, or a data set's name, and
-    `overrides` are those of `--set`."""
+    """Score a trained run, and give what `capsctl eval --json` prints.
+
+    `data` is as for `train`, or a data set's name. `overrides` are those of `--set`.
+    """
     from capsctl.commands.evaluate import files
     from capsctl.commands.evaluate.data import Options
     from capsctl.data.in_memory import as_catalog
@@ -81,7 +87,7 @@ def evaluate(
 
 
 def load(run: AnyPath, device: str | None = None) -> "Classifier":
-    """A run folder or a checkpoint file, on `device`, or on the GPU if there is one."""
+    """Open a run folder or a checkpoint file for prediction, on `device` or else on any GPU."""
     from capsctl.run.classifier import Classifier
     from capsctl.run.trained import open_run
 
@@ -92,26 +98,37 @@ def load(run: AnyPath, device: str | None = None) -> "Classifier":
 
 
 def register_router(name: str) -> Callable[[T], T]:
-    """Makes a function `(votes, iterations) -> (parents, couplings)`, or a subclass of
-    `capsctl.nn.Router`, available as `model.routing=name`."""
+    """Make a decorator that offers a routing algorithm as `model.routing=name`.
+
+    It takes a function `(votes, iterations) -> (parents, couplings)`, or a subclass of
+    `capsctl.nn.Router`.
+    """
     from capsctl.nn.routers.building import router_entry
 
     return _registering(ROUTERS, name, router_entry)
 
 
 def register_model(name: str) -> Callable[[T], T]:
-    """Makes a subclass of `capsctl.models.Encoder` available as `model.name=name`."""
+    """Make a decorator that offers a subclass of `capsctl.models.Encoder` as `model.name=name`."""
     from capsctl.models.building import model_entry
 
     return _registering(MODELS, name, model_entry)
 
 
 def register_dataset(name: str) -> Callable[[T], T]:
-    """Makes a function that returns what `train` takes as `data` available as `data.name=name`."""
-    return _registering(DATASETS, name, lambda f: Entry(f, options_of(f, ["root"]), (), origin(f)))
+    """Make a decorator that offers a data set as `data.name=name`.
+
+    It takes a function that returns what `train` takes as `data`.
+    """
+
+    def entry(function: Callable[..., Any]) -> Entry:
+        return Entry(function, options_of(function, ["root"]), (), origin(function))
+
+    return _registering(DATASETS, name, entry)
 
 
 def _registering(registry: Registry, name: str, entry: Callable[[Any], Entry]) -> Callable[[T], T]:
+    """Make a decorator that adds a plug-in's code to a registry, and leaves the code as it is."""
     if not isinstance(name, str):
         raise UserError(f'Give the {registry.kind} a name, as in @capsctl.register_router("mine").')
 
@@ -123,9 +140,11 @@ def _registering(registry: Registry, name: str, entry: Callable[[Any], Entry]) -
 
 
 def _settings(overrides: Overrides, prefix: str = "") -> list[str]:
-    """As `KEY=VALUE` texts. A dict may have dotted keys, or be nested."""
+    """Write overrides as `KEY=VALUE` texts. A dict may have dotted keys, or be nested."""
+    if isinstance(overrides, str):
+        return [overrides]
     if not isinstance(overrides, Mapping):
-        return [overrides] if isinstance(overrides, str) else list(overrides or ())
+        return list(overrides or ())
     settings = []
     for key, value in overrides.items():
         if isinstance(value, Mapping):
@@ -139,6 +158,7 @@ def _settings(overrides: Overrides, prefix: str = "") -> list[str]:
 
 @contextmanager
 def _as_a_command() -> Iterator[None]:
+    """Run a block with the CLI's messages and plug-ins, and then restore the process."""
     from capsctl.runtime.devices import borrowed_process
 
     with console.attached(quiet=not training.is_leader()), borrowed_process():

@@ -37,8 +37,9 @@ def sweep(
     runs = workflow.as_begun(lambda: plan_sweep(config, grid or []), folder_of)
     folder = folder_of(runs)
     outcome = workflow.sweep(runs, folder, jobs, minutes)
-    show([folder / name for name in runs])
-    write_out_of_fold([folder / name for name in runs], folder / "out-of-fold.csv")
+    run_folders = [folder / name for name in runs]
+    show(run_folders)
+    write_out_of_fold(run_folders, folder / "out-of-fold.csv")
     _raise_failures(outcome.failed, len(runs), folder)
 
 
@@ -70,9 +71,10 @@ def reproduce(
 
     plan = partial(plan_papers, overrides or [], data or [])
     wanted = plan(only or [])
-    try:  # whichever of its runs were begun, all go on with one release's presets
+    # If any of the papers' runs was begun, all of them go on with that release's presets.
+    try:
         begun = as_begun(plan, lambda _: run_dir)
-    except UserError:  # the overrides suit only the wanted runs
+    except UserError:  # the overrides are valid only for the runs that --only names
         begun = as_begun(partial(plan, only or []), lambda _: run_dir)
     runs = {name: begun[name] for name in wanted if name in begun}
     failed = run_all(runs, run_dir, out, jobs, minutes)
@@ -81,6 +83,7 @@ def reproduce(
 
 
 def _raise_failures(failed: dict[str, str], total: int, folder: Path) -> None:
+    """End the command with each failed run's reason, if any run failed."""
     if failed:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
         raise RunError(f"{len(failed)} of the {total} runs in {folder} failed:{reasons}")

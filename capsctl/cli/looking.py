@@ -10,6 +10,7 @@ from capsctl.cli.options import Drawing, Invert, Json, Paths, Run, Settings, at_
 from capsctl.errors import UserError
 
 _INSPECTED_IMAGES = 1000
+_RECONSTRUCTED_IMAGES = 20
 
 Index = Annotated[int | None, Option(min=0, help="Which test image. Default: the first.")]
 ClassName = Annotated[
@@ -19,6 +20,8 @@ ImageFile = Annotated[Path | None, Option(metavar="FILE", help="An image of your
 
 
 class Axes(StrEnum):
+    """The directions along which `perturb-dims` moves a capsule."""
+
     raw = "raw"
     principal = "principal"
 
@@ -41,7 +44,9 @@ def reconstruct(
 ) -> None:
     """Draw inputs over their reconstructions."""
     at_most_one(invert=invert, drawing=drawing)
-    if ((invert or drawing) and not images) or (count and images):
+    lacks_own_images = (invert or drawing) and not images
+    counts_own_images = count and images
+    if lacks_own_images or counts_own_images:
         flag = "--drawing" if drawing else "--invert"
         raise UserError(f"{flag} is for your own images, and --count is for test images.")
     from capsctl.commands.reconstruct import reconstruct as draw
@@ -49,7 +54,8 @@ def reconstruct(
     from capsctl.run.trained import open_run
 
     opened = open_run(run, settings or [])
-    say(str(draw(opened, images or [], out, count or 20, invert, drawing)))
+    picture = draw(opened, images or [], out, count or _RECONSTRUCTED_IMAGES, invert, drawing)
+    say(str(picture))
 
 
 def perturb_dims(
@@ -79,7 +85,8 @@ def perturb_dims(
     at_most_one(index=index, class_=class_name, image=image)
     at_most_one(invert=invert, drawing=drawing)
     if (invert or drawing) and image is None:
-        raise UserError(f"{'--drawing' if drawing else '--invert'} needs --image.")
+        flag = "--drawing" if drawing else "--invert"
+        raise UserError(f"{flag} needs --image.")
     from capsctl.commands.inputs import ImageChoice, refuse_overwrite
     from capsctl.commands.perturb import Steps
     from capsctl.commands.views import view_of
@@ -90,7 +97,8 @@ def perturb_dims(
         refuse_overwrite(out, [image])
     view = view_of(open_run(run, settings or []))
     choice = ImageChoice(index, class_name, image, invert, drawing)
-    say(str(view.perturb_dims(choice, Steps(extent, step), out, axes == Axes.principal)))
+    picture = view.perturb_dims(choice, Steps(extent, step), out, axes == Axes.principal)
+    say(str(picture))
 
 
 def refit_decoder(
@@ -127,7 +135,10 @@ def inspect(
 
     view = view_of(open_run(run, settings or []))
     report = view.inspect(ImageChoice(index, class_name, image), limit or _INSPECTED_IMAGES, out)
-    (print_json if json else view.show_inspection)(report)
+    if json:
+        print_json(report)
+    else:
+        view.show_inspection(report)
 
 
 def explain(
@@ -150,4 +161,6 @@ def explain(
     from capsctl.figures.console import say
     from capsctl.run.trained import open_run
 
-    say(str(draw(open_run(run, settings or []), paths, class_name, out, maps, invert, drawing)))
+    opened = open_run(run, settings or [])
+    folder = draw(opened, paths, class_name, out, maps, invert, drawing)
+    say(str(folder))

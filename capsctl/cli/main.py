@@ -32,7 +32,7 @@ Plugins = Annotated[
 
 
 def _add_command(command: Callable[..., None], name: str | None = None) -> None:
-    """Every command also takes `--plugin`."""
+    """Add a function to the program as a command, with `--plugin` beside its own options."""
 
     @functools.wraps(command)
     def with_plugins(plugin: Plugins = None, **arguments: object) -> None:
@@ -42,6 +42,7 @@ def _add_command(command: Callable[..., None], name: str | None = None) -> None:
         with exits_refused():
             command(**arguments)
 
+    # Typer reads a command's options from its signature and annotations.
     signature = inspect.signature(command)
     extra = inspect.Parameter(
         "plugin", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Plugins
@@ -93,11 +94,13 @@ def _before_any_command(
 
 
 def _describe(error: BaseException) -> tuple[str, int]:
-    """The message and the exit status."""
+    """Give an error's message and exit status: 2 for a user's mistake, 1 for a failure."""
     if isinstance(error, Stopped):
         return str(error), error.exit_status
-    if isinstance(error, UserError | RunError):
-        return str(error), 2 if isinstance(error, UserError) else 1
+    if isinstance(error, UserError):
+        return str(error), 2
+    if isinstance(error, RunError):
+        return str(error), 1
     if is_out_of_memory(error):
         return _OUT_OF_MEMORY, 1
     if isinstance(error, OSError) and error.filename:
@@ -107,8 +110,9 @@ def _describe(error: BaseException) -> tuple[str, int]:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and give its exit status. `--debug` may stand anywhere in it."""
+    is_first_process = os.environ.get("RANK", "0") == "0"  # under torchrun, only that one prints
     try:
-        with console.attached(quiet=os.environ.get("RANK", "0") != "0"), signals.handlers_allowed():
+        with console.attached(quiet=not is_first_process), signals.handlers_allowed():
             app([argument for argument in arguments if argument != "--debug"], prog_name="capsctl")
     except SystemExit as done:
         return int(done.code or 0)
@@ -122,10 +126,24 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _stop(number: int, frame: object) -> None:
+    """Handle a signal by raising `Stopped`, so that the command can clean up on its way out."""
     raise Stopped(number)
 
 
+def _flush_output() -> None:
+    """Flush stdout and stderr, and drop what is left if nobody is reading.
+
+    Otherwise Python would fail at the same flush as it exits, and change the status to 120.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main() -> None:
+    """Set up the process, run the command line that it was given, and exit with its status."""
     from capsctl.runtime.allocator import allow_tuning
 
     allow_tuning()
@@ -137,10 +155,6 @@ def main() -> None:
     status = run(sys.argv[1:])
     for number in signals.stop_signals():  # the work is over: keep its exit status
         signal.signal(number, signal.SIG_IGN)
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:  # nobody is reading, and Python would change the status to 120 over it
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    gc.freeze()  # or leaving would first search all of them
+    _flush_output()
+    gc.freeze()  # or Python would search every object for garbage before it exits
     sys.exit(status)

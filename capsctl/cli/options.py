@@ -32,6 +32,7 @@ Settings = Annotated[
 
 
 def print_json(value: object) -> None:
+    """Print a command's result as one line of JSON."""
     print(json.dumps(value))
 
 

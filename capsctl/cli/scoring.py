@@ -20,14 +20,18 @@ from capsctl.cli.options import (
 from capsctl.errors import UserError
 
 _DEFAULT_EPSILONS = "0.05,0.1,0.2,0.3"
+_DEFAULT_TILES = 4
 
 
 class Attack(StrEnum):
+    """The white-box attacks of `eval --attack`."""
+
     fgsm = "fgsm"
     bim = "bim"
 
 
 def _epsilons(text: str) -> tuple[float, ...]:
+    """Read the attack's strengths from the text of `--eps`."""
     try:
         values = tuple(float(part) for part in text.split(","))
     except ValueError:
@@ -90,9 +94,9 @@ def evaluate(
         split=split,
         limit=limit,
         batch_size=batch_size,
-        attack=attack and attack.value,
+        attack=attack.value if attack else None,
         epsilons=epsilons,
-        scramble_tiles=(tiles or 4) if scramble else None,
+        scramble_tiles=(tiles or _DEFAULT_TILES) if scramble else None,
         out=out,
         predictions=predictions,
     )

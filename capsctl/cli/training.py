@@ -29,12 +29,14 @@ def train(
     if resume is not None:
         if config is not None and "=" not in config:
             raise UserError(f"--resume uses the run's own config, so leave out '{config}'.")
-        run = command.resume(resume, [*filter(None, [config]), *(overrides or [])], run_dir)
+        # With no config to name, the first override arrives in the config's place.
+        first_override = [config] if config else []
+        run = command.resume(resume, [*first_override, *(overrides or [])], run_dir)
     elif config is None:
         raise UserError("Give a config or --resume RUN. To begin, try: capsctl train demo")
     else:
         run = command.train(load_config(config, overrides or []), run_dir, command.run_name(config))
-    if run is not None:
+    if run is not None:  # under torchrun, only the first process gets the run
         from capsctl.commands.views import task_in, view_for
         from capsctl.figures.console import say
 
@@ -58,7 +60,11 @@ def check_data(
     from capsctl.commands.check_data import check_data as check
     from capsctl.figures.data_check import show_data
 
-    (print_json if json else show_data)(check(settings, preview))
+    report = check(settings, preview)
+    if json:
+        print_json(report)
+    else:
+        show_data(report)
 
 
 def summary(
@@ -92,7 +98,8 @@ def configs(
 
     known = presets() | sweep_files()
     if name is None:
-        table(["preset", "what it is"], ([n, describe(path)] for n, path in known.items()), left=2)
+        rows = [[preset, describe(path)] for preset, path in known.items()]
+        table(["preset", "what it is"], rows, left=2)
     elif name in known:
         print(known[name].read_text(encoding="utf-8"), end="")
     else:
@@ -104,8 +111,13 @@ def doctor(json: Json = False) -> None:
     from capsctl.commands.doctor import doctor as examine
     from capsctl.figures.doctor import show_doctor
 
-    (print_json if json else show_doctor)(report := examine())
-    if wrong := [row["kernel"] for row in report["parity"] if row["agrees"] is False]:
+    report = examine()
+    if json:
+        print_json(report)
+    else:
+        show_doctor(report)
+    wrong = [row["kernel"] for row in report["parity"] if row["agrees"] is False]
+    if wrong:
         raise RunError(
             f"These kernels are wrong here: {', '.join(wrong)}. Set runtime.kernels=reference."
         )
