@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 from filelock import FileLock, Timeout
@@ -29,13 +29,20 @@ log = logging.getLogger(__name__)
 
 
 class _File:
-    """A path inside the folder, wherever that is now."""
+    """An attribute of `Run` that gives a file's path, even after the folder has been moved."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __get__(self, run: "Run", owner: type) -> Path:
         return run.path / self.name
+
+
+class _Checkpoints(NamedTuple):
+    """What loading a run's checkpoints found."""
+
+    whole: list["Checkpoint"]
+    damaged: dict[Path, UserError]  # with what is wrong with each
 
 
 @dataclass
@@ -62,7 +69,7 @@ class Run:
 
     @classmethod
     def fresh(cls, name: str) -> "Run":
-        """A new folder under runs/."""
+        """Make a new folder under runs/, named after `name` and the time."""
         stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
         with writing(Path("runs")):
             Path("runs").mkdir(exist_ok=True)
@@ -75,85 +82,95 @@ class Run:
 
     @classmethod
     def around(cls, file: Path) -> "Run | None":
-        """The run that a checkpoint or a result file lies in, if any."""
-        if (run := cls(file.parent)).results_file == file and run.is_planned:
+        """Find the run that a checkpoint or a result file lies in, if there is one."""
+        run = cls(file.parent)
+        if run.results_file == file and run.is_planned:
             return run
-        run = cls((file.absolute() if len(file.parts) < 3 else file).parent.parent)
+        if len(file.parts) < 3:  # too short to name the folder above checkpoints/
+            file = file.absolute()
+        run = cls(file.parent.parent)
         # Anyone's project may have a checkpoints/ and a config.yaml, and must not be written to.
         is_run = run.is_planned and (run.metrics_file.exists() or run.splits_file.exists())
-        return run if is_run and run.checkpoints.absolute() == file.absolute().parent else None
+        holds_file = run.checkpoints.absolute() == file.absolute().parent
+        return run if is_run and holds_file else None
 
     @property
     def is_planned(self) -> bool:
+        """Say whether the folder has a config, which a run writes before it trains."""
         return self.config_file.exists()
 
     @property
     def is_finished(self) -> bool:
+        """Say whether the run was trained to its end and tested."""
         return self.results_file.exists()
 
     @property
     def config(self) -> Config:
+        """Read the run's whole config."""
         return load_config(str(self.config_file))
 
     @property
     def results(self) -> dict[str, Any]:
-        """The test figures, with the config, time and hardware. Empty until it is finished."""
+        """Read the test figures, with the config, time and hardware. Until the end, it is empty."""
         return _read_json(self.results_file, "a run's results") or {}
 
     @property
     def splits(self) -> dict[str, str] | None:
-        """The split of each of the user's images."""
+        """Read which split each of the user's images is in. A named data set has no such list."""
         return _read_json(self.splits_file, "a run's splits")
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """Every whole line. A crash may have cut the last one short."""
+        """Read the logged figures. A line that a crash has cut short is left out."""
+        if not self.metrics_file.exists():
+            return []
         records = []
-        for line in (
-            self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else []
-        ):
+        for line in self.metrics_file.read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):
                 record = json.loads(line)
                 records.append(record | {"step": int(record["step"])})
         return records
 
     def write_config(self, config: Config) -> None:
-        """Into every checkpoint too, as each must stand alone."""
+        """Write the config to its file, and into every checkpoint, as each must stand alone."""
         write_text(self.config_file, config_to_yaml(config))
         if self.checkpoint_files():
             from capsctl.run.checkpoint import save_checkpoint
 
-            for found in self._read_checkpoints()[0]:
+            for found in self._read_checkpoints().whole:
                 if found.config != config and found.config.model == config.model:
                     save_checkpoint(replace(found, config=config), found.path)
 
     def reopen(self, step: int) -> None:
-        """For training after `step`. What was logged later is about to be repeated."""
+        """Prepare for training after `step`: drop later logs, and set old results aside."""
         if self.is_finished:
             self.results_file.replace(self.path / "results-before-resume.json")
         kept = [json.dumps(record) for record in self.metrics if record["step"] <= step]
         write_text(self.metrics_file, "".join(f"{line}\n" for line in kept))
 
     def append_metrics(self, record: dict[str, Any]) -> None:
+        """Add one line to the logged figures."""
         with writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 
     def write_results(self, results: dict[str, Any]) -> None:
+        """Write the test results, which marks the run as finished."""
         write_json(self.results_file, results | {"runs": [self.path.resolve().name]})
 
     # Checkpoints.
 
     def checkpoint_file(self, name: str) -> Path:
-        """`name` is "last", "previous" or "best"."""
+        """Give the path of the checkpoint "last", "previous" or "best"."""
         return self.checkpoints / f"{name}.pt"
 
     def checkpoint_files(self, names: str = "*") -> list[Path]:
-        files = [
-            path for path in self.checkpoints.glob(f"{names}.pt") if not path.name.startswith(".")
-        ]
-        return sorted(files, key=lambda path: (path.stem != "last", path.stem != "best", path))
+        """List the checkpoints whose names match a glob: "last", then "best", then any others."""
+        files = self.checkpoints.glob(f"{names}.pt")
+        visible = [path for path in files if not path.name.startswith(".")]
+        return sorted(visible, key=lambda path: (path.stem != "last", path.stem != "best", path))
 
     def save(self, name: str, checkpoint: "Checkpoint") -> None:
+        """Save a checkpoint under a name. The "last" that it replaces is kept as "previous"."""
         from capsctl.run.checkpoint import save_checkpoint
 
         with writing(self.metrics_file), self.metrics_file.open("ab") as file:
@@ -167,10 +184,8 @@ class Run:
             write_json(self.splits_file, parent.splits)
         self.save("last", start)
 
-    def _read_checkpoints(
-        self, names: str = "*"
-    ) -> tuple[list["Checkpoint"], dict[Path, UserError]]:
-        """The whole ones, and what is wrong with the others."""
+    def _read_checkpoints(self, names: str = "*") -> _Checkpoints:
+        """Load the checkpoints whose names match a glob, and note which are damaged."""
         from capsctl.run.checkpoint import UnusableHereError, load_checkpoint
 
         whole, damaged = [], {}
@@ -181,11 +196,12 @@ class Run:
                 raise
             except UserError as error:
                 damaged[path] = error
-        return whole, damaged
+        return _Checkpoints(whole, damaged)
 
     def newest(self) -> "Checkpoint | None":
-        """The whole checkpoint, of any name, that has come furthest. None only if there is none."""
-        (whole, damaged), last = self._read_checkpoints(), self.checkpoint_file("last")
+        """Load the undamaged checkpoint that has come furthest, or give None if there is none."""
+        whole, damaged = self._read_checkpoints()
+        last = self.checkpoint_file("last")
         if damaged and not whole:
             raise next(iter(damaged.values()))
         found = max(whole, key=lambda checkpoint: checkpoint.step, default=None)
@@ -195,17 +211,21 @@ class Run:
         return found
 
     def has_best(self) -> bool:
-        return bool(self._read_checkpoints("best")[0])
+        """Say whether there is a best checkpoint that can be loaded."""
+        return bool(self._read_checkpoints("best").whole)
 
     def set_aside_damage(self) -> None:
-        """Or a damaged `last.pt` would become the spare, and a damaged `best.pt` be tested."""
-        for path in self._read_checkpoints()[1]:
+        """Rename a damaged `last.pt` or `best.pt`, so that nothing takes it for a checkpoint.
+
+        Otherwise the first would replace a good `previous.pt`, and the second would be tested.
+        """
+        for path in self._read_checkpoints().damaged:
             if path.stem in ("last", "best"):
                 path.replace(path.with_suffix(".damaged"))
                 log.warning(f"{path} is damaged, and is now {path.stem}.damaged.")
 
     def best(self) -> "Checkpoint":
-        """By validation, or the newest if nothing was held out."""
+        """Load the checkpoint that validated best, or the newest if nothing was held out."""
         from capsctl.run.checkpoint import UnusableHereError, load_checkpoint
 
         if not self.checkpoint_file("best").exists():
@@ -219,7 +239,8 @@ class Run:
         except UnusableHereError:
             raise
         except UserError as error:
-            if not (whole := self._read_checkpoints()[0]):
+            whole = self._read_checkpoints().whole
+            if not whole:
                 raise
             other = max(whole, key=lambda checkpoint: checkpoint.step)
             raise UserError(
@@ -229,16 +250,21 @@ class Run:
     # Owning the folder.
 
     def is_empty(self) -> bool:
-        return all(e == self._lock_file or e.match(".*.partial") for e in self.path.iterdir())
+        """Say whether the folder holds nothing but a lock and half-written files."""
+        return self._holds_nothing_but([])
+
+    def _holds_nothing_but(self, files: list[Path]) -> bool:
+        allowed = {*files, self._lock_file}
+        return all(path in allowed or path.match(".*.partial") for path in self.path.iterdir())
 
     def _own_files(self) -> list[Path]:
+        """List the files and folders that a run may write here, except for the lock."""
         names = [file.name for file in vars(Run).values() if isinstance(file, _File)]
         return [self.path / name for name in names if self.path / name != self._lock_file]
 
     def is_unstarted(self) -> bool:
-        """Whether it holds only what capsctl writes before a first step. It may have weights."""
-        ours = {*self._own_files(), self._lock_file}
-        if any(e not in ours and not e.match(".*.partial") for e in self.path.iterdir()):
+        """Say whether it holds only what capsctl writes before a first step, weights included."""
+        if not self._holds_nothing_but(self._own_files()):
             return False
         with suppress(UserError, OSError):  # a config that someone wrote by hand is theirs
             is_ours = self.config_file.read_bytes() == config_to_yaml(self.config).encode()
@@ -246,12 +272,16 @@ class Run:
         return False
 
     def clear(self) -> None:
+        """Delete what a run writes here, and leave any other file."""
         for path in self._own_files():
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by the one process that may write here. The system frees it when that dies."""
+        """Keep other processes from writing here, until the block ends or this one dies."""
         lock = FileLock(self._lock_file, timeout=0)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -271,7 +301,7 @@ class Run:
             lock.release()
 
     def follow(self) -> bool:
-        """If the locked folder was renamed, find it by its open lock file. Says if it moved."""
+        """Find the locked folder by its open lock file if it was renamed, and say if it was."""
 
         def is_our_lock(path: Path) -> bool:
             return path.exists() and os.path.samestat(path.stat(), self._lock_status)
@@ -287,6 +317,7 @@ class Run:
 
 
 def _read_json(path: Path, kind: str) -> dict[str, Any] | None:
+    """Read a JSON object, or give None if the file does not exist."""
     if not path.exists():
         return None
     with reading(path, kind):

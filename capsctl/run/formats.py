@@ -9,13 +9,16 @@ Content = dict[str, Any]
 
 
 def _from_1(content: Content) -> Content:
-    """Format 2 added plug-ins and refitted decoders, and reads some images differently."""
+    """Convert to format 2, which added plug-ins and refitted decoders.
+
+    It also reads some images differently, so an older run is marked to keep its own way.
+    """
     data = content["data"] | {"first_loader": True}
     return content | {"plugins": {}, "refitted": {}, "data": data}
 
 
 def _from_2(content: Content) -> Content:
-    """Format 3 names the task, the kind of input, and the way of reading files.
+    """Convert to format 3, which names the task, the kind of input and the way of reading files.
 
     Its best validation is by any metric, where format 2 had an accuracy, or -1 for none.
     """

@@ -8,11 +8,12 @@ NAMES = ("pretrained/mnist", "pretrained/multimnist")
 
 
 def file_of(name: str) -> Path:
+    """Give the path of the checkpoint with one of the `NAMES`."""
     return Path(__file__).parents[1] / "data" / f"{name}.pt"
 
 
 def find(run: Path) -> Path | None:
-    """The user's own file or folder of that name comes first."""
+    """Give the shipped checkpoint that `run` names, unless the user has a file of that name."""
     if run.parent != Path("pretrained") or run.exists():
         return None
     if run.as_posix() not in NAMES:
