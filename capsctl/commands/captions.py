@@ -20,6 +20,7 @@ def classes_caption(prefix: str, classes: Sequence[str], numbers: Sequence[int])
     names = [known[number] for number in numbers[:_MOST_LABELS]] or ["none"]
     if len(numbers) > _MOST_LABELS:
         names.append(f"{len(numbers) - _MOST_LABELS} more")
-    if len(line := f"{prefix} {', '.join(names)}") <= _WIDTH:
+    line = f"{prefix} {', '.join(names)}"
+    if len(line) <= _WIDTH:
         return line
     return "\n".join([prefix, *(folded(name, _WIDTH) for name in names)])

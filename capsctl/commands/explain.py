@@ -28,7 +28,7 @@ from capsctl.tasks.scoring import default_batch_size
 
 log = logging.getLogger(__name__)
 
-_SHEET = 20
+_IMAGES_ON_A_SHEET = 20
 
 
 class Explained(NamedTuple):
@@ -44,17 +44,19 @@ class Explained(NamedTuple):
 def explained(run: TrainedRun, image: Tensor, capsule: int | None = None) -> Explained:
     """Map one image [C,H,W] for that capsule, or else for the one that stands out."""
     scores = run.network.classify(image[None]).scores[0]
-    capsule = run.task.main_capsule(scores) if capsule is None else capsule
+    if capsule is None:
+        capsule = run.task.main_capsule(scores)
     falls = occlusion_map(run.network, image, capsule, default_batch_size(run.config))
     return Explained(image.cpu(), capsule, float(scores[capsule]), falls)
 
 
 def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> Figure:
     """Draw the images in a row, over their maps."""
-    view, images = view_of(run), torch.stack([row.image for row in found])
+    view = view_of(run)
+    images = torch.stack([row.image for row in found])
     maps = torch.stack([view.heat(row.falls, row.capsule) for row in found])
     below = [view.explained_caption(row.capsule, row.score) for row in found]
-    title = view.explanation if len(found) > 3 else ""  # it is wider than fewer images
+    title = view.explanation if len(found) > 3 else ""  # it needs the width of four images
     rows = {"input": images, "map": with_heat(images, maps)}
     return image_rows(rows, file_captions(names), below, title)
 
@@ -75,18 +77,19 @@ def explain(
     invert: bool = False,
     drawing: bool = False,
 ) -> Path:
-    """Save a picture for each image, and a sheet of the first ones. Gives their folder."""
+    """Save a picture for each image, and a sheet of the first ones, and give their folder."""
     chosen = None if class_name is None else view_of(run).capsule_named(class_name)
     out = out or run.figure_path("explain")
-    beside = [path.resolve().parent for path in paths if path.is_file()]
-    if out.resolve() in beside or any(out.resolve().is_relative_to(p.resolve()) for p in paths):
+    if _lies_among(out, paths):
         raise UserError(
             f"{out} lies among the inputs, and would pass for data. Choose another --out."
         )
     if maps is not None:
         check_format(maps, (".npz",))
         refuse_overwrite(maps, paths)
-    model, files = Classifier(run), list(expand_paths(paths, run.network))
+    model = Classifier(run)
+    files = list(expand_paths(paths, run.network))
+    digits = len(str(len(files)))
     found: list[tuple[Input, Explained]] = []
     with track("Explaining", len(files)) as advance:
         for number, file in enumerate(files, start=1):
@@ -95,10 +98,11 @@ def explain(
             except UserError as error:
                 log.warning(str(error))
                 continue
-            found.append((file, explained(run, image, chosen)))
+            explanation = explained(run, image, chosen)
+            found.append((file, explanation))
             stem = re.sub(r"\W+", "-", Path(file.title).stem).strip("-")[:60]
-            figure = sheet(run, [found[-1][1]], [file.title])
-            save_figure(figure, out / f"{number:0{len(str(len(files)))}}-{stem}.png")
+            figure = sheet(run, [explanation], [file.title])
+            save_figure(figure, out / f"{number:0{digits}}-{stem}.png")
             advance(1)
     if found:
         _save_together(run, found, out / "sheet.png", maps)
@@ -107,11 +111,22 @@ def explain(
     return out
 
 
+def _lies_among(folder: Path, paths: Sequence[Path]) -> bool:
+    """Say whether a folder is inside one of `paths`, or directly holds a file of them."""
+    folder = folder.resolve()
+    for path in map(Path.resolve, paths):
+        if folder.is_relative_to(path) or (path.is_file() and path.parent == folder):
+            return True
+    return False
+
+
 def _save_together(
     run: TrainedRun, found: list[tuple[Input, Explained]], picture: Path, maps: Path | None
 ) -> None:
+    """Save the sheet of the first images, and all the maps' values if `maps` names a file."""
     files, rows = zip(*found, strict=True)
-    save_figure(sheet(run, rows[:_SHEET], [file.title for file in files[:_SHEET]]), picture)
+    titles = [file.title for file in files[:_IMAGES_ON_A_SHEET]]
+    save_figure(sheet(run, rows[:_IMAGES_ON_A_SHEET], titles), picture)
     if maps is not None:
         with atomic_write(maps) as target:
             np.savez(

@@ -32,7 +32,10 @@ class Input(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.source.name if isinstance(self.source, Path) else self.name.rpartition(":")[2]
+        """Give a name that fits a caption: a file's own, or the place inside a table or NPZ."""
+        if isinstance(self.source, Path):
+            return self.source.name
+        return self.name.rpartition(":")[2]
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ def refuse_overwrite(out: Path | None, paths: Iterable[Path]) -> None:
     """Refuse to write `out` if it is one of the files that `paths` are or hold."""
     if out is None or not out.exists():
         return
-    files = (f for p in paths for f in ([p / n for n in all_files(p)] if p.is_dir() else [p]))
-    if any(file.exists() and out.samefile(file) for file in files):
-        raise UserError(f"{out} is one of the inputs. Write the result to another file.")
+    for path in paths:
+        files = [path / name for name in all_files(path)] if path.is_dir() else [path]
+        if any(file.exists() and out.samefile(file) for file in files):
+            raise UserError(f"{out} is one of the inputs. Write the result to another file.")

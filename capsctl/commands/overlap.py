@@ -1,6 +1,7 @@
 """Whether images that a run is tested on are ones that it learned from."""
 
 import logging
+from collections import Counter
 from contextlib import suppress
 
 import torch
@@ -17,7 +18,11 @@ log = logging.getLogger(__name__)
 
 
 def known_images(checkpoint: Checkpoint, config: Config) -> dict[str, Tensor]:
-    """From the checkpoint; for named data and older runs, from the data if it is at hand."""
+    """Give the digests of a run's training and validation images, by split.
+
+    The checkpoint has those of the user's own data. For named data and older runs, they are
+    computed from the data if it is at hand.
+    """
     if recorded := checkpoint.training.get("contents"):
         return recorded
     with suppress(UserError):
@@ -27,22 +32,28 @@ def known_images(checkpoint: Checkpoint, config: Config) -> dict[str, Tensor]:
 
 
 def count_seen(run: TrainedRun, split: Split, names: list[str], scored_as: str) -> int:
-    """How many are training images. It warns of those, and of validation images in a test."""
-    known, digests = known_images(run.checkpoint, run.config), digests_of(split)
-    counts = {
-        side: int(torch.isin(digests, known[side]).sum())
-        for side in ("train", "val")
-        if side in known
-    }
-    saved, how = run.folder.splits if run.folder else None, "are"
-    if not known and saved:
-        counts = {side: sum(saved.get(name) == side for name in names) for side in ("train", "val")}
+    """Count the images of `split` that the run was trained on, and warn if there are any.
+
+    It also warns of the run's validation images, if the split is `scored_as` "test".
+    """
+    known = known_images(run.checkpoint, run.config)
+    saved_splits = run.folder.splits if run.folder else None
+    if not known and saved_splits:
+        counts = Counter(saved_splits.get(name) for name in names)
         how = "have the names of"
-    trained, chosen = counts.get("train", 0), counts.get("val", 0) * (scored_as == "test")
-    if trained or chosen:
+    else:
+        counts, digests = Counter(), digests_of(split)
+        for side in ("train", "val"):
+            if side in known:
+                counts[side] = int(torch.isin(digests, known[side]).sum())
+        how = "are"
+    trained_on = counts["train"]
+    validated_on = counts["val"] if scored_as == "test" else 0
+    if trained_on or validated_on:
+        also = f", and {validated_on:,} validation images" if validated_on else ""
         log.warning(
-            f"{trained:,} of these {len(split):,} images {how} training images of {run.name}"
-            f"{f', and {chosen:,} validation images' * bool(chosen)}, so the scores are too good. "
+            f"{trained_on:,} of these {len(split):,} images {how} training images of {run.name}"
+            f"{also}, so the scores are too good. "
             "If this is the run's own data in a new place, give it as --set data.path=PATH."
         )
-    return trained
+    return trained_on

@@ -33,9 +33,11 @@ class Steps(NamedTuple):
     def offsets(self, in_deviations: bool) -> list[float]:
         """List the changes to draw, which are standard deviations or else raw coordinates."""
         extent, step = (2.5, 0.5) if in_deviations else (0.25, 0.05)
-        return offsets_for(
-            extent if self.extent is None else self.extent, step if self.step is None else self.step
-        )
+        if self.extent is not None:
+            extent = self.extent
+        if self.step is not None:
+            step = self.step
+        return offsets_for(extent, step)
 
 
 class Grid(NamedTuple):
@@ -60,9 +62,8 @@ def offsets_for(extent: float, step: float) -> list[float]:
 
 def picture_path(run: TrainedRun, out: Path | None, principal: bool) -> Path:
     """Check the file that the user named, or give the usual one in the run's figures."""
-    out = out or run.figure_path(
-        "perturbations-principal.png" if principal else "perturbations.png"
-    )
+    usual_name = "perturbations-principal.png" if principal else "perturbations.png"
+    out = out or run.figure_path(usual_name)
     check_format(out, (*FORMATS, ".gif"))
     return out
 
@@ -94,9 +95,9 @@ def perturbations(
 ) -> Tensor:
     """Decode one image's `chosen` capsule, moved along each of `directions` [E,E] by each offset.
 
-    Gives [E,S,C,H,W]. Without `directions`, it moves one coordinate at a time, as the paper does.
-    That leads far from any real capsule, where a refitted decoder draws noise, so the decoder of
-    training draws instead.
+    The pictures are [E,S,C,H,W]. Without `directions`, it moves one coordinate at a time, as the
+    paper does. That leads far from any real capsule, where a refitted decoder draws noise, so the
+    decoder of training draws instead.
     """
     capsules = network(image).capsules
     is_raw = directions is None

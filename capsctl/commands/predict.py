@@ -62,6 +62,7 @@ class Predictor:
             yield from ({"path": file.name} | row for file, row in zip(inputs, rows, strict=True))
 
     def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
+        """Give each file with its pixels [C,H,W], and skip those that cannot be read."""
         for file in files:
             try:
                 yield file, self.model.pixels(file.source, self.drawing)
@@ -70,6 +71,7 @@ class Predictor:
                 log.warning(str(error))
 
     def _keep(self, inputs: list[Input], images: Tensor, outputs: dict[str, Tensor]) -> None:
+        """Remember of a batch what the preview and the capsule file will need."""
         if self.preview_path is not None and len(self._previewed) < _PREVIEWED:
             scores = next(iter(outputs.values()))  # a task's first output is its answer
             captions = self.view.predicted_captions(self.model.task, scores)
@@ -87,7 +89,8 @@ class Predictor:
             save_figure(figure, self.preview_path)
             log.info(f"Wrote {self.preview_path}")
         if self.capsules_path is not None and self._capsules:
-            capsules, names = torch.cat(self._capsules).numpy(), self.model.task.capsule_names
+            capsules = torch.cat(self._capsules).numpy()  # [N,J,E]
+            names = self.model.task.capsule_names
             with atomic_write(self.capsules_path) as file:
                 np.savez(file, capsules=capsules, paths=self._paths, classes=names)
             log.info(f"Wrote {self.capsules_path}")

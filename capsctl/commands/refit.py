@@ -28,11 +28,12 @@ def add_refitted(run: TrainedRun, steps: int) -> None:
     save_checkpoint(run.checkpoint, run.checkpoint.path)
 
 
-def _explained(run: TrainedRun) -> float | None:
+def _explained_variance(run: TrainedRun) -> float | None:
     """Measure the share of the test images' variance that the decoder explains."""
     if not run.network.can_draw:
         return None
-    variance, split = ExplainedVariance(run.task, run.network), run.split("test")
+    variance = ExplainedVariance(run.task, run.network)
+    split = run.split("test")
     with torch.no_grad(), track("Evaluating", len(split)) as advance:
         for batch in plain_batches(split, run.network.spec, default_batch_size(run.config)):
             variance.add(batch, run.network.classify(batch.images))
@@ -45,11 +46,12 @@ def refit(path: Path, steps: int, settings: Sequence[str]) -> str:
     if pretrained.find(path):
         raise UserError(f"{path} is part of capsctl, and its decoder is already refitted.")
     folder = Run(path) if path.is_dir() else Run.around(path)
-    with folder.locked() if folder and folder.is_planned else nullcontext():
+    lock = folder.locked() if folder and folder.is_planned else nullcontext()
+    with lock:
         run = open_run(path, settings)
-        before = _explained(run)
+        before = _explained_variance(run)
         add_refitted(run, steps)
-        after = _explained(run)
+        after = _explained_variance(run)
         if folder and folder.results.get("checkpoint") == run.checkpoint.path.name:
             folder.write_results(folder.results | {"explained_variance": after})
     old, new = ("-" if share is None else f"{share:.0%}" for share in (before, after))

@@ -19,12 +19,15 @@ from capsctl.runtime.devices import Runtime, choose_device, set_up
 from capsctl.training.memory import plan_step, skeleton
 
 
-def _count(module: nn.Module | None) -> int:
+def _count_parameters(module: nn.Module | None) -> int:
     return 0 if module is None else sum(parameter.numel() for parameter in module.parameters())
 
 
 def _flops(config: Config, spec: DataSpec) -> int:
-    """Of one image's products and convolutions, by the plain equations. The decoder is left out."""
+    """Count the operations in one image's products and convolutions, by the plain equations.
+
+    The decoder is left out.
+    """
     network = skeleton(config, spec).eval()
     set_kernels(network, "reference")
     with FlopCounterMode(display=False) as counter:
@@ -34,15 +37,17 @@ def _flops(config: Config, spec: DataSpec) -> int:
 
 @torch.no_grad()
 def _timings(config: Config, spec: DataSpec) -> dict[str, Any]:
-    """Medians, of a model with random weights on generated pixels."""
+    """Measure median latency and throughput, with random weights on generated pixels."""
     network, runtime = Network(config, spec).eval(), set_up(config.runtime, training=False)
     runtime.place(network)
 
     def seconds(count: int) -> float:
         images = torch.rand(count, spec.channels, *spec.size, device=runtime.device)
-        timer = timeit.Timer(lambda: network.classify(images).scores.cpu())  # which waits for it
-        timer.timeit(1)  # compiles
-        repeats = min(200, max(3, round(1 / timer.timeit(1))))
+        # Copying the scores to the CPU waits until a GPU has computed them.
+        timer = timeit.Timer(lambda: network.classify(images).scores.cpu())
+        timer.timeit(1)  # the first call compiles kernels
+        calls_in_a_second = round(1 / timer.timeit(1))
+        repeats = min(200, max(3, calls_in_a_second))
         return statistics.median(timer.repeat(repeats, 1))
 
     size = config.train.batch_size
@@ -54,11 +59,13 @@ def _timings(config: Config, spec: DataSpec) -> dict[str, Any]:
 
 
 def summarize(config: Config, time: bool = False) -> dict[str, Any]:
+    """Describe the model that a config builds, and with `time`, measure its speed too."""
     spec = describe_data(config.data)
     network = skeleton(config, spec)
     routing = [module for module in network.modules() if isinstance(module, RoutingLayer)]
     # A named device need not be this machine's, so Triton cannot be tried on it.
-    name, settings = config.runtime.device, config.runtime.model_copy(update={"triton": False})
+    settings = config.runtime.model_copy(update={"triton": False})
+    name = config.runtime.device
     device = choose_device(name) if name == "auto" else torch.device(name)
     plan = plan_step(network, Runtime(settings, device))
     return {
@@ -68,9 +75,9 @@ def summarize(config: Config, time: bool = False) -> dict[str, Any]:
         "task": network.task.name,
         "classes": list(spec.classes),
         "parameters": {
-            "total": _count(network),
-            "routing": sum(map(_count, routing)),
-            "decoder": _count(network.decoder),
+            "total": _count_parameters(network),
+            "routing": sum(map(_count_parameters, routing)),
+            "decoder": _count_parameters(network.decoder),
         },
         "flops": _flops(config, spec),
         "primary_capsules": network.encoder.primary_capsules,
@@ -84,17 +91,24 @@ def summarize(config: Config, time: bool = False) -> dict[str, Any]:
 
 
 def _layers(network: Network) -> list[dict[str, Any]]:
-    """Each layer that has weights, in the order in which they run. A backbone counts as one."""
+    """List the layers that have weights, in the order in which they run. A backbone is one."""
     rows: list[dict[str, Any]] = []
 
     def watch(name: str, module: nn.Module) -> None:
+        """Have this module add a row when it runs, or else its children, if it only holds them."""
+
         def note(layer: nn.Module, inputs: object, output: Any) -> None:
             while isinstance(output, tuple):
                 output = output[0]
             shape = output.shape[1:]
             kind = type(layer).__name__
             rows.append(
-                {"name": name, "kind": kind, "output": list(shape), "parameters": _count(layer)}
+                {
+                    "name": name,
+                    "kind": kind,
+                    "output": list(shape),
+                    "parameters": _count_parameters(layer),
+                }
             )
 
         if isinstance(module, Backbone | RoutingLayer) or list(module.parameters(recurse=False)):

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 def is_leader() -> bool:
-    """Under `torchrun`, only the first process writes or prints."""
+    """Say whether this is the first process. Under `torchrun`, no other writes or prints."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def run_name(config: str) -> str:
-    """`capsnet/mnist` -> `capsnet-mnist`; `my/file.yaml` -> `file`."""
+    """Name a run after its config: `capsnet-mnist` for `capsnet/mnist`, `a` for `my/a.yaml`."""
     name = Path(config).stem if Path(config).suffix else config
     return re.sub(r"\W+", "-", name).strip("-")[:60] or "run"
 
@@ -51,17 +51,27 @@ def train(
         _require_free(run, start)
         run.clear()
         try:
-            config = config if arrays is None else _store(arrays, config, run)
+            if arrays is not None:
+                config = _store(arrays, config, run)
             if start is not None:  # first, or a stop would leave a run that starts from scratch
                 run.inherit(start)
             run.write_config(config)
             with _resume_hint(run):
                 return _fit(config, run, start)
         except Exception as error:
-            keeps_weights = run.checkpoint_files() and not (start and isinstance(error, UserError))
-            if not run.metrics and not keeps_weights:  # the corrected command can use the folder
-                run.clear() if existed else shutil.rmtree(run.path, ignore_errors=True)
+            is_refused_branch = start is not None and isinstance(error, UserError)
+            has_own_weights = run.checkpoint_files() and not is_refused_branch
+            if not run.metrics and not has_own_weights:
+                _give_up_folder(run, existed)
             raise
+
+
+def _give_up_folder(run: Run, existed: bool) -> None:
+    """Undo a start that failed, so that the corrected command can use the same folder."""
+    if existed:
+        run.clear()
+    else:
+        shutil.rmtree(run.path, ignore_errors=True)
 
 
 def resume(source: Path, overrides: Sequence[str] = (), run_dir: Path | None = None) -> Run | None:
@@ -87,6 +97,7 @@ def resume(source: Path, overrides: Sequence[str] = (), run_dir: Path | None = N
 
 
 def _resume_in(run: Run, overrides: Sequence[str]) -> Run | None:
+    """Train on from a run's newest checkpoint, in its own folder."""
     from capsctl.commands.resuming import resume_point
 
     config, start = resume_point(run, overrides)
@@ -94,6 +105,7 @@ def _resume_in(run: Run, overrides: Sequence[str]) -> Run | None:
 
 
 def _fit(config: Config, run: Run | None, start: "Checkpoint | None") -> Run | None:
+    """Import PyTorch at last, and train."""
     from capsctl.commands.fit import fit
 
     fit(config, run, start)
@@ -101,6 +113,7 @@ def _fit(config: Config, run: Run | None, start: "Checkpoint | None") -> Run | N
 
 
 def _store(arrays: Mapping[str, Any], config: Config, run: Run) -> Config:
+    """Save arrays in the run's folder, and give a config that has them as its data."""
     import numpy as np
 
     with atomic_write(run.arrays_file) as file:
@@ -110,7 +123,7 @@ def _store(arrays: Mapping[str, Any], config: Config, run: Run) -> Config:
 
 
 def _require_free(run: Run, start: "Checkpoint | None") -> None:
-    """A start that never took a step holds nothing to lose."""
+    """Refuse a folder that holds anything to lose. A run that never took a step does not."""
     if run.is_empty():
         return
     if run.is_unstarted():
@@ -125,12 +138,14 @@ def _require_free(run: Run, start: "Checkpoint | None") -> None:
 
 
 def _resume_command(run: Run) -> str:
+    """Write the command line that goes on with this run, with the plug-ins that it needs."""
     flags = [word for name in plugins.named for word in ("--plugin", name)]
     return shlex.join(["capsctl", "train", "--resume", str(run.path), *flags])
 
 
 @contextmanager
 def _resume_hint(run: Run) -> Iterator[None]:
+    """Add the command that resumes the run to the message of a stop inside the block."""
     try:
         yield
     except Stopped as stop:
