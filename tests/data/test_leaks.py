@@ -82,6 +82,7 @@ CLEAN = {
     "before the class": lambda n, c: f"{c}/{n // 3}_{c}.jpg",
     "explorer": lambda n, c: f"{c}/{c} ({n // 3}).png",
     "hashes": lambda n, c: f"{c}/{digest(n)[:16]}.png",
+    "uneven": lambda n, c: f"{c if n < 9 else 'rest'}/{digest(n)[:12]}_{n % 11}.png",
     "uuids": lambda n, c: f"{c}/{uuid.UUID(digest(n)[:32])}.png",
     "faces": lambda n, c: f"{['mask', 'no_mask', 'wrong mask'][n % 3]}/{n // 3}.png",
 }

@@ -7,7 +7,7 @@ Each guess at where the identity lies is a regular expression. So the warning pr
 import re
 import shlex
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ def _guesses(names: Sequence[str]) -> Iterator[_Guess]:
             yield _Guess(f"{before}(?P<group>{word})[^/]*$", "word")
     yield _Guess(r"(?:^|/)(?P<group>[^/\d]*\d+)[-_. ][^/]*$", "start")  # up to the first number
     yield _Guess(r"(?:^|/)(?P<group>[A-Za-z]+\d+)[A-Za-z]+\d*\.\w+$", "start")  # as in p12s3.png
-    yield _Guess(r"(?P<group>\d+)\.\w+$", "word")  # as in flipped_12.png beside 12.png
+    yield _Guess(r"(?:^|[-_/ ])(?P<group>\d+)\.\w+$", "word")  # flipped_12.png beside 12.png
 
 
 def _repeat(pattern: str, count: int) -> str:
@@ -137,10 +137,7 @@ def _try(guess: _Guess, items: list[Item], strata: list[tuple[str, ...]]) -> _Id
     pairs = {(value, strata[row]) for value, rows in members.items() for row in rows}
     if len(pairs) < 2 * len({stratum for _, stratum in pairs}) or len(values) < 3:
         return None
-    # A number within a name counts slices as well as it counts patients, who have one class each.
-    if guess.kind == "word" and not _most(
-        len({strata[row] for row in rows}) == 1 for rows in members.values() if len(rows) > 1
-    ):
+    if guess.kind == "word" and not _has_one_class_each(members, strata):
         return None
     is_weak = not (has_digits and variety >= _MANY_IDS)
     rank = (
@@ -152,6 +149,17 @@ def _try(guess: _Guess, items: list[Item], strata: list[tuple[str, ...]]) -> _Id
         len(guess.pattern),
     )
     return _Identity(rank, guess.pattern, members)
+
+
+def _has_one_class_each(members: dict[str, list[int]], strata: list[tuple[str, ...]]) -> bool:
+    """Tell a patient's number from a slice's, which goes with every class.
+
+    Where nearly all images have one class, that tells nothing, and the answer is no.
+    """
+    if max(Counter(strata).values()) > 0.8 * len(strata):
+        return False
+    repeated = (rows for rows in members.values() if len(rows) > 1)
+    return _most(len({strata[row] for row in rows}) == 1 for rows in repeated)
 
 
 def _most(answers: Iterator[bool]) -> bool:
