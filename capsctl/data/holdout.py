@@ -14,57 +14,72 @@ from capsctl.errors import UserError, first_line
 
 
 def balanced_order(labels: Tensor, seed: int) -> Tensor:
-    """A shuffle in which the classes take turns, so that every prefix is balanced."""
+    """Shuffle the samples so that the classes take turns, which makes every prefix balanced."""
     order = shuffled(len(labels), "subset", seed)
     by_class = order[labels[order].argsort(stable=True)]
     counts = labels.bincount()
-    turn = torch.arange(len(labels)) - (counts.cumsum(0) - counts).repeat_interleave(counts)
+    class_starts = counts.cumsum(0) - counts
+    # A sample's turn is its place within its own class.
+    turn = torch.arange(len(labels)) - class_starts.repeat_interleave(counts)
     return by_class[turn.argsort(stable=True)]
 
 
 def limited(split: Split, limit: int | None, seed: int) -> Split:
-    """A class-balanced subset. For one seed, a larger subset contains a smaller one."""
+    """Take a class-balanced subset. For one seed, a larger subset contains a smaller one."""
     return split if limit is None else split.select(limited_indices(split, limit, seed))
 
 
 def limited_indices(split: Split, limit: int | None, seed: int) -> Tensor:
+    """Give the indices, in order, of the samples that `limited` takes."""
     if limit is None or limit >= len(split):
         return torch.arange(len(split))
     return balanced_order(split.strata.cpu(), seed)[:limit].sort().values
 
 
 def stratifying_labels(split: Split, config: DataConfig) -> Tensor:
-    """In clustering, labels must not even decide which images train."""
+    """Give the labels to balance by. Clustering has none, as they must not choose its images."""
     return torch.zeros_like(split.strata) if config.clusters else split.strata
 
 
 def training_subset(split: Split, config: DataConfig, seed: int) -> Split:
-    blind = replace(split, strata=stratifying_labels(split, config))
-    return split.select(limited_indices(blind, config.train_limit, seed))
+    """Take the training images that `data.train_limit` leaves."""
+    stratified = replace(split, strata=stratifying_labels(split, config))
+    return split.select(limited_indices(stratified, config.train_limit, seed))
 
 
 def hold_out(labels: Tensor, share: float, seed: int, groups: Tensor | None = None) -> Tensor:
-    """A stratified share. A group stays on one side, and no class is held out whole."""
+    """Choose a stratified share to hold out. A group stays on one side.
+
+    Without groups, no class is held out whole.
+    """
     if groups is not None:
-        folds = min(max(2, round(1 / min(share, 1 - share))), len(groups.unique()))
-        first = one_fold(labels, max(2, folds), 0, seed, groups)
-        return first if share <= 0.5 else complement(first, len(labels))
+        return _hold_out_groups(labels, share, seed, groups)
     from sklearn.model_selection import train_test_split
 
     counts = labels.bincount()
-    candidates = (counts[labels] > 1).nonzero()[:, 0]
+    candidates = (counts[labels] > 1).nonzero()[:, 0]  # a class's only image must train
     classes = int((counts > 1).sum())
     if classes == 0:
         raise UserError("Every class has a single image, so none can be held out. Add more images.")
+    # Stratifying needs room for an image of each class on both sides.
     size = min(max(classes, round(share * len(labels))), len(candidates) - classes)
     kept, held = train_test_split(
         candidates.numpy(), test_size=size, stratify=labels[candidates].numpy(), random_state=seed
     )
-    lost = np.setdiff1d(labels[held].numpy(), labels[kept].numpy())
-    return torch.from_numpy(np.sort(held[~np.isin(labels[held].numpy(), lost)]))
+    class_still_trains = np.isin(labels[held].numpy(), labels[kept].numpy())
+    return torch.from_numpy(np.sort(held[class_still_trains]))
+
+
+def _hold_out_groups(labels: Tensor, share: float, seed: int, groups: Tensor) -> Tensor:
+    """Hold out whole groups, by cutting folds about as large as the smaller side."""
+    smaller_share = min(share, 1 - share)
+    folds = max(2, min(round(1 / smaller_share), len(groups.unique())))
+    smaller_side = one_fold(labels, folds, 0, seed, groups)
+    return smaller_side if share <= 0.5 else complement(smaller_side, len(labels))
 
 
 def one_fold(labels: Tensor, folds: int, fold: int, seed: int, groups: Tensor | None) -> Tensor:
+    """Cut the samples into stratified `folds`, and give the one that is number `fold`."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     kind = StratifiedKFold if groups is None else StratifiedGroupKFold
@@ -76,15 +91,16 @@ def one_fold(labels: Tensor, folds: int, fold: int, seed: int, groups: Tensor | 
         raise UserError(
             f"Too few images or groups to cut the data into {folds} parts: {first_line(error)}."
         ) from error
-    if not len(parts[fold][0]) or not len(parts[fold][1]):
+    kept, held = parts[fold]
+    if not len(kept) or not len(held):
         raise UserError(f"Too few groups to cut the data into {folds} parts. Add a split column.")
-    return torch.from_numpy(parts[fold][1])
+    return torch.from_numpy(held)
 
 
 def validation_part(
     labels: Tensor, config: DataConfig, seed: int, groups: Tensor | None = None
 ) -> Tensor:
-    """What `data.folds` or `data.val_fraction` holds out of the training images. May be empty."""
+    """Choose the training images that `data.folds` or `data.val_fraction` holds out, if any."""
     if config.folds is not None:
         return one_fold(labels, config.folds, config.fold, seed, groups)
     if config.val_fraction > 0:
@@ -93,4 +109,5 @@ def validation_part(
 
 
 def complement(indices: Tensor, count: int) -> Tensor:
+    """Give the numbers below `count` that are not among `indices`."""
     return torch.ones(count, dtype=torch.bool).index_fill_(0, indices, False).nonzero()[:, 0]

@@ -30,7 +30,7 @@ _STAND_IN = " Or use the stand-in made from MNIST: data.name=affnist-generated."
 
 
 class Translated(Scene):
-    """A digit anywhere on the 40x40 canvas, otherwise unchanged: what the models train on."""
+    """Puts a digit anywhere on the 40x40 canvas, otherwise unchanged. The models train on this."""
 
     def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         margin = (SIDE - images.shape[-1]) // 2
@@ -38,8 +38,11 @@ class Translated(Scene):
 
 
 class Transformed(Scene):
-    """The stand-in: rotation within 20 degrees, shear within 0.2, each axis scaled by 0.8 to 1.2,
-    then any translation that keeps the ink on the canvas."""
+    """Makes the stand-in for affNIST's test images, by a random affine map of each digit.
+
+    It rotates within 20 degrees, shears within 0.2, scales each axis by 0.8 to 1.2, and then takes
+    any translation that keeps the ink on the canvas.
+    """
 
     def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         draws = uniform(keys, 6, "affnist")
@@ -48,7 +51,7 @@ class Transformed(Scene):
         x, y = pixel_centres((images.shape[2], images.shape[3]), images.device)
         moved = maps[:, :, 0, None, None] * x + maps[:, :, 1, None, None] * y  # [B,2,H,W]
         ink = images > 0
-        lowest = torch.where(ink, moved, SIDE).amin((2, 3))
+        lowest = torch.where(ink, moved, SIDE).amin((2, 3))  # [B,2]: the ink's bounding box
         highest = torch.where(ink, moved, -SIDE).amax((2, 3))
         reach = (SIDE - 1) / 2 - 1  # less a pixel, for the blur of resampling
         shifts = torch.lerp(-reach - lowest, reach - highest, draws[4:].T)
@@ -57,6 +60,7 @@ class Transformed(Scene):
 
 
 def _parse(data: bytes, path: Path) -> Labelled:
+    """Read the images and labels from the bytes of one MATLAB file."""
     from scipy.io import loadmat
 
     with reading(path, "an affNIST file", REPLACE):
@@ -70,37 +74,42 @@ def _parse(data: bytes, path: Path) -> Labelled:
 
 
 def _files(path: Path) -> Iterator[tuple[Path, bytes]]:
-    """The one `test.mat`, or all of `1.mat` to `32.mat`, zipped or not."""
+    """Give the name and bytes of `test.mat`, or of each of `1.mat` to `32.mat`, zipped or not."""
     numbered = [f"{number}.mat" for number in range(1, BATCHES + 1)]
     if path.suffix != ".zip":
-        for file in [path / name for name in numbered] if path.is_dir() else [path]:
+        files = [path / name for name in numbered] if path.is_dir() else [path]
+        for file in files:
             with reading(file, "an affNIST file", REPLACE):
                 yield file, file.read_bytes()
         return
     with reading(path, "a ZIP archive", REPLACE), zipfile.ZipFile(path) as archive:
         check_unpacked_size(archive, path)
         members = {name.rpartition("/")[2]: name for name in archive.namelist()}
-        for name in ["test.mat"] if path.name == _REMOTE.name else numbered:
+        wanted = ["test.mat"] if path.name == _REMOTE.name else numbered
+        for name in wanted:
             if name not in members:
                 raise UserError(f"{path} has no {name}. {REPLACE}")
             yield path / name, archive.read(members[name])
 
 
 def load_original(config: DataConfig) -> dict[str, Labelled]:
+    """Load MNIST to train on, and affNIST's own files to test on."""
     names = ("test.mat", _REMOTE.name, "test_batches", "test_batches.zip")
-    path = (
-        find_local(config, "affNIST", *names) or obtain(config, "affNIST", [_REMOTE], _STAND_IN)[0]
-    )
+    path = find_local(config, "affNIST", *names)
+    if path is None:
+        (path,) = obtain(config, "affNIST", [_REMOTE], _STAND_IN)
     parts = [_parse(data, file) for file, data in _files(path)]
     test = Labelled(*(np.concatenate(column) for column in zip(*parts, strict=True)))
     return mnist.load_with_familiar(config) | {"test": test}
 
 
 def original_scene(name: str, split: Split, config: DataConfig) -> Scene:
+    """Leave affNIST's test images as they are, and translate the digits of any other split."""
     return Scene() if name == "test" else Translated()
 
 
 def generated_scene(name: str, split: Split, config: DataConfig) -> Scene:
+    """Transform the test digits, and only translate those of any other split."""
     return Transformed() if name == "test" else Translated()
 
 

@@ -32,8 +32,11 @@ tulip turtle wardrobe whale willow_tree wolf woman worm"""
 _LARGEST_BATCH = 256 * 1024**2  # the largest real one has 155 MB
 
 
-def _batch_files(config: DataConfig, facts: Any, names: list[str]) -> Iterator[tuple[Path, bytes]]:
-    found = {name: find_local(config, facts.base_folder, name) for name in names}
+def _batch_files(
+    config: DataConfig, torchvision_class: Any, names: list[str]
+) -> Iterator[tuple[Path, bytes]]:
+    """Give each named batch's path and bytes: from its own file, or else from the archive."""
+    found = {name: find_local(config, torchvision_class.base_folder, name) for name in names}
     paths = {name: path for name, path in found.items() if path and path.is_file()}
     absent = [name for name in names if name not in paths]
     for path in paths.values():
@@ -42,7 +45,11 @@ def _batch_files(config: DataConfig, facts: Any, names: list[str]) -> Iterator[t
         yield path, data
     if not absent:
         return
-    remote = Remote(facts.filename, (facts.url.rpartition("/")[0],), facts.tgz_md5)
+    remote = Remote(
+        torchvision_class.filename,
+        (torchvision_class.url.rpartition("/")[0],),
+        torchvision_class.tgz_md5,
+    )
     (path,) = obtain(config, "", [remote], f" It is needed for {', '.join(absent)}.")
     with reading(path, "CIFAR's archive", REPLACE), tarfile.open(path) as archive:
         for member in archive:
@@ -55,12 +62,13 @@ def _batch_files(config: DataConfig, facts: Any, names: list[str]) -> Iterator[t
 
 
 def _load(dataset: str, labels: str, config: DataConfig) -> dict[str, Labelled]:
+    """Load torchvision's data set of this name. `labels` is the key of its batches' labels."""
     from torchvision import datasets
 
-    facts = getattr(datasets, dataset)
-    checksums = dict(facts.train_list + facts.test_list)
+    torchvision_class = getattr(datasets, dataset)
+    checksums = dict(torchvision_class.train_list + torchvision_class.test_list)
     batches = {}
-    for path, data in _batch_files(config, facts, list(checksums)):
+    for path, data in _batch_files(config, torchvision_class, list(checksums)):
         if md5(io.BytesIO(data)) != checksums[path.name]:  # a pickle can run code
             raise UserError(
                 f"{path} is damaged or not {dataset}'s: its checksum is wrong. {REPLACE}"
@@ -71,7 +79,10 @@ def _load(dataset: str, labels: str, config: DataConfig) -> dict[str, Labelled]:
             np.concatenate([batches[name]["data"] for name, _ in files]).reshape(-1, 3, 32, 32),
             np.concatenate([batches[name][labels] for name, _ in files]),
         )
-        for split, files in (("train", facts.train_list), ("test", facts.test_list))
+        for split, files in (
+            ("train", torchvision_class.train_list),
+            ("test", torchvision_class.test_list),
+        )
     }
 
 

@@ -19,13 +19,15 @@ from capsctl.data.split import Scene
 _SQUARE, _TRIANGLE = [(1, 1), (1, 3), (3, 1), (3, 3)], [(1, 2), (3, 1), (3, 3)]
 _SHAPES = {"square 1": _SQUARE, "triangle": _TRIANGLE, "square 2": _SQUARE}
 _POINTS = sum(map(len, _SHAPES.values()))
-_LOWEST, _HIGHEST = -12, 28.25  # that a coordinate can be
-_EPOCH = 32_000
+_LOWEST, _HIGHEST = -12, 28.25  # the range of a coordinate
+_SAMPLES_IN_AN_EPOCH = 32_000
 
 
 class Constellations(Scene):
+    """Makes a sample from its key: each shape is turned, scaled, moved, and kept half the time."""
+
     corners: Tensor  # [2,P]
-    shapes: Tensor  # [P]
+    shapes: Tensor  # [P]: the shape that each corner belongs to
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,7 +38,9 @@ class Constellations(Scene):
     def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         draws = uniform(keys, 5 * len(_SHAPES), "constellations").unflatten(0, (5, -1))
         kept, turn, grow, right, down = draws[:, self.shapes].transpose(1, 2)  # each [B,P]
-        angle, scale, (x, y) = (turn - 0.5) * math.pi, 1 + 3 * grow, self.corners
+        angle = (turn - 0.5) * math.pi
+        scale = 1 + 3 * grow
+        x, y = self.corners
         places = torch.stack(
             [
                 scale * (x * angle.cos() - y * angle.sin()) + 24 * right / scale,
@@ -44,16 +48,23 @@ class Constellations(Scene):
             ],
             dim=1,
         )
-        present = (kept < 0.5)[:, None]
-        sample = torch.cat([(places - _LOWEST) / (_HIGHEST - _LOWEST) * present, present], dim=1)
+        present = (kept < 0.5)[:, None]  # [B,1,P]
+        scaled = (places - _LOWEST) / (_HIGHEST - _LOWEST)  # [B,2,P] in [0, 1]
+        sample = torch.cat([scaled.where(present, 0), present], dim=1)  # [B,3,P]
+
+        # The points are shuffled, so that their order tells nothing of their shapes.
         order = uniform(keys, _POINTS, "order").T.argsort(dim=1, stable=True)
         shapes = self.shapes.where(present[:, 0], -1).gather(1, order)
-        return 255 * sample.gather(2, order[:, None].expand_as(sample))[:, None, :, None], shapes
+        sample = sample.gather(2, order[:, None].expand_as(sample))
+        return 255 * sample[:, None, :, None], shapes  # as one stored image of 3x1xP
 
 
 def _load(config: DataConfig) -> dict[str, Labelled]:
-    """Nothing is stored: a sample is made from its key alone."""
-    blank = Labelled(np.zeros((_EPOCH, 1, 1, 1), np.uint8), np.zeros(_EPOCH, np.int64))
+    """Give placeholders for the splits. Nothing is stored, as a sample comes from its key alone."""
+    blank = Labelled(
+        np.zeros((_SAMPLES_IN_AN_EPOCH, 1, 1, 1), np.uint8),
+        np.zeros(_SAMPLES_IN_AN_EPOCH, np.int64),
+    )
     return {"train": blank, "test": blank}
 
 

@@ -28,6 +28,7 @@ _LETTERS = tuple(string.ascii_lowercase)
 
 
 def _read(config: DataConfig, name: str) -> tuple[np.ndarray, Path]:
+    """Read one IDX file, on its own or from the archive, and give its array and its path."""
     if path := find_local(config, _FOLDER, name, f"{name}.gz", f"gzip/{name}.gz"):
         return mnist.read_idx(path), path
     (path,) = obtain(config, _FOLDER, [ARCHIVE], f" It is needed for {name}.")
@@ -37,12 +38,14 @@ def _read(config: DataConfig, name: str) -> tuple[np.ndarray, Path]:
 
 
 def _load(part: str, config: DataConfig) -> dict[str, Labelled]:
+    """Load the part "balanced" or "letters"."""
     files = [_read(config, f"emnist-{part}-{name.replace('t10k', 'test')}") for name in mnist.FILES]
-    contents, paths = [array for array, _ in files], [path for _, path in files]
-    if part == "letters":  # they count from 1
+    contents = [array for array, _ in files]
+    paths = [path for _, path in files]
+    if part == "letters":  # its labels, in every second file, count from 1
         contents[1::2] = [labels.astype(np.int64) - 1 for labels in contents[1::2]]
     splits = mnist.as_splits(contents, paths, len(_LETTERS if part == "letters" else _BALANCED))
-    # Stored column by column, so read as MNIST is, each character is mirrored and on its side.
+    # EMNIST stores an image column by column, where MNIST stores it row by row.
     return {name: Labelled(x.swapaxes(2, 3).copy(), y) for name, (x, y) in splits.items()}
 
 

@@ -65,21 +65,30 @@ KMNIST_CHECKSUMS = (
 
 
 def read_idx(path: Path, content: IO[bytes] | None = None) -> np.ndarray:
-    """Two zero bytes, a type (8 for bytes), the rank, big-endian sizes, then the data."""
+    """Read the array of an IDX file, or of its `content` if that is already open.
+
+    The format is two zero bytes, a type (8 for bytes), the rank, big-endian sizes, then the data.
+    """
     with reading(path, "an IDX file", REPLACE), content or arrays.open_maybe_zipped(path) as file:
         (magic,) = arrays.read_integers(file, 1, ">u4")
         if not 0x801 <= magic <= 0x804:
             raise ValueError("it does not start as one")
-        return arrays.read_rest(file, arrays.read_integers(file, magic & 0xFF, ">u4"), "u1")
+        rank = magic & 0xFF
+        shape = arrays.read_integers(file, rank, ">u4")
+        return arrays.read_rest(file, shape, "u1")
 
 
 def _is_original(array: np.ndarray, path: Path, dataset: str, position: int) -> bool:
-    """The data sets have the same file names and shapes, so only content tells them apart."""
+    """Say whether a file is the data set's own, and refuse one that is known to be another.
+
+    `position` is its place in `FILES`. The data sets have the same file names and shapes, so only
+    checksums tell them apart.
+    """
     header = np.array([0x800 + array.ndim, *array.shape], ">u4")
-    found = md5(io.BytesIO(header.tobytes() + array.tobytes()))
+    of_content = md5(io.BytesIO(header.tobytes() + array.tobytes()))
     known = CHECKSUMS | {"KMNIST": KMNIST_CHECKSUMS}
     with path.open("rb") as file:
-        digests = {found, md5(file)}
+        digests = {of_content, md5(file)}
     if known[dataset][position] in digests:
         return True
     for name, checksums in known.items():
@@ -92,13 +101,18 @@ def _is_original(array: np.ndarray, path: Path, dataset: str, position: int) -> 
 
 
 def _load(dataset: str, config: DataConfig) -> dict[str, Labelled]:
+    """Load MNIST, FashionMNIST or KMNIST, and warn of files that have been altered."""
     remotes = [
         Remote(f"{name}.gz", _BASES[dataset], digest, md5_of_unzipped=dataset in CHECKSUMS)
         for name, digest in zip(FILES, CHECKSUMS.get(dataset, KMNIST_CHECKSUMS), strict=True)
     ]
     paths = obtain(config, f"{dataset}/raw", remotes)
     contents = [read_idx(path) for path in paths]
-    altered = [p.name for i, p in enumerate(paths) if not _is_original(contents[i], p, dataset, i)]
+    altered = [
+        path.name
+        for position, path in enumerate(paths)
+        if not _is_original(contents[position], path, dataset, position)
+    ]
     splits = as_splits(contents, paths, len(DIGITS))
     if altered:
         log.warning(f"Not the original {dataset}, by checksum: {', '.join(altered)}.")
@@ -106,7 +120,7 @@ def _load(dataset: str, config: DataConfig) -> dict[str, Labelled]:
 
 
 def as_splits(contents: list[np.ndarray], paths: list[Path], classes: int) -> dict[str, Labelled]:
-    """From four IDX files, in the order of `FILES`."""
+    """Pair the arrays of four IDX files, in the order of `FILES`, as training and test splits."""
     splits = {}
     for split, at in (("train", 0), ("test", 2)):
         images, labels = contents[at : at + 2]
@@ -116,6 +130,7 @@ def as_splits(contents: list[np.ndarray], paths: list[Path], classes: int) -> di
 
 
 def load_sample(config: DataConfig) -> dict[str, Labelled]:
+    """Load the sample of MNIST that ships inside the package."""
     with np.load(SAMPLE) as file:
         return {
             split: Labelled(file[f"{split}_images"][:, None], file[f"{split}_labels"])
@@ -124,6 +139,7 @@ def load_sample(config: DataConfig) -> dict[str, Labelled]:
 
 
 def _load_padded(config: DataConfig) -> dict[str, Labelled]:
+    """Load MNIST with each digit in the middle of a 40x40 canvas."""
     margins = ((0, 0), (0, 0), (6, 6), (6, 6))
     splits = _load("MNIST", config).items()
     return {name: Labelled(np.pad(images, margins), labels) for name, (images, labels) in splits}
@@ -137,6 +153,6 @@ KMNIST = Source(partial(_load, "KMNIST"), HIRAGANA, (1, 28, 28))
 
 
 def load_with_familiar(config: DataConfig) -> dict[str, Labelled]:
-    """For a data set that alters MNIST's test digits, and also scores them unaltered."""
+    """Load MNIST with its test digits twice: as "test", to be altered, and as "familiar"."""
     digits = MNIST.load(config)
     return digits | {"familiar": digits["test"]}

@@ -18,9 +18,9 @@ SIDE = 36
 
 
 def place(images: Tensor, draws: Tensor, margin: int, shift: int | None = None) -> Tensor:
-    """Put [B,C,H,W] on a canvas `margin` larger all round, up to `shift` off centre.
+    """Put images [B,C,H,W] on a canvas `margin` larger all round, up to `shift` off centre.
 
-    `draws` are [2,B] in [0, 1).
+    `draws` [2,B] in [0, 1) choose the places.
     """
     shift = margin if shift is None else shift
     size = (images.shape[2] + 2 * margin, images.shape[3] + 2 * margin)
@@ -50,9 +50,10 @@ class Overlapped(Scene):
 
     def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         draws = uniform(keys, 5, "multimnist")
-        own = self.counts[labels]
-        partner = below(draws[0], len(self.pool) - own)
-        partner = partner + own * (partner >= self.starts[labels])  # skip the digit's own class
+        # Draw a place in the pool as if the digit's own class were not in it, then skip that.
+        own_count = self.counts[labels]
+        partner = below(draws[0], len(self.pool) - own_count)
+        partner = torch.where(partner >= self.starts[labels], partner + own_count, partner)
         margin = (SIDE - images.shape[-1]) // 2
         first = place(images, draws[1:3], margin, self.shift)
         second = place(self.pool[partner], draws[3:], margin, self.shift)
@@ -61,22 +62,25 @@ class Overlapped(Scene):
 
 
 class Alone(Scene):
-    """One digit, placed as each of a pair is."""
+    """Places one digit on the canvas, as each digit of a pair is placed."""
 
     def __init__(self, shift: int) -> None:
         super().__init__()
         self.shift = shift
 
     def forward(self, images: Tensor, labels: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        margin, draws = (SIDE - images.shape[-1]) // 2, uniform(keys, 2, "placement")
+        margin = (SIDE - images.shape[-1]) // 2
+        draws = uniform(keys, 2, "placement")
         return place(images, draws, margin, self.shift)[:, None], labels[:, None]
 
 
 def novel_scene(name: str, split: Split, config: DataConfig) -> Scene:
+    """Overlap digits only in the test split, so that training never sees a pair."""
     return scene(name, split, config) if name == "test" else Alone(config.digit_shift)
 
 
 def scene(name: str, split: Split, config: DataConfig) -> Scene:
+    """Overlap digits in every split."""
     return Overlapped(split, config.digit_shift)
 
 

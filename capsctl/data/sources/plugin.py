@@ -18,7 +18,10 @@ from capsctl.errors import plugin_code
 
 
 def plugin_source(function: Callable[..., Any], config: DataConfig) -> Source:
-    """If it has no test split, one is cut, and is the same for every seed."""
+    """Call a plug-in's function, and make a named data set of what it returns.
+
+    If it has no test split, one is cut, and is the same for every seed.
+    """
     name = f"the data set '{config.name}'"
     root = {"root": data_root(config)} if "root" in inspect.signature(function).parameters else {}
     with plugin_code(name):

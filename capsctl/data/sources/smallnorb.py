@@ -32,7 +32,10 @@ _TYPES = {0x1E3D4C55: "u1", 0x1E3D4C54: "<i4"}
 
 
 def read_matrix(path: Path) -> np.ndarray:
-    """Not MATLAB's format: a little-endian type, the rank, at least three sizes, then the data."""
+    """Read the array of a NORB file, which despite its suffix is not in MATLAB's format.
+
+    It has a little-endian type, the rank, at least three sizes, and then the data.
+    """
     with reading(path, "a NORB file", REPLACE), arrays.open_maybe_zipped(path) as file:
         magic, rank = arrays.read_integers(file, 2, "<i4")
         if magic not in _TYPES or not 1 <= rank <= 4:
@@ -42,7 +45,7 @@ def read_matrix(path: Path) -> np.ndarray:
 
 
 def _read(dat: Path, cat: Path, info: Path, viewpoints: str) -> tuple[Labelled, np.ndarray]:
-    """The images, and which of them show a viewpoint that training may see."""
+    """Read one split, and a mask [N] of its images whose viewpoint training may see."""
     images, views = read_matrix(dat), read_matrix(info)
     arrays.check_shape(images, (2, 96, 96), dat, "pairs of 96x96 images")
     arrays.check_shape(views, (4,), info, "instance, elevation, azimuth and lighting")
@@ -50,14 +53,16 @@ def _read(dat: Path, cat: Path, info: Path, viewpoints: str) -> tuple[Labelled, 
     if len(views) != len(images):
         raise UserError(f"{info} has {len(views):,} rows for {len(images):,} images. {REPLACE}")
     elevation, azimuth = views[:, 1], 10 * views[:, 2]  # an index from 0 to 8; degrees
-    familiar = elevation < 3 if viewpoints == "novel-elevation" else (azimuth + 60) % 360 <= 100
+    is_low = elevation < 3
+    is_frontal = (azimuth + 60) % 360 <= 100  # from -60 to 40 degrees
+    familiar = is_low if viewpoints == "novel-elevation" else is_frontal
     if viewpoints != "all" and len(np.unique(familiar)) < 2:
         raise UserError(f"{info} lacks the viewpoints that {viewpoints} needs. {REPLACE}")
     return labelled, familiar
 
 
 def _aliased(split: Labelled, size: tuple[int, int]) -> Labelled:
-    """TensorFlow 1's bilinear resizing: pixel i samples the image at i * scale, with no filter."""
+    """Resize as TensorFlow 1's bilinear method does: pixel i samples i * scale, with no filter."""
     images = split.images
     for axis, side in zip((2, 3), size, strict=True):
         at = np.arange(side) * images.shape[axis] / side
@@ -65,15 +70,15 @@ def _aliased(split: Labelled, size: tuple[int, int]) -> Labelled:
         after = np.minimum(before + 1, images.shape[axis] - 1)
         share = (at - before).astype(np.float32).reshape(-1, *[1] * (3 - axis))
         first = images.take(before, axis)
-        images = (
-            first + share * (images.take(after, axis) - first.astype("f4"))
-            if share.any()
-            else first
-        )
+        if share.any():
+            images = first + share * (images.take(after, axis) - first.astype("f4"))
+        else:  # whole pixels need no floats, which would take four times the memory
+            images = first
     return Labelled(images.round().astype(np.uint8), split.labels)
 
 
 def load(config: DataConfig) -> dict[str, Labelled]:
+    """Load the splits. With novel viewpoints, the test images of the others are "familiar"."""
     paths = obtain(config, "smallNORB", REMOTES)
     train, seen = _read(paths[0], paths[1], paths[2], config.viewpoints)
     test, familiar = _read(paths[3], paths[4], paths[5], config.viewpoints)

@@ -10,9 +10,11 @@ from capsctl.data.split import Scene, Split
 
 @dataclass(frozen=True)
 class Source:
-    load: Callable[[DataConfig], dict[str, Labelled]]
+    """Says how to load a named data set, and what is known of it without loading it."""
+
+    load: Callable[[DataConfig], dict[str, Labelled]]  # gives each split, by name
     classes: tuple[str, ...]
     shape: tuple[int, int, int]  # of a sample: channels, height, width
     scene: Callable[[str, Split, DataConfig], Scene] | None = None  # for generated samples
-    generated_test: bool = False
-    objects: int = 1
+    generated_test: bool = False  # whether its test images are made anew from the stored ones
+    objects: int = 1  # in each image

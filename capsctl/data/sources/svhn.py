@@ -14,7 +14,7 @@ from capsctl.files import reading
 
 
 def read(path: Path) -> Labelled:
-    """`X` is [32,32,3,N] and `y` is [N,1], with 10 for the digit 0."""
+    """Read one split's file, whose `X` is [32,32,3,N] and `y` is [N,1], with 10 for the digit 0."""
     from scipy.io import loadmat
 
     with reading(path, "an SVHN file", REPLACE), path.open("rb") as file:
@@ -28,6 +28,7 @@ def read(path: Path) -> Labelled:
 
 
 def load(config: DataConfig) -> dict[str, Labelled]:
+    """Load the training and test splits, without the extra images."""
     from torchvision import datasets
 
     files = [datasets.SVHN.split_list[split] for split in ("train", "test")]
