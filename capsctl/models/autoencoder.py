@@ -9,7 +9,10 @@ from capsctl.nn.set_transformer import SetTransformer
 
 
 class Autoencoder(Encoder):
-    """Its `Output` has the objects' presences [B,K] as scores, and their features as capsules."""
+    """The base of the models that explain their input by objects, without labels.
+
+    Its `Output` has the objects' presences [B,K] as scores, and their features as capsules.
+    """
 
     weights: dict[str, float]  # of each of its loss terms
 
@@ -23,6 +26,12 @@ class Autoencoder(Encoder):
         similarity: bool,
         norm: bool = False,
     ) -> None:
+        """Add the set transformer, and the object capsules that it feeds.
+
+        Each member of the set has `inputs` values, and each object makes `votes` votes. With
+        `hard`, attention sees only the most present members. With `similarity`, poses only move,
+        turn and scale.
+        """
         self.class_dim = config.object_dim
         self.transformer = SetTransformer(
             inputs,
@@ -38,6 +47,7 @@ class Autoencoder(Encoder):
         )
 
     def start_as_the_authors_code(self) -> None:
+        """Initialise the layers as the authors' code does: truncated normal weights, no bias."""
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 std = layer.weight[0].numel() ** -0.5
@@ -46,5 +56,5 @@ class Autoencoder(Encoder):
                     nn.init.zeros_(layer.bias)
 
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """What validation judges, and each image's loss terms [B], unweighted."""
+        """Give the output that validation scores, and each image's unweighted loss terms [B]."""
         raise NotImplementedError

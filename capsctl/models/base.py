@@ -1,4 +1,7 @@
-"""What every architecture provides. B images, J classes, E dimensions, K objects in an image."""
+"""What every architecture provides.
+
+B images, J classes, E dimensions, I capsules that enter routing, of T types.
+"""
 
 from typing import ClassVar, NamedTuple
 
@@ -23,7 +26,7 @@ class Output(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """An architecture: standardised images [B,C,H,W] -> `Output`."""
+    """The base of every architecture. It turns standardised images [B,C,H,W] into an `Output`."""
 
     section: ClassVar[type[ModelConfig]] = ModelConfig  # the keys that a plug-in's model inherits
     grid: tuple[int, int] = (0, 0)  # rows and columns of the capsules that enter routing
@@ -33,23 +36,28 @@ class Encoder(nn.Module):
     scheduled_loss = False  # whether `loss` uses its `progress`
 
     def loss(self, scores: Tensor, present: Tensor, progress: Tensor | float) -> Tensor:
-        """Each image's loss [B] for capsules' scores and multi-hot targets [B,J], at a `progress`
-        through training of 0 to 1."""
+        """Give each image's loss [B], from its capsules' scores and its multi-hot targets [B,J].
+
+        `progress` through the training runs from 0 to 1.
+        """
         return margin_loss(scores, present, reduction="none")
 
     def pooling_winners(self, images: Tensor) -> Tensor | None:
-        """[paths,T]: how often capsule pooling keeps each type in these standardised images."""
+        """Count how often capsule pooling keeps each type, [paths,T], in standardised images.
+
+        A model that pools no capsules gives None.
+        """
         return None
 
     def on_grid(self, values: Tensor) -> Tensor:
-        """Of each capsule that enters routing, [I,J] -> their sum at each place, [*grid,J]."""
+        """Sum values [I,J] of the capsules that enter routing, by place: [rows,columns,J]."""
         return values.unflatten(0, (*self.grid, -1)).sum(2)
 
     def load_pretrained(self) -> None:
         """Fetch the weights that a new run starts from, if there are any."""
 
     def lr_scales(self) -> dict[nn.Parameter, float]:
-        """The parameters that learn at a multiple of the learning rate."""
+        """Map each parameter that learns at a multiple of the learning rate to that multiple."""
         return {}
 
 
@@ -66,9 +74,14 @@ class VectorEncoder(Encoder):
         types: int,
         more_positions: int = 0,
     ) -> None:
-        """With `more_positions` beyond the grid's, `on_grid` must say where those lie."""
+        """Add the layers that route a `grid` of primary capsules, `types` at each place.
+
+        They lead through any hidden capsules to the classes. With `more_positions` beyond the
+        grid's, `on_grid` must say where those lie.
+        """
         self.grid, self.class_dim, self._spec = grid, config.class_dim, spec
-        self.primary_capsules = self.routed_capsules = (grid[0] * grid[1] + more_positions) * types
+        positions = grid[0] * grid[1] + more_positions
+        self.primary_capsules = self.routed_capsules = positions * types
         self.routing = nn.Sequential()
         children, dim = self.routed_capsules, config.primary_dim
         for parents in (*config.hidden_capsules, len(spec.classes)):
@@ -92,20 +105,23 @@ class VectorEncoder(Encoder):
         self.class_logits = layer.router.class_head(dim)
 
     def route(self, children: Tensor) -> Output:
+        """Route primary capsules [B,I,D] to the class capsules, and score each class."""
         capsules = self.routing(children)
-        if (head := getattr(self, "class_logits", None)) is None:  # a plug-in may skip add_routing
+        # Most routers score a class by its capsule's length, and some by a head of their own.
+        head = getattr(self, "class_logits", None)  # a plug-in may skip `add_routing`
+        if head is None:
             return Output(ops.length(capsules), capsules)
         return plain_output(head(capsules), self._spec)._replace(capsules=capsules)
 
 
 def plain_output(logits: Tensor, spec: DataSpec) -> Output:
-    """A softmax for one object in an image, independent sigmoids for several."""
+    """Score logits [B,J] by a softmax, or by sigmoids where an image can have several classes."""
     logits = at_least_float32(logits)
     return Output(logits.softmax(1) if spec.has_one_label else logits.sigmoid(), logits=logits)
 
 
 def size_after(size: tuple[int, int], *layers: tuple[int, int, int]) -> tuple[int, int]:
-    """The size of a map after layers of (kernel, stride, padding)."""
+    """Give a map's size after layers of (kernel, stride, padding), and refuse too small a one."""
     height, width = size
     for kernel, stride, padding in layers:
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))

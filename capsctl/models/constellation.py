@@ -26,6 +26,8 @@ from capsctl.ops.kernels import without_autocast
 
 
 class Grouping(NamedTuple):
+    """How the model shares out each sample's points among its objects."""
+
     objects: Objects
     log_likelihood: Tensor  # [B,P], of each point
     winners: Tensor  # [B,P]: the object with the best vote for each point
@@ -33,6 +35,8 @@ class Grouping(NamedTuple):
 
 
 class ConstellationAutoencoder(Autoencoder):
+    """Groups points in the plane into objects, without labels."""
+
     def __init__(self, config: ConstellationConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config = config
@@ -47,12 +51,15 @@ class ConstellationAutoencoder(Autoencoder):
             self.transformer.embed.bias.detach().normal_()
 
     def parse(self, images: Tensor) -> Grouping:
-        points, present = as_points(images)
+        """Find the objects, and let their votes compete for each sample's points."""
+        points, present = as_points(images)  # [B,P,2] and [B,P]
         with without_autocast(images):
             objects = self.objects(self.transformer(points, present))
-        if not self.config.vote_presence:
+        if not self.config.vote_presence:  # a vote is then present whenever its object is
             whole = F.logsigmoid(objects.logit)[..., None].expand_as(objects.log_presence)
             objects = objects._replace(log_presence=whole)
+
+        # The points are explained by a mixture of Gaussians, one at each of the K*M votes.
         x, y, deviation, log_presence = (
             values.flatten(1)[..., None]  # [B,K*M,1]
             for values in (
@@ -63,32 +70,37 @@ class ConstellationAutoencoder(Autoencoder):
             )
         )
         joint = log_presence + log_density((x, y), points[:, None].unbind(3), deviation)
-        all_weights = (log_presence.exp().sum(1) + DUMMY).log()
-        log_likelihood, shares = explain(joint)
+        log_total_weight = (log_presence.exp().sum(1) + DUMMY).log()
+        log_likelihood, shares = explain(joint)  # [B,P] and [B,K*M,P]
         mass = (shares * present[:, None]).unflatten(1, (-1, self.config.votes)).sum((2, 3))
         winners = joint.argmax(1) // self.config.votes
-        return Grouping(objects, log_likelihood - all_weights, winners, mass)
+        return Grouping(objects, log_likelihood - log_total_weight, winners, mass)
 
     def forward(self, images: Tensor) -> Output:
         objects = self.parse(images).objects
         return Output(objects.prior, objects.features)
 
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        (objects, log_likelihood, winners, mass), present = self.parse(images), as_points(images)[1]
-        wins = torch.zeros_like(objects.logit).scatter_add(1, winners, present)
+        """Give each point's object [B,P], and each sample's unweighted loss terms [B]."""
+        objects, log_likelihood, winners, mass = self.parse(images)
+        _, present = as_points(images)
+        votes = self.config.votes
+
+        def presence_loss(should_be_present: Tensor) -> Tensor:
+            targets = should_be_present.to(objects.logit)
+            return F.binary_cross_entropy_with_logits(objects.logit, targets, reduction="none")
+
         # One point is no object, and an object that wins none is left alone.
-        wrong = F.binary_cross_entropy_with_logits(
-            objects.logit, (wins > 1).to(wins), reduction="none"
-        )
-        points, votes = present.sum(1), self.config.votes
-        needed = mass.argsort(1, descending=True).argsort(1) < (points / votes)[:, None]
-        miscounted = F.binary_cross_entropy_with_logits(
-            objects.logit, needed.to(wins), reduction="none"
-        )
+        wins = torch.zeros_like(objects.logit).scatter_add(1, winners, present)  # [B,K]
+        single_points = presence_loss(wins > 1).where(wins > 0, 0)
+        # As many objects should be present as the points need: those that explain the most.
+        rank = mass.argsort(1, descending=True).argsort(1)  # [B,K]
+        objects_needed = present.sum(1) / votes
+        miscounted = presence_loss(rank < objects_needed[:, None])
         return winners, {
             "parts": -(present * log_likelihood).sum(1),
             "deformation": objects.deformation,
-            "single_points": (wrong * (wins > 0)).sum(1),
+            "single_points": single_points.sum(1),
             "count": miscounted.sum(1),
             "crowding": (mass - votes).relu().square().sum(1),
             "posterior_within": mass.sum(1) * posterior_sparsity(mass)["posterior_within"],

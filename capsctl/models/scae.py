@@ -29,10 +29,12 @@ from capsctl.nn.part_capsules import AttentionPooling, Parts, Templates
 from capsctl.ops.kernels import at_least_float32, without_autocast
 from capsctl.ops.poses import Pose
 
-_OTHER_VIEW = AugmentConfig(translate=0.08, rotate=20, scale=0.15, shear=0.3)
+_INVARIANCE_AUGMENTATION = AugmentConfig(translate=0.08, rotate=20, scale=0.15, shear=0.3)
 
 
 class Parse(NamedTuple):
+    """What the model finds in a batch of images: their parts, and the objects that those make."""
+
     parts: Parts
     templates: Tensor  # [B,M,C,h,h], coloured
     objects: Objects
@@ -41,33 +43,43 @@ class Parse(NamedTuple):
 
 
 class SCAE(Autoencoder):
+    """Explains an image by parts, and the parts' poses by objects. It needs no labels."""
+
     def __init__(self, config: SCAEConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config, self.size, self.fill = config, spec.size, spec.fill
+        # How many objects should be present in one image.
         self.active = config.active_objects or config.objects / (spec.clusters or 1)
         self.weights = {"image": 1.0, "parts": 1.0} | config.term_weights
         if not config.invariance_weight:  # it costs a second pass
             del self.weights["invariance"]
+
         layers: list[nn.Module] = []
         width, norm = spec.channels, config.norm == "batch"
         for out, stride in zip(config.widths, config.strides, strict=True):
             layers.append(Conv2d(width, out, 3, stride, bias=not norm))
-            layers += [*[BatchNorm2d(out)] * norm, nn.ReLU(inplace=True)]
+            if norm:
+                layers.append(BatchNorm2d(out))
+            layers.append(nn.ReLU(inplace=True))
             width = out
         self.features = Stack(*layers)
         grid = size_after(spec.size, *[(3, stride, 0) for stride in config.strides])
+
         parts, side, special = config.parts, config.template_size, config.special_features
         self.parts = AttentionPooling(width, grid, parts, special)
         self.templates = Templates(parts, spec.channels, side, special, config.alpha)
-        inputs = 7 + special + spec.channels * side * side
+        # The objects see each part's pose (6 values), absence, special features and template.
+        inputs = 6 + 1 + special + spec.channels * side * side
         self.add_objects(
             config, inputs, parts, hard=config.mask == "hard", similarity=False, norm=norm
         )
+
         self.start_as_the_authors_code()
         self.objects.narrow(config.initial_spread)
         self.parts.maps.weight.detach().mul_(config.initial_spread)
 
     def parse(self, images: Tensor) -> Parse:
+        """Find the parts in images [B,C,H,W], and then the objects that explain their poses."""
         features = at_least_float32(self.features(images))
         with without_autocast(images):
             parts = self.parts(features)
@@ -76,12 +88,13 @@ class SCAE(Autoencoder):
             pose, presence = parts.pose.stacked().detach(), parts.presence.detach()
             members = [pose, 1 - presence[..., None], parts.special, templates.detach().flatten(2)]
             objects = self.objects(self.transformer(torch.cat(members, dim=2), presence))
-            found = [entry.detach()[:, None] for entry in parts.pose]
+            found = [entry.detach()[:, None] for entry in parts.pose]  # each is [B,1,M]
+            # [B,K,M]: the log probability that object k is there and put part m where it is.
             joint = objects.log_presence + log_density(objects.votes, found, objects.deviation)
             return Parse(parts, templates, objects, *explain(joint))
 
     def presences(self, parse: Parse) -> Tensor:
-        """[B,K], from 0 to 1."""
+        """Give each object's presence [B,K], from 0 to 1."""
         return parse.objects.prior if self.config.presence == "prior" else parse.posterior.mean(2)
 
     def forward(self, images: Tensor) -> Output:
@@ -89,8 +102,10 @@ class SCAE(Autoencoder):
         return Output(self.presences(parse), parse.objects.features)
 
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """Give the objects' presences [B,K], and each image's unweighted loss terms [B]."""
         parse = self.parse(images)
-        (pose, presence, _), objects = parse.parts, parse.objects
+        pose, presence, _ = parse.parts
+        objects = parse.objects
         with without_autocast(images):
             image = self.templates.log_likelihood(
                 parse.templates, pose, presence, self.target(images), self.config.pixel_deviation
@@ -103,39 +118,48 @@ class SCAE(Autoencoder):
             **posterior_sparsity(parse.posterior.mean(2)),
         }
         if "invariance" in self.weights:
-            other = self.parse(self._other_view(images)).objects.quiet_prior
-            terms["invariance"] = -mutual_information(objects.quiet_prior, other).expand(
-                len(images)
-            )
+            # An image and an augmented copy of it should switch on the same objects.
+            other = self.parse(self._augmented(images)).objects.quiet_prior
+            information = mutual_information(objects.quiet_prior, other)  # of the whole batch
+            terms["invariance"] = -information.expand(len(images))
         return self.presences(parse), terms
 
-    def _other_view(self, images: Tensor) -> Tensor:
-        """Outside training, the same for an image every time."""
+    def _augmented(self, images: Tensor) -> Tensor:
+        """Warp images at random. Outside training, an image is warped the same way every time."""
         keys = (255 * images).round().long().sum((1, 2, 3))
         if self.training:
             keys = torch.randint_like(keys, 2**62)
-        return augment(images, keys, _OTHER_VIEW, self.size, self.fill)
+        return augment(images, keys, _INVARIANCE_AUGMENTATION, self.size, self.fill)
 
     def target(self, images: Tensor) -> Tensor:
-        """What the templates should draw. Edges are Sobel's, scaled to [0, 1] in each image."""
+        """Give what the templates should draw: the images [B,C,H,W], or their Sobel edges.
+
+        Edges are scaled to [0, 1] in each image.
+        """
         if self.config.target == "pixels":
             return images
         padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
-        across, down = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
+        # Sobel's filter is a difference along one axis, smoothed by (1, 2, 1) along the other.
+        across = padded[..., 2:] - padded[..., :-2]
         across = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
-        edges = across.hypot(down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:])
+        down = padded[..., 2:, :] - padded[..., :-2, :]
+        down = down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]
+        edges = across.hypot(down)
         return edges / edges.amax((1, 2, 3), keepdim=True).clamp_min(1e-3)
 
     def draw_parts(self, parse: Parse) -> Tensor:
-        """[B,M+1,C,H,W]: what each part, and the background, adds to the picture."""
-        return self.templates.draw(parse.templates, *parse.parts[:2], self.size)
+        """Draw what each part, and last the background, adds to the picture: [B,M+1,C,H,W]."""
+        return self.templates.draw(
+            parse.templates, parse.parts.pose, parse.parts.presence, self.size
+        )
 
     def draw_votes(self, parse: Parse, votes: Pose | None = None) -> Tensor:
-        """[B,C,H,W], with each part where the object that explains it best expects it."""
-        winners = parse.posterior.argmax(1, keepdim=True)
+        """Draw images [B,C,H,W] with each part where its likeliest object expects it."""
+        winners = parse.posterior.argmax(1, keepdim=True)  # [B,1,M]
         pose = Pose(*(entry.gather(1, winners)[:, 0] for entry in votes or parse.objects.votes))
         return self.templates.draw(parse.templates, pose, parse.parts.presence, self.size).sum(1)
 
     def lr_scales(self) -> dict[nn.Parameter, float]:
+        """Give the templates a learning rate of their own."""
         own = self.templates.parameters(recurse=False)
         return dict.fromkeys(own, self.config.template_lr_scale)
