@@ -195,3 +195,7 @@ class Task(ABC):
         tasks whose evaluator `has_targets` need it.
         """
         raise NotImplementedError
+
+    def cautions(self, report: Mapping[str, Any], train: Split) -> list[str]:
+        """Say what the headline of a finished training's test `report` may hide."""
+        return []

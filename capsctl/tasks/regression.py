@@ -171,6 +171,13 @@ class Regression(Task):
             return errors[:, 0].abs()
         return 1 - (errors.square() / scored.targets.var(0, correction=0)).nanmean(1)
 
+    def cautions(self, report: Mapping[str, Any], train: Split) -> list[str]:
+        return [
+            f"The model reads '{row['target']}' no better than always answering the training mean."
+            for row in report["per_target"]
+            if row["mae"] >= row["baseline_mae"]
+        ]
+
     def worst_errors(self, scored: Scored, count: int) -> Tensor:
         """Find the images with the largest errors, each target's in its standard deviations."""
         errors = (scored.scores - scored.targets).abs() / torch.tensor(self.spec.target_std)

@@ -122,6 +122,9 @@ def test_a_resamples_figures_are_those_of_the_repeated_images_with_ties():
 
 def test_one_image_has_an_error_but_no_correlation(run):
     report = json.loads(cli("eval", run, "--limit", 1, "--json").out, parse_constant=pytest.fail)
+    task, (target,) = capsctl.load(run).task, report["per_target"]
+    assert task.cautions({"per_target": [target | {"mae": 1, "baseline_mae": 2}]}, None) == []
+    assert "'angle'" in task.cautions({"per_target": [target | {"mae": 999}]}, None)[0]
     assert report["mae"] > 0 and report["r2"] is report["spearman"] is report["mae_95"] is None
 
 
@@ -261,7 +264,13 @@ def test_folds_a_backbone_the_page_and_two_processes(angle, run, forked_runs):
 
     backbone = ["model.backbone=test_resnet", "model.pretrained=false", "model.backbone_side=64"]
     staged = train(
-        Path("staged"), *angle, *backbone, "train.max_steps=4", "train.fine_tune_steps=2"
+        Path("staged"),
+        "custom",
+        *angle[len(TINY_CUSTOM) :],
+        "train.refit_steps=0",
+        *backbone,
+        "train.max_steps=4",
+        "train.fine_tune_steps=2",
     )
     assert results(staged)["steps"] == 4 and results(staged)["mae"] > 0
 

@@ -79,6 +79,8 @@ class View(ABC):
             say(f"With {' and '.join(report['aids'])}")
         if (share := report.get("explained_variance")) is not None:
             say(f"The decoder explains {share:.0%} of the {cls.variance}")
+        for caution in report.get("cautions", ()):
+            say(caution)
         for warning in report.get("warnings", ()):
             log.warning(warning)
 
