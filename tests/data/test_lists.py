@@ -185,6 +185,9 @@ def test_lists_that_no_key_could_use_get_no_such_advice():
     write("test.csv", ["id", *(f"{n:03}" for n in TEST)])
     write("list_eval_partition.txt", [f"{n:03}.png {n // 80}" for n in range(90)])
     report = check(path)
+    assert [Path(file["path"]).stem for file in report["skipped"]] == [
+        f"{n:03}" for n in range(90, 120)
+    ]
     assert warned(report, "test.csv", "without labels") and not warned(report, "data.lists.test=")
     assert warned(report, "list_eval_partition.txt")
     assert "every image" in refused("check-data", path, "data.lists.test=list_eval_partition.txt")

@@ -33,8 +33,11 @@ class Mentions(NamedTuple):
         return {name for names in self.found.values() for name in names}
 
 
-def find_mentions(path: Path, look_up: LookUp) -> Mentions:
-    """Find the column in which most distinct cells name images. A line may be a column too."""
+def find_mentions(path: Path, look_up: LookUp, most_lines: int | None = None) -> Mentions:
+    """Find the column in which most distinct cells name images. A line may be a column too.
+
+    `most_lines` limits the search in a text table to about so many, from all over it.
+    """
 
     def score(cells: list[str]) -> tuple[int, bool]:
         sample = cells[:: max(1, len(cells) // _CELLS_SAMPLED)]
@@ -43,7 +46,8 @@ def find_mentions(path: Path, look_up: LookUp) -> Mentions:
         return round(len(hits) * len(cells) / max(1, len(sample))), not "".join(hits).isdigit()
 
     with silenced():
-        columns = [list(dict.fromkeys(filter(None, cells))) for cells in _columns(path, look_up)]
+        every_way = _columns(path, look_up, most_lines)
+        columns = [list(dict.fromkeys(filter(None, cells))) for cells in every_way]
     scores = [score(cells) for cells in columns]
     most = max((hits for hits, _ in scores))
     ranks = [(hits >= 0.9 * most, is_text, hits) for hits, is_text in scores]
@@ -52,7 +56,7 @@ def find_mentions(path: Path, look_up: LookUp) -> Mentions:
     return Mentions(found, [cell for cell in best if cell not in found], best != columns[0])
 
 
-def _columns(path: Path, look_up: LookUp) -> Iterator[list[str]]:
+def _columns(path: Path, look_up: LookUp, most_lines: int | None) -> Iterator[list[str]]:
     """Yield the file's columns, under each way of cutting it into cells."""
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES and suffix not in (*_LIST_SUFFIXES, *_MARKUP_SUFFIXES):
@@ -66,6 +70,8 @@ def _columns(path: Path, look_up: LookUp) -> Iterator[list[str]]:
         yield [cell for parts in strings if look_up(cell := "".join(parts).replace("\\/", "/"))]
         return
     lines = [line.strip() for line in text.splitlines() if not line.startswith("#")]
+    if most_lines:
+        lines = lines[:: max(1, len(lines) // most_lines)]
     yield [line.strip('"') for line in lines]
     yield [re.sub(r"(\s+[-\d.]+)+$", "", line) for line in lines]  # a path with spaces, and numbers
     for mark in ",;\t| ":

@@ -6,6 +6,7 @@ A list that nobody read is the commonest way to train on a data set's official t
 import itertools
 import logging
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator
@@ -15,13 +16,13 @@ from typing import NamedTuple
 
 from capsctl.config.data import DataConfig
 from capsctl.data.image_files import count_by_suffix, has_image_suffix
-from capsctl.data.own.catalog import SPLITS, Catalog, split_named_by
+from capsctl.data.own.catalog import SPLITS, Catalog, composed, split_named_by
 from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.finder import Finder
 from capsctl.data.own.folders import NO_IMAGE, NO_LABEL
 from capsctl.data.own.lists import IN_NO_LIST, as_table, look_up_in
-from capsctl.data.own.mentions import LIST_SUFFIXES, LookUp, Mentions, find_mentions
+from capsctl.data.own.mentions import LIST_SUFFIXES, Mentions, find_mentions
 from capsctl.data.own.paths import is_excluded
 from capsctl.errors import UserError, some_of
 
@@ -33,6 +34,7 @@ _ONLY_FOR_PEOPLE = re.compile(
 )
 _HOLDS_ONLY_IMAGES = re.compile(r"(jpeg|raw|all)?[_ -]?(images?|imgs?|jpe?g|png)(_?\d+|_align\w*)?")
 _MOST_FILES_READ = 60
+_LINES_SAMPLED = 500  # to pass quickly over a large table of something else
 _MOST_ENTRIES_LISTED = 300  # of each folder around the data, which may be anyone's home folder
 _MOST_FOLDERS_LISTED = 100
 
@@ -53,6 +55,8 @@ def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]
     if not catalog.has_files:
         return []
     _warn_of_images_left_out(catalog)
+    if not catalog.source.is_dir():
+        _note_unlisted_images(catalog, config)
     files = _other_files(catalog, config)
     tables = list(_tables_that_name_images(catalog, files))
     unused = []
@@ -89,6 +93,25 @@ def _warn_of_images_left_out(catalog: Catalog) -> None:
         )
     if names := [name for name, reason in catalog.skipped.items() if reason == IN_NO_LIST]:
         log.warning(f"{len(names):,} images are in no list, and left out: {some_of(names, 3)}.")
+
+
+def _note_unlisted_images(catalog: Catalog, config: DataConfig) -> None:
+    """Count the images that lie beside a table's own, but have no row in it."""
+    listed = {composed(item.name).casefold() for item in catalog.items}
+    unlisted = []
+    for folder in dict.fromkeys(posixpath.dirname(item.name) for item in catalog.items):
+        with suppress(OSError, ValueError), os.scandir(catalog.folder / folder) as scan:
+            images = [e.name for e in scan if has_image_suffix(e.name) and e.name[0] != "."]
+            names = (posixpath.join(folder, name) for name in sorted(images))
+            unlisted += [name for name in names if composed(name).casefold() not in listed]
+    unlisted = [
+        n for n in unlisted if n not in catalog.skipped and not is_excluded(n, config.exclude)
+    ]
+    if unlisted:
+        catalog.skipped |= dict.fromkeys(unlisted, "no usable row of the table names it")
+        log.info(
+            f"{len(unlisted):,} images beside the table's are not in it: {some_of(unlisted, 3)}."
+        )
 
 
 def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
@@ -154,31 +177,20 @@ def _tables_that_name_images(catalog: Catalog, files: list[str]) -> Iterator[Unu
     stems = {item.name.rpartition("/")[2].rpartition(".")[0] for item in catalog.items}
     files = [name for name in files if Path(name).stem.partition(".")[0] not in stems]
     files.sort(key=lambda name: (not _SPEAKS_OF_SPLITS.search(Path(name).stem), len(name)))
-    look_up = _look_up_any_image(catalog)
+    in_catalog, finder = look_up_in(catalog), Finder(catalog.home, catalog.source)
+
+    def anywhere(cell: str) -> list[str]:
+        return in_catalog(cell) or finder.matches(cell) or finder.images_in_folder(cell)
+
     for name in files[:_MOST_FILES_READ]:
+        path, split = catalog.home / name, _split_of_file(name)
+        # Another split's table names images that the user's table leaves out.
+        look_up = anywhere if split and not catalog.source.is_dir() else in_catalog
         with suppress(UserError):  # what is no text or table names no image
-            mentions = find_mentions(catalog.home / name, look_up)
-            if _is_about_images(mentions, catalog, is_outside=name.startswith("../")):
-                yield UnusedTable(name, _split_of_file(name), mentions)
-
-
-def _look_up_any_image(catalog: Catalog) -> LookUp:
-    """Make a look-up that also knows the images beside a table which that table leaves out."""
-    in_catalog = look_up_in(catalog)
-    if catalog.source.is_dir():
-        return in_catalog
-    with suppress(OSError):
-        folders = {item.name.partition("/")[0] for item in catalog.items if "/" in item.name}
-        if len(os.listdir(catalog.home)) > len(catalog.items) * 3 + len(folders) + 100:  # noqa: PTH208
-            return in_catalog  # a crowded folder holds other things, and is slow to search
-    finder = Finder(catalog.home, catalog.source)
-
-    def look_up(cell: str) -> list[str]:
-        with suppress(UserError, ValueError):  # from a folder that may not be read
-            return in_catalog(cell) or finder.matches(cell) or finder.images_in_folder(cell)
-        return []
-
-    return look_up
+            if path.is_file() and find_mentions(path, look_up, _LINES_SAMPLED).found:
+                mentions = find_mentions(path, look_up)
+                if _is_about_images(mentions, catalog, is_outside=name.startswith("../")):
+                    yield UnusedTable(name, split, mentions)
 
 
 def _is_about_images(mentions: Mentions, catalog: Catalog, is_outside: bool) -> bool:
