@@ -309,6 +309,7 @@ class DataConfig(Section):
     @field_validator("input")
     @classmethod
     def _kind_of_the_data(cls, value: str | None, info: ValidationInfo) -> str | None:
+        """Refuse a kind of input that the data does not have."""
         kind = "points" if info.data.get("name") == "constellations" else "images"
         if value not in (None, kind):
             raise ValueError(f"this data can only be read as {kind}")
@@ -317,6 +318,7 @@ class DataConfig(Section):
     @field_validator("pattern")
     @classmethod
     def _has_known_groups(cls, pattern: str | None) -> str | None:
+        """Refuse a pattern that does not compile, or whose named groups would say nothing."""
         if pattern is None:
             return None
         try:

@@ -50,6 +50,7 @@ class NameIndex:
 
     @cached_property
     def _files(self) -> _Endings:
+        """Index each file under its name, both with and without the suffix."""
         endings = _Endings()
         for name in self._names:
             *folders, base = _parts(name)
@@ -59,6 +60,7 @@ class NameIndex:
 
     @cached_property
     def _folders(self) -> _Endings:
+        """Index each file under every folder that it lies in."""
         inside = defaultdict(list)
         for name in self._names:
             *folders, _ = _parts(name)

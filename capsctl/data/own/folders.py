@@ -216,6 +216,7 @@ class _FolderReader:
             self._read_table(table, own_split)
 
     def _read_table(self, name: Path, split: str | None) -> None:
+        """Label images by one table. A test table that cannot be read only gets a warning."""
         config, catalog = self.config, self.catalog
         path = catalog.folder / name
         if name.name == "val_annotations.txt":  # Tiny-ImageNet: a file, its class and a box
@@ -264,6 +265,7 @@ class _FolderReader:
         return catalog
 
     def _explain_no_labels(self) -> str:
+        """Word the refusal of a folder without labels, with each way to give them."""
         places = [place for places in self.split_folders.values() for place in places]
         message = f"The images in {self.catalog.folder} have no labels."
         if places:
@@ -279,6 +281,7 @@ class _FolderReader:
         )
 
     def _warn_of_subfolders(self) -> None:
+        """Warn that folders inside a class were merged, unless a key says what they are."""
         nested = [label for label, inside in self.subfolders.items() if len(inside) > 1]
         if nested and self.config.subfolders is None and self.config.pattern is None:
             doubt(

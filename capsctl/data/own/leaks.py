@@ -63,11 +63,13 @@ def warn_of_leaks(catalog: Catalog, splits: Mapping[str, str], config: DataConfi
             total = sum(splits[item.name] == split for item in items)
             are_given = held_out.split == split
             settings = shlex.quote(f"data.pattern={_joined(config.pattern, identity.pattern)}")
+            if are_given:
+                settings += " data.resplit=true"
             doubt(
                 f"{len(leaked):,} of the {total:,} {title} images share a part of their path with "
                 f"a training image, as {held_out.name} and {trained.name} share '{value}'. If it "
                 "names a patient, a photograph or the like, the scores will be too good. To keep "
-                f"such images together, set {settings}{' data.resplit=true' if are_given else ''}. "
+                f"such images together, set {settings}. "
                 "If they are unrelated, set data.columns.group=none."
             )
             return
@@ -108,6 +110,42 @@ def _repeat(pattern: str, count: int) -> str:
 
 def _try(guess: _Guess, items: list[Item], strata: list[tuple[str, ...]]) -> _Identity | None:
     """Group the images by a guess, and return that if the groups behave like identities."""
+    members, ends = _group_by(guess, items)
+    related = [
+        rows
+        for value, rows in members.items()
+        if len(rows) > 1 and _are_related(guess, value, rows, items, strata)
+    ]
+    if len(related) < 3 or sum(map(len, related)) < len(items) / 10:
+        return None
+    if _are_names_of_classes(members, strata):
+        return None
+    if guess.kind == "start" and _most(bool(_DATE.search(value)) for value in members):
+        return None
+    if guess.kind == "word" and not _has_one_class_each(members, strata):
+        return None
+
+    # In `SOB_B_A-14-22549`, it is the last word that must vary as ids do.
+    ids = [value if guess.kind == "folder" else re.split("[-_. ]", value)[-1] for value in members]
+    has_digits = _most(bool(re.search(r"\d", word)) for word in ids)
+    is_named = guess.kind == "named"
+    if not is_named and len(set(ids)) < (_FEWEST_IDS if has_digits else _MANY_IDS):
+        return None
+    is_convincing = is_named or (has_digits and len(set(ids)) >= _MANY_IDS)
+    share_matched = len(ends) / len(items)
+    rank = (
+        not is_named,
+        not is_convincing,
+        guess.kind == "word",
+        -round(share_matched, 1),
+        round(statistics.fmean(ends), 1),  # what comes first in a path holds what comes after
+        len(guess.pattern),
+    )
+    return _Identity(rank, guess.pattern, members)
+
+
+def _group_by(guess: _Guess, items: list[Item]) -> tuple[dict[str, list[int]], list[int]]:
+    """Return the rows of each value that a guess finds, and where in its path each match ends."""
     regex = re.compile(guess.pattern)
     members: dict[str, list[int]] = defaultdict(list)
     ends = []
@@ -117,38 +155,13 @@ def _try(guess: _Guess, items: list[Item], strata: list[tuple[str, ...]]) -> _Id
         if match := regex.search(item.name, start):
             members[match["group"]].append(row)
             ends.append(match.end("group"))
-    shared = {
-        value: rows
-        for value, rows in members.items()
-        if len(rows) > 1 and _are_related(guess, value, rows, items, strata)
-    }
-    if len(shared) < 3 or sum(map(len, shared.values())) < len(items) / 10:
-        return None
+    return members, ends
 
-    values = list(members)
-    last_words = values if guess.kind == "folder" else [re.split("[-_. ]", v)[-1] for v in values]
-    variety = len(set(last_words))
-    has_digits = _most(bool(re.search(r"\d", word)) for word in last_words)
-    if guess.kind != "named" and variety < (_FEWEST_IDS if has_digits else _MANY_IDS):
-        return None
-    if guess.kind == "start" and _most(bool(_DATE.search(value)) for value in values):
-        return None
-    # Identities cut the classes finer. A value that each class has only one of is a class's name.
+
+def _are_names_of_classes(members: dict[str, list[int]], strata: list[tuple[str, ...]]) -> bool:
+    """Say whether most classes have just one of the values. Identities cut the classes finer."""
     pairs = {(value, strata[row]) for value, rows in members.items() for row in rows}
-    if len(pairs) < 2 * len({stratum for _, stratum in pairs}) or len(values) < 3:
-        return None
-    if guess.kind == "word" and not _has_one_class_each(members, strata):
-        return None
-    is_weak = not (has_digits and variety >= _MANY_IDS)
-    rank = (
-        guess.kind != "named",
-        is_weak and guess.kind != "named",
-        guess.kind == "word",
-        -round(len(ends) / len(items), 1),
-        round(statistics.fmean(ends), 1),  # what comes first in a path holds what comes after
-        len(guess.pattern),
-    )
-    return _Identity(rank, guess.pattern, members)
+    return len(pairs) < 2 * len({stratum for _, stratum in pairs})
 
 
 def _has_one_class_each(members: dict[str, list[int]], strata: list[tuple[str, ...]]) -> bool:
@@ -204,5 +217,5 @@ def _joined(own: str | None, pattern: str) -> str:
     """Add a pattern to the user's own, so that each is searched for by itself."""
     if own is None:
         return pattern
-    flags = re.match(r"(\(\?[a-z]+\))?", own)[0]  # type: ignore[index]
+    flags = "".join(re.findall(r"^\(\?[a-z]+\)", own))  # such as (?i), which must stay first
     return f"{flags}^(?=.*?(?:{own.removeprefix(flags)}))(?:.*?{pattern})?"

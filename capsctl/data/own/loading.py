@@ -178,6 +178,7 @@ def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
 
 
 def _check_splits(catalog: Catalog, assignments: dict[str, str], config: DataConfig) -> None:
+    """Check what each split holds of the labels and of the groups."""
     members = {
         split: [catalog.items[row] for row in _rows_in(catalog, assignments, split)]
         for split in SPLITS

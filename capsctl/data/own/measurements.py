@@ -14,6 +14,7 @@ from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import Labels
 from capsctl.data.own.label_cells import array_as_text, column_cells
 from capsctl.data.own.numbers import finite_number
+from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError, some_of
 
 _MOST_RANGES = 10
@@ -109,3 +110,19 @@ def value_ranges(values: np.ndarray) -> np.ndarray:
     is_lone = np.bincount(ranges)[ranges] < _IMAGES_A_RANGE / 2
     ranges[is_lone] = 2 * np.searchsorted(edges, values[is_lone], "left")
     return np.unique(ranges, return_inverse=True)[1]
+
+
+def target_columns(catalog: Catalog, spec: DataSpec) -> list[int]:
+    """Find the model's targets among the catalog's: by name, or in order if names cannot tell."""
+    names, wanted = catalog.target_names, list(spec.classes)
+    if set(wanted) <= set(names):
+        return [names.index(name) for name in wanted]
+    is_unnamed = default_names(len(names)) in (names, wanted)
+    if len(names) == len(wanted) and (is_unnamed or len(names) == 1):
+        if not is_unnamed:
+            doubt(f"The model predicts '{wanted[0]}', and is scored against '{names[0]}'.")
+        return list(range(len(names)))
+    raise UserError(
+        f"{catalog.source} has the targets {some_of(names) or '(none)'}, and the model predicts "
+        f"{some_of(wanted)}. Give the columns those names."
+    )

@@ -44,6 +44,7 @@ def read_catalog(
 
 
 def _read_source(path: Path, config: DataConfig, labelled: bool, as_released: bool) -> Catalog:
+    """Read a folder, a table or an NPZ as it is, before the keys that describe it apply."""
     if path.is_dir() and not as_released and holds_images_in_parquet(path):
         return read_table(path, config, labelled)
     if path.is_dir():

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from capsctl.data.own.catalog import (
     Catalog,
     Item,
     UnfitKeyError,
-    composed,
-    split_named_by,
     split_of_cell,
 )
 from capsctl.data.own.cells import Table, read_cells
@@ -22,12 +19,12 @@ from capsctl.data.own.columns import NAMES, ColumnChooser, Columns, bare, choose
 from capsctl.data.own.doubts import doubt, silenced
 from capsctl.data.own.embedded import EmbeddedCatalog
 from capsctl.data.own.finder import Finder, as_path
-from capsctl.data.own.flags import YES, Labels, flag_of, is_yes_or_no
-from capsctl.data.own.label_cells import blank_lines, column_cells
-from capsctl.data.own.numbers import plain_number
+from capsctl.data.own.flags import Labels
+from capsctl.data.own.label_cells import column_cells
 from capsctl.data.own.paths import EXCLUDED, is_excluded, pattern_gives
 from capsctl.data.own.pixel_rows import holds_pixels, pixel_columns, read_pixels
 from capsctl.data.own.rows import without_unknown_cells
+from capsctl.data.own.split_cells import read_groups, read_splits
 from capsctl.data.own.targets import targets_for
 from capsctl.errors import UserError, some_of
 from capsctl.files import read_text
@@ -87,6 +84,7 @@ def _read_rows(
     path_names = [given.path] if given.path else NAMES["path"]
 
     def is_header(cells: list[str]) -> bool:
+        """Say whether a row names the column of paths, and that of labels if one is needed."""
         names = set(map(bare, cells))
         if not names & set(map(bare, path_names)):
             return False
@@ -94,6 +92,7 @@ def _read_rows(
         return not has_labels or (bool(names & set(map(bare, label_names))) and not are_numbers)
 
     def is_data(cells: list[str]) -> bool:
+        """Say whether a row names an image or holds one."""
         if holds_pixels(cells):  # a header may number its pixels
             return not any(cells[at : at + 9] == list("123456789") for at in range(4))
         if len(cells) == 1 and _counts_the_rows(cells[0], path):
@@ -208,67 +207,12 @@ def _items(
     facts = zip(
         names,
         labels.rows,
-        _splits(table, columns.split),
-        _groups(table, columns.group),
+        read_splits(table, columns.split),
+        read_groups(table, columns.group),
         labels.uncertain or [()] * len(names),
         strict=True,
     )
     return _merged(table, [Item(*fact) for fact in facts], config)
-
-
-def _splits(table: Table, columns: list[int]) -> list[str | None]:
-    """Read each row's split from a column of names, or from flags such as `is_valid`."""
-    splits: list[str | None] = [None] * len(table.rows)
-    for at in columns:
-        named, cells = split_named_by(table.header[at]), column_cells(table, at)
-        if named is None or not all(map(is_yes_or_no, set(cells) - {""})):
-            splits = _named_splits(table, at)
-            continue
-        unflagged = None
-        if len(columns) == 1:
-            unflagged = "test" if named == "train" else "train"
-        splits = [
-            named if flag_of(cell) == YES else earlier or unflagged
-            for cell, earlier in zip(cells, splits, strict=True)
-        ]
-    return splits
-
-
-def _named_splits(table: Table, at: int) -> list[str | None]:
-    cells = table.column(at)
-    known = {cell: split_of_cell(cell) for cell in set(cells)}
-    for (line, _), cell in zip(table.rows, cells, strict=True):
-        if cell and not known[cell]:
-            raise UserError(
-                f"{table.path}, line {line} has the split '{cell}'. Use train, val or test, or set "
-                "data.columns.split to another column, or to none."
-            )
-    _warn_of_blanks(table, at, "are training images, unless their group has a split")
-    return [known[cell] for cell in cells]
-
-
-def _groups(table: Table, at: int | None) -> list[str | None]:
-    """Read each row's group. `P1` and `p1` are one, as are `7` and `007`: the first names it."""
-    if at is None:
-        return [None] * len(table.rows)
-    _warn_of_blanks(table, at, "belong to no group, so related ones may be split apart")
-    spellings: dict[str, dict[str, None]] = defaultdict(dict)
-    cells = column_cells(table, at)
-    keys = [plain_number(composed(cell).casefold()) for cell in cells]
-    for key, cell in zip(keys, cells, strict=True):
-        spellings[key][cell] = None
-    if alike := [" = ".join(found) for found in spellings.values() if len(found) > 1]:
-        log.warning(f"{table.path}: these are taken to be the same group: {some_of(alike, 3)}.")
-    return [next(iter(spellings[key])) or None for key in keys]
-
-
-def _warn_of_blanks(table: Table, at: int, effect: str) -> None:
-    if lines := blank_lines(table, at):
-        doubt(
-            f"{table.path.name}: {len(lines):,} cells of the column '{table.header[at]}' are blank "
-            f"(lines {some_of(lines, 3)}). Those images {effect}. If the cells were merged, fill "
-            "them in, or give the workbook itself."
-        )
 
 
 def _merged(table: Table, items: list[Item], config: DataConfig) -> list[Item]:

@@ -19,6 +19,7 @@ from capsctl.config.data import DataConfig
 from capsctl.data.own import labels, measurements
 from capsctl.data.own.catalog import Catalog, Item, composed
 from capsctl.data.own.cells import Table
+from capsctl.data.own.class_numbers import class_numbers, label_sets
 from capsctl.data.own.columns import ColumnChooser
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import Labels
@@ -137,10 +138,10 @@ class Classes(Targets):
         items = [catalog.items[row] for row in rows]
         if spec.clusters and not (spec.labelled and items[0].labels):
             return replace(Split.of(images, torch.zeros(len(rows))), rows=torch.tensor(rows))
-        numbered = _class_numbers(catalog, items, spec)
+        numbered = class_numbers(catalog, items, spec)
         if spec.has_one_label:
             return replace(Split.of(images, torch.tensor(numbered)[:, 0]), rows=torch.tensor(rows))
-        set_numbers, sets = _label_sets(items, numbered, spec)
+        set_numbers, sets = label_sets(items, numbered, spec)
         return replace(
             Split.of(images, set_numbers), rows=torch.tensor(rows), scene=LabelSets(sets)
         )
@@ -253,7 +254,7 @@ class Numbers(Targets):
         self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
     ) -> Split:
         values = measurements.values_of([catalog.items[row] for row in rows])
-        values = values[:, _target_columns(catalog, spec)]  # [N,T]
+        values = values[:, measurements.target_columns(catalog, spec)]  # [N,T]
         strata = torch.from_numpy(measurements.value_ranges(values[:, 0]))
         split = Split.of(images, torch.tensor(values, dtype=torch.float32), strata)
         return replace(split, rows=torch.tensor(rows))
@@ -283,70 +284,3 @@ def _grade_of(name: str) -> float | None:
         return value
     match = re.search(r"(?:^-)?\d+(?:\.\d+)?", name)
     return float(match[0]) if match else None
-
-
-def _class_numbers(catalog: Catalog, items: list[Item], spec: DataSpec) -> list[tuple[int, ...]]:
-    """Return each image's classes as the model numbers them, and refuse those it cannot score."""
-    numbers = {composed(name): number for number, name in enumerate(spec.classes)}
-    rows = [item.labels for item in items]
-    if spec.reader == 1:
-        rows = [_labels_in_format_1(item, spec, numbers) for item in items]
-        numbers |= {name: number for number, name in enumerate(spec.classes)}
-    if unknown := {label for row in rows for label in row} - set(numbers):
-        raise UserError(
-            f"{catalog.source} has classes unknown to the model: {some_of(sorted(unknown))}. "
-            f"It knows {some_of(spec.classes, 12)}."
-        )
-    for item, row in zip(items, rows, strict=True):
-        if len(row) != spec.objects and not spec.multi_label:
-            raise UserError(
-                f"{catalog.source} gives {item.name} {len(item.labels)} labels, "
-                f"and this model takes {spec.objects}."
-            )
-    return [tuple(numbers[label] for label in row) for row in rows]
-
-
-def _labels_in_format_1(item: Item, spec: DataSpec, numbers: dict[str, int]) -> tuple[str, ...]:
-    """Take the first folder for the class, spelt as it is, even if it is now read as a split."""
-    first = item.name.partition("/")[0]
-    has_other_class = item.labels != (composed(first),) and set(item.labels) <= set(numbers)
-    return (first,) if first in spec.classes and not has_other_class else item.labels
-
-
-def _label_sets(
-    items: list[Item], numbered: list[tuple[int, ...]], spec: DataSpec
-) -> tuple[Tensor, Tensor]:
-    """Number the distinct sets of labels, and return each image's [N] with the table of sets.
-
-    For `multi_label` the table is multi-hot [S,J], with -1 for a label that is to be ignored.
-    """
-    numbers = {name: number for number, name in enumerate(spec.classes)}
-    keys = [
-        (tuple(sorted(row)), tuple(numbers[name] for name in item.uncertain if name in numbers))
-        for item, row in zip(items, numbered, strict=True)
-    ]
-    sets = {key: number for number, key in enumerate(sorted(set(keys)))}
-    set_numbers = torch.tensor([sets[key] for key in keys])
-    if not spec.multi_label:
-        return set_numbers, torch.tensor([present for present, _ in sets])
-    table = torch.zeros(len(sets), len(spec.classes), dtype=torch.long)
-    for number, (present, uncertain) in enumerate(sets):
-        table[number, list(uncertain)] = -1
-        table[number, list(present)] = 1
-    return set_numbers, table
-
-
-def _target_columns(catalog: Catalog, spec: DataSpec) -> list[int]:
-    """Find the model's targets among the catalog's: by name, or in order if names cannot tell."""
-    names, wanted = catalog.target_names, list(spec.classes)
-    if set(wanted) <= set(names):
-        return [names.index(name) for name in wanted]
-    is_unnamed = measurements.default_names(len(names)) in (names, wanted)
-    if len(names) == len(wanted) and (is_unnamed or len(names) == 1):
-        if not is_unnamed:
-            doubt(f"The model predicts '{wanted[0]}', and is scored against '{names[0]}'.")
-        return list(range(len(names)))
-    raise UserError(
-        f"{catalog.source} has the targets {some_of(names) or '(none)'}, and the model predicts "
-        f"{some_of(wanted)}. Give the columns those names."
-    )

@@ -85,6 +85,7 @@ def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]
 
 
 def _warn_of_images_left_out(catalog: Catalog) -> None:
+    """Warn of the images that nothing gave a label, and of those that no list names."""
     if names := [name for name, reason in catalog.skipped.items() if reason == NO_LABEL]:
         giver = "no table or class folder" if catalog.tables else "no class folder"
         doubt(
@@ -240,6 +241,7 @@ def list_settings(lists: list[UnusedTable]) -> str:
 
 
 def _warn_of_lists(lists: list[UnusedTable]) -> None:
+    """Warn of unused lists of splits, with the settings that would use them."""
     if lists:
         doubt(
             f"These files list splits, but are not used: {some_of(lists, 4)}. The test images may "
@@ -249,6 +251,7 @@ def _warn_of_lists(lists: list[UnusedTable]) -> None:
 
 
 def _warn_of_tables(tables: list[UnusedTable]) -> None:
+    """Warn of unused tables, which may hold labels, splits or patients."""
     if not tables:
         return
     is_readable = any(table.name.lower().endswith(TABLE_SUFFIXES) for table in tables)
