@@ -124,7 +124,7 @@ def test_deepcaps_margins_harden_and_its_decoder_knows_no_class():
         "hitnet/mnist model.filters=32",
         "deepcaps/mnist model.filters=32 model.primary_types=8",
         "vb/mnist",
-        "capsnet/mnist-self model.filters=32",
+        "capsnet/mnist-self model.filters=32 model.norm=batch model.primary_types=16",
         "capsnet/mnist-inverted model.filters=32",
     ],
 )
