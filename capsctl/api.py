@@ -61,6 +61,8 @@ def train(
             checked = load_config(name, settings)
             arrays = None if data is None else as_arrays(data)
             run = training.train(checked, folder, training.run_name(name), arrays=arrays)
+        if run is not None:
+            _warn_of_doubts(run.results)
     # Under torchrun, only the first process gets the run back, and the others name its folder.
     return run or Run(folder or Path(resume or ""))
 
@@ -125,6 +127,12 @@ def register_dataset(name: str) -> Callable[[T], T]:
         return Entry(function, options_of(function, ["root"]), (), origin(function))
 
     return _registering(DATASETS, name, entry)
+
+
+def _warn_of_doubts(results: Mapping[str, Any]) -> None:
+    """Say what casts doubt on a finished run's score, as the CLI does below its headline."""
+    for text in (*results.get("warnings", ()), *results.get("cautions", ())):
+        log.warning(text)
 
 
 def _registering(registry: Registry, name: str, entry: Callable[[Any], Entry]) -> Callable[[T], T]:
