@@ -31,7 +31,7 @@ class AutoencoderConfig(ModelConfig):
 
     @property
     def term_weights(self) -> dict[str, float]:
-        """The weight of each term of the loss, by its key's name without "_weight"."""
+        """Give the weight of each term of the loss, by its key's name without "_weight"."""
         return {
             name.removesuffix("_weight"): value for name, value in self if name.endswith("_weight")
         }

@@ -72,7 +72,7 @@ class ModelConfig(Section):
 
     @property
     def is_staged(self) -> bool:
-        """Whether the head learns first, on a frozen backbone."""
+        """Say whether the head learns first, on a frozen backbone."""
         return False
 
 

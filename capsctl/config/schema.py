@@ -142,7 +142,7 @@ class TrainConfig(Section):
 
     @property
     def rises_and_falls(self) -> bool:
-        """Whether the rate warms up, and then reaches zero at the run's end."""
+        """Say whether the learning rate warms up, and then reaches zero at the run's end."""
         return self.schedule in ("one-cycle", "triangle")
 
 
@@ -207,6 +207,8 @@ class PublishedConfig(Section):
 
 
 class Config(Section):
+    """Holds every setting of a run, in sections."""
+
     seed: int = key(
         0,
         "Fixes weights, splits, subsets, order and augmentation",

@@ -19,7 +19,11 @@ def augment(
     size: tuple[int, int],
     fill: Sequence[float] = (),
 ) -> Tensor:
-    """Everything but erasing, ending in a random crop of `size`. What is uncovered gets `fill`."""
+    """Apply every augmentation but erasing, and end with a random crop of `size`.
+
+    Each image's draws come from its key in `keys` [B]. Whatever a move uncovers gets the colour
+    `fill`.
+    """
     images = on_background(lambda bare: _moved(bare, keys, config, size), images, fill)
     if config.flip:
         flipped = uniform(keys, 1, "flip").view(-1, 1, 1, 1) < 0.5
@@ -62,7 +66,10 @@ def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:
 
 
 def other_views(images: Tensor, config: TTAConfig, fill: Sequence[float] = ()) -> list[Tensor]:
-    """Test-time views besides the image itself: moved each of four ways, and all mirrored."""
+    """Make the copies for test-time augmentation, without the images themselves.
+
+    Each image is shifted in each of four directions, and all of those may be mirrored.
+    """
     views = [images]
     if shift := config.shift:
         padded = on_background(lambda bare: F.pad(bare, (shift,) * 4), images, fill)

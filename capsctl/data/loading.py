@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.data import DataConfig
 from capsctl.data.batches import plain_batches
 from capsctl.data.named import load_named, named_spec
@@ -62,7 +63,7 @@ def reload_dataset(
 
 
 def measured(dataset: Dataset) -> Dataset:
-    """With the training images' statistics and fingerprint in its spec."""
+    """Add the training images' statistics and fingerprint to a data set's spec."""
     train, spec = dataset.splits["train"], dataset.spec
     sample = _spread(train, _VALUES_MEASURED // (spec.channels * spec.size[0] * spec.size[1]))
     images = torch.cat([batch.images for batch in plain_batches(sample, spec, 1024)])
@@ -79,27 +80,34 @@ def measured(dataset: Dataset) -> Dataset:
 
 
 def _background(images: Tensor) -> tuple[float, ...]:
-    """The colour of most of the pixels at the edges, if there is one and it is not black."""
+    """Find the colour of most pixels at the edges of images [B,C,H,W].
+
+    If there is no such colour, or it is black, the result is empty.
+    """
     edges = torch.cat([images[..., 0], images[..., -1], images[..., 0, :], images[..., -1, :]], 2)
-    edges = edges.transpose(0, 1).flatten(1)  # [C, pixels]
+    edges = edges.transpose(0, 1).flatten(1)  # [C,pixels]
     colour = edges.median(1, keepdim=True).values
-    is_plain = ((edges - colour).abs().amax(0) < 0.1).float().mean() >= 0.5
-    return (
-        tuple(round(v, 4) for v in colour[:, 0].tolist())
-        if is_plain and colour.max() > 0.05
-        else ()
-    )
+    has_colour = (edges - colour).abs().amax(0) < 0.1  # [pixels]
+    if has_colour.float().mean() >= 0.5 and colour.max() > 0.05:
+        return tuple(round(value, 4) for value in colour[:, 0].tolist())
+    return ()
 
 
 def fingerprint(split: Split) -> str:
-    """Of all the labels, and all the pixels or, in a very large set, an even share of them."""
+    """Hash a split's labels and pixels, so that a later command can tell if they have changed.
+
+    Of a very large set, it takes the pixels of evenly spaced images only.
+    """
     digest = hashlib.sha256(split.targets.numpy().tobytes())
     if isinstance(split.scene, LabelSets):
         digest.update(split.scene.sets.numpy().tobytes())
-    for rows in _spread(split, _BYTES_FINGERPRINTED // split.images[0].numel()).rows.split(1024):
+    sample = _spread(split, _BYTES_FINGERPRINTED // split.images[0].numel())
+    for rows in sample.rows.split(1024):
         digest.update(split.images[rows].contiguous().numpy().data)
     return digest.hexdigest()[:16]
 
 
 def _spread(split: Split, most: int) -> Split:
-    return split.select(torch.arange(0, len(split), -(-len(split) // max(1, most))))
+    """Take at most `most` evenly spaced samples."""
+    stride = divide_rounding_up(len(split), max(1, most))
+    return split.select(torch.arange(0, len(split), stride))

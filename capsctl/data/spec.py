@@ -42,7 +42,7 @@ class DataSpec(Section):
 
     @property
     def has_one_label(self) -> bool:
-        """Whether each sample belongs to exactly one class."""
+        """Say whether each sample belongs to exactly one class."""
         return self.task != "regression" and self.objects == 1 and not self.multi_label
 
     def untuned(self) -> Self:

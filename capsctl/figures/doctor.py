@@ -16,6 +16,7 @@ def _parity(row: dict[str, Any]) -> str:
 
 
 def show_doctor(report: dict[str, Any]) -> None:
+    """Print the report, with each section's title beside its first line."""
     device, cache = report["device"], report["cache"]
     sections = {
         "Platform": [report["platform"]],

@@ -158,12 +158,12 @@ class StagedBackbone(Backbone):
 
     @property
     def frozen(self) -> bool:
-        """Whether `freeze` is in effect."""
+        """Say whether `freeze` is in effect."""
         return self.memory is not None
 
     @property
     def has_room(self) -> bool:
-        """Whether the cache may take the features of more images."""
+        """Say whether the cache may take the features of more images."""
         bytes_per_image = 4 * self.width * math.prod(self.grid)
         return bytes_per_image * len(self.memory or ()) < _MEMORY_BYTES
 

@@ -17,7 +17,10 @@ from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, capsule_grid
 
 
 def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, tuple[int, int]]:
-    """The layers, their last width and their grid. Large images get a downsampling stem."""
+    """Build the convolutions, and give them with their last width and their grid.
+
+    Large images get a stem of extra layers in front, which downsample them.
+    """
 
     def grid_of(plan: list[tuple[int, int]]) -> tuple[int, int]:
         return size_after(spec.size, *[(3, stride, 1) for _, stride in plan])
@@ -41,6 +44,8 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
 
 
 class FastNet(VectorEncoder):
+    """Finds features by plain convolutions or a backbone, and classifies them by its head."""
+
     def __init__(self, config: FastConfig, spec: DataSpec) -> None:
         super().__init__()
         self.config, self.spec = config, spec

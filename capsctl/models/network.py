@@ -105,7 +105,7 @@ class Network(nn.Module):
         return torch.stack([scores, *others]).mean(0)
 
     def decode(self, capsules: Tensor | None, classes: Tensor, as_trained: bool = False) -> Tensor:
-        """Draw each of `classes` [B,K] from its own capsule alone -> [B,K,C,H,W]."""
+        """Draw each of `classes` [B,K] from its own capsule alone, as images [B,K,C,H,W]."""
         numbers = torch.arange(len(self.spec.classes), device=classes.device)
         return self.draw(capsules, classes[..., None] == numbers, as_trained)
 
@@ -186,6 +186,7 @@ def _brightness(spec: DataSpec) -> float:
 def _decoder(
     config: CapsuleModelConfig, spec: DataSpec, capsules: int, class_dim: int
 ) -> nn.Module:
+    """Build the decoder that the config names, for this many capsules of `class_dim` values."""
     features, shape = capsules * class_dim, _drawn_shape(spec, config.decoder_resolution)
     if config.decoder == "deconv":
         return DeconvDecoder(features, shape)

@@ -197,7 +197,7 @@ class RoutedCapsules(RoutingLayer):
 
     @property
     def routing(self) -> str:
-        """The router's name. Assign another name to route the same weights another way."""
+        """Give the router's name. Assign another to route the same weights another way."""
         return self.router.name
 
     @routing.setter

@@ -116,7 +116,7 @@ class Case(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """The largest relative difference from the reference that rounding explains."""
+        """Give the largest relative difference from the reference that rounding explains."""
         return _TOLERANCES[self.dtype]
 
     def inputs(self, shapes: Shapes) -> list[Tensor]:

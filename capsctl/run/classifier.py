@@ -142,6 +142,7 @@ class Classifier:
             yield self.prepare(batch, invert=invert, drawing=drawing)
 
     def _fit_tensor(self, images: Tensor, drawing: bool) -> Tensor:
+        """Pass on images [N,C,H,W] that the model takes, and read any others as files are read."""
         spec = self.network.spec
         _check_tensor(images)
         fits = images.shape[1] == spec.channels and images.shape[2:] in (
@@ -161,6 +162,7 @@ class Classifier:
         return torch.from_numpy(stored).view(shape) / 255
 
     def _sources(self, images: Any) -> Iterator[Source]:
+        """Give each image in what the user passed, which may be one image or many."""
         if isinstance(images, np.ndarray) and images.dtype.kind in "US":
             images = images.ravel().tolist()
         is_one = isinstance(images, str | os.PathLike | Image.Image)

@@ -36,17 +36,17 @@ class Runtime:
 
     @property
     def tuned(self) -> bool:
-        """Whether anything but the reference kernels may run."""
+        """Say whether anything but the reference kernels may run."""
         return self.config.kernels != "reference"
 
     @property
     def policy(self) -> Policy:
-        """The kernels of a layer. Triton's are added by training, once they pass their trial."""
+        """Give a layer's kernels. Training adds Triton's, once they pass their trial."""
         return Policy(self.config.kernels, lean=self.lean)
 
     @property
     def dtype(self) -> torch.dtype:
-        """The precision of training's matrix products. Evaluation is always in float32."""
+        """Give the precision of training's matrix products. Evaluation is always in float32."""
         if self.config.precision != "auto":
             return getattr(torch, self.config.precision)
         if self.device.type != "cuda" or not self.tuned:

@@ -26,7 +26,7 @@ class Team:
 
     @property
     def is_leader(self) -> bool:
-        """Whether this is the process of rank 0, which alone writes the run's files."""
+        """Say whether this is the process of rank 0, which alone writes the run's files."""
         return self.rank == 0
 
     def share(self, tensor: Tensor) -> Tensor:

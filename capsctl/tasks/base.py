@@ -59,7 +59,7 @@ class Task(ABC):
 
     @property
     def capsule_names(self) -> tuple[str, ...]:
-        """What each of the J capsules stands for."""
+        """Name what each of the J capsules stands for."""
         return self.spec.classes
 
     def fitted_to(self, train: Split) -> DataSpec:

@@ -24,7 +24,10 @@ def can_choose(present: Tensor) -> bool:
 
 
 def best_threshold(scores: Tensor, present: Tensor, merit: Merit) -> float:
-    """[n] each: the highest merit, and of equals the one nearest to the default."""
+    """Choose the threshold of the highest merit, and of equals, the one nearest to the default.
+
+    `scores` and `present`, which is the truth, are each [n].
+    """
     if not can_choose(present):
         return DEFAULT_THRESHOLD
     yes, no = present.sum(), (1 - present).sum()

@@ -112,7 +112,7 @@ def _split_of(name: Path) -> str:
 
 
 def _refuse_several_sets(path: Path, names: list[Path]) -> None:
-    """A repository may hold several versions of its data, each in a folder."""
+    """Refuse a repository that holds several versions of its data, each in a folder."""
     folders = [name.parent for name in names]
     sets = {folder.parent if split_named_by(folder.name) else folder for folder in folders}
     if len(sets) > 1:

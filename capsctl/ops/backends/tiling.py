@@ -29,17 +29,17 @@ class Axis:
 
     @property
     def points(self) -> int:
-        """The number of points, and so of multiplications, that one tile takes."""
+        """Count the points, and so the multiplications, that one tile takes."""
         return self.tile + self.taps - 1
 
     @property
     def tiles(self) -> int:
-        """The number of tiles that cover the output."""
+        """Count the tiles that cover the output."""
         return divide_rounding_up(self.outputs, self.tile)
 
     @property
     def samples(self) -> int:
-        """The number of each phase's samples that the tiles cover."""
+        """Count each phase's samples that the tiles cover."""
         return self.tiles * self.tile + self.taps - 1
 
 
@@ -54,7 +54,7 @@ class Plan:
 
     @property
     def tiles(self) -> int:
-        """The number of tiles in one image."""
+        """Count the tiles in one image."""
         return self.y.tiles * self.x.tiles
 
     def transforms(self, like: Tensor) -> tuple[Transforms, Transforms]:

@@ -85,7 +85,7 @@ def _patches_backward(
     out = saved[0] if relu else None
     dx = None
     if wanted[0]:  # rare, as x is nearly always the image
-        grad = grads[0] if out is None else grads[0] * (out > 0)
+        grad = grads[0] if out is None else grads[0].where(out > 0, 0)  # through the ReLU
         dx = conv2d_input(x.shape, weight, grad, stride, padding)
     dweight, dbias = _kernel_module("patches").backward(grads[0], out, x, weight, stride, padding)
     return [dx, dweight, dbias]
