@@ -120,7 +120,7 @@ def run(arguments: Sequence[str]) -> int:
         if "--debug" in arguments:
             traceback.print_exc()
         message, status = _describe(error)
-        console.last_words(message, "" if isinstance(error, Stopped) else "Error: ")
+        console.final_message(message, "" if isinstance(error, Stopped) else "Error: ")
         return status
     return 0
 

@@ -77,7 +77,7 @@ def notify(text: str, label: str = "", style: str = "") -> None:
     _stderr().print(Text.assemble((label, style), printable(text)), soft_wrap=True)
 
 
-def last_words(text: str, label: str = "") -> None:
+def final_message(text: str, label: str = "") -> None:
     """Print the message that ends the program, straight to the terminal if stderr is closed.
 
     Ctrl-C also ends a `| tee`, and the user must still see how to go on.

@@ -46,7 +46,7 @@ class Autoencoder(Encoder):
             config.objects, config.object_inputs, config.object_dim, votes, similarity, norm
         )
 
-    def start_as_the_authors_code(self) -> None:
+    def initialize_layers(self) -> None:
         """Initialise the layers as the authors' code does: truncated normal weights, no bias."""
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):

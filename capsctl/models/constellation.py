@@ -42,7 +42,7 @@ class ConstellationAutoencoder(Autoencoder):
         self.config = config
         self.weights = {"parts": 1.0} | config.term_weights
         self.add_objects(config, 2, config.votes, hard=True, similarity=True)
-        self.start_as_the_authors_code()
+        self.initialize_layers()
         self.objects.narrow(config.initial_spread)
         if config.small_start:
             self.objects.shrink()

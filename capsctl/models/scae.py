@@ -74,7 +74,7 @@ class SCAE(Autoencoder):
             config, inputs, parts, hard=config.mask == "hard", similarity=False, norm=norm
         )
 
-        self.start_as_the_authors_code()
+        self.initialize_layers()
         self.objects.narrow(config.initial_spread)
         self.parts.maps.weight.detach().mul_(config.initial_spread)
 
