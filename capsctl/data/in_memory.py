@@ -12,7 +12,9 @@ from PIL import Image
 from capsctl.config.data import DataConfig, ListsConfig
 from capsctl.data.images import ImageFormat
 from capsctl.data.own.catalog import SPLIT_NAMES, Catalog
+from capsctl.data.own.label_cells import array_as_classes
 from capsctl.data.own.npz import array_catalog
+from capsctl.data.own.numbers import plain_number
 from capsctl.data.own.reading import apply_keys
 from capsctl.errors import UserError, some_of, suggest
 
@@ -154,8 +156,9 @@ def as_catalog(data: Any, classes: Sequence[str], config: DataConfig | None = No
     config = (config or DataConfig()).model_copy(update=about_files)
     arrays = as_arrays(data)
     labels = [array for name, array in arrays.items() if name.endswith("labels")]
-    known = {*classes, *(config.label_map or ())}
-    if not all(array.ndim == 1 and set(map(str, array)) <= known for array in labels):
+    known = {*classes, *map(plain_number, config.label_map or ())}
+    names = {name for array in labels for name in array_as_classes(array, array.size, "labels")}
+    if not (names <= known and all(array.ndim == 1 for array in labels)):
         arrays.setdefault("classes", np.array(classes))
     labelled = bool(labels) or not config.clusters
     catalog = array_catalog(arrays, Path("arrays"), labelled, config)

@@ -187,3 +187,10 @@ def test_words_are_ordered_by_the_user():
     assert "Did you mean 'two'" in refused(
         "check-data", "d", ORDINAL, "data.class_order=[zero,one,twoo]"
     )
+
+
+def test_grades_from_python_are_values_and_not_places_in_any_precision():
+    config, grades = DataConfig(path="arrays", task="ordinal"), ("0.1", "1", "2")
+    for values in (np.float32([0.1, 2, 1]), np.float64([1, 2, 1])):
+        items = as_catalog((PIXELS[:3], values), grades, config).items
+        assert [float(item.labels[0]) for item in items] == pytest.approx(values)

@@ -113,6 +113,14 @@ def array_as_text(array: np.ndarray, count: int, place: str) -> list[str]:
     return [text(value) for value in array.ravel().tolist()]
 
 
+def array_as_classes(array: np.ndarray, count: int, place: str) -> list[str]:
+    """Write an array as classes' names. A grade such as 0.1 has one name in any precision."""
+    cells = array_as_text(array, count, place)
+    if array.dtype.kind != "f":
+        return cells
+    return [f"{float(cell):.6g}" if "." in cell else cell for cell in cells]
+
+
 def classes_in_array(array: np.ndarray, count: int, place: str, config: DataConfig) -> Labels:
     """Read a class for each image; or rows of yes and no; or rows of classes padded with -1 or ''.
 
@@ -133,7 +141,7 @@ def classes_in_array(array: np.ndarray, count: int, place: str, config: DataConf
             )
     _require_class_numbers(array, place, config)
     if not has_rows:
-        cells = array_as_text(array, count, place)
+        cells = array_as_classes(array, count, place)
         missing = "nan" if array.dtype.kind == "f" else ""
         return Labels([() if cell == missing else (cell,) for cell in cells])
     rows = (array_as_text(row, len(row), place) for row in array)

@@ -93,7 +93,8 @@ class Classes(Targets):
             return found._replace(class_names=names)
         by_number = {str(number): name for number, name in enumerate(names)}
         numbers = {label for row in found.rows for label in row}
-        if unknown := numbers - set(by_number) - set(self.config.label_map or ()):
+        mapped = set(map(plain_number, self.config.label_map or ()))
+        if unknown := numbers - set(by_number) - mapped:
             raise UserError(
                 f"{place}: the list of classes has no number {some_of(sorted(unknown))}. To leave "
                 f"""those images out, set "data.label_map={{'{min(unknown)}': null}}"."""
@@ -263,8 +264,12 @@ class Numbers(Targets):
         targets: dict[str, Any] = {name: {} for name in spec.classes}
         for split, items in members.items():
             for name, values in zip(spec.classes, measurements.values_of(items).T, strict=False):
-                figures = {"min": np.min, "mean": np.mean, "max": np.max, "std": np.std}
-                targets[name][split] = {key: float(of(values)) for key, of in figures.items()}
+                targets[name][split] = {
+                    "min": float(values.min()),
+                    "mean": float(values.mean()),
+                    "max": float(values.max()),
+                    "std": float(values.std()),
+                }
         return {"classes": [], "class_counts": {}, "targets": targets}
 
 
