@@ -56,3 +56,12 @@ def test_the_comparisons_match_their_result_files_and_those_their_commands():
         for path in (ROOT / "docs/results").glob("*/*.json")
     }
     assert planned == {key: recipe(config_from_dict(c, "a result")) for key, c in stored.items()}
+
+
+def test_each_published_figure_lies_in_its_interval():
+    for path in (ROOT / "docs/results").rglob("*.json"):
+        results = json.loads(path.read_text())
+        for report in (results, results.get("validation", {})) if "config" in results else ():
+            for name in ("accuracy", "balanced_accuracy", "auc"):
+                ends = report.get("interval_95" if name == "accuracy" else f"{name}_95")
+                assert not ends or ends[0] <= report[name] <= ends[1], (path.name, name)
