@@ -22,14 +22,17 @@ log = logging.getLogger(__name__)
 
 
 def start_from(run: Path, network: Network, dataset: Dataset) -> Dataset:
-    """Fills `network`. Gives the data set with what that run had seen added to its record."""
-    source, classes = open_checkpoint(run), network.spec.classes
+    """Fill `network` with the weights of `run`.
+
+    Gives the data set back with that run's training images added to its record, so that a later
+    evaluation knows that the model has seen them.
+    """
+    source = open_checkpoint(run)
     _copy_weights(source, network)
-    kept = [name for name in classes if name in source.spec.classes]
-    shared = (
-        f"keeping {len(kept)} of its classes: {some_of(kept, 12)}" if kept else "no class in common"
-    )
-    log.info(f"Start    {run}, {shared}")
+    if kept := [name for name in network.spec.classes if name in source.spec.classes]:
+        log.info(f"Start    {run}, keeping {len(kept)} of its classes: {some_of(kept, 12)}")
+    else:
+        log.info(f"Start    {run}, no class in common")
 
     seen = known_images(source, adjusted(source, [])).get("train")
     if seen is None:
@@ -48,43 +51,78 @@ def start_from(run: Path, network: Network, dataset: Dataset) -> Dataset:
 
 
 def _copy_weights(source: Checkpoint, network: Network) -> None:
-    """One more class shows which axis of a weight runs over the classes, whatever the model."""
+    """Copy each of the source's weights, so that a class of the same name keeps its own."""
+    old_classes, classes = task_for(source.spec).capsule_names, network.task.capsule_names
+    weights, growing_axes = network.trained_weights(), _axes_that_grow_with_classes(network)
+    # A layer [outputs, inputs] that grows both ways reads hidden units that all classes share, as
+    # with model.head=dense. There are more of them for more classes, but they belong to none.
+    hidden_widths = {weights[n].shape[1] for n, axes in growing_axes.items() if axes == [0, 1]}
+    hidden_widths.discard(len(classes))
+
+    for name, new in weights.items():
+        old, axes = source.weights.get(name), growing_axes[name]
+        wanted = _shape_for_one(new, axes, classes)
+        if old is None or _shape_for_one(old, axes, old_classes) != wanted:
+            if name.startswith("encoder."):
+                raise UserError(
+                    f"model.init_from: the weights of {source.path} do not fit this model, at "
+                    f"{name}. That run has {some_of(_other_settings(source, network), 5)}."
+                )
+            continue  # a decoder may start afresh
+        for axis in reversed(axes):
+            if new.shape[axis] in hidden_widths:
+                old = _by_position(old, new, axis)
+            else:
+                old = _by_name(old, new, axis, old_classes, classes)
+        new.copy_(old)
+
+
+def _axes_that_grow_with_classes(network: Network) -> dict[str, list[int]]:
+    """Find those axes of each weight, whatever the model, by building it with one more class."""
     spec = network.spec
-    old_capsules, capsules = task_for(source.spec).capsule_names, network.task.capsule_names
     larger = spec.model_copy(update={"classes": (*spec.classes, "")})
     grown = skeleton(network.config, larger).state_dict()
-    for name, new in network.trained_weights().items():
-        old = source.weights.get(name)
-        axes = [axis for axis, size in enumerate(new.shape) if size != grown[name].shape[axis]]
-        if old is not None and len(axes) == 1:
-            old = _by_class(old, new, axes[0], old_capsules, capsules)
-        if old is not None and old.shape == new.shape:
-            new.copy_(old)
-        elif name.startswith("encoder."):  # a decoder may start afresh
-            raise UserError(
-                f"model.init_from: the weights of {source.path} do not fit this model, at {name}. "
-                f"{_differences(source, network)}"
-            )
+    return {
+        name: [axis for axis, size in enumerate(weight.shape) if size != grown[name].shape[axis]]
+        for name, weight in network.trained_weights().items()
+    }
 
 
-def _by_class(
+def _shape_for_one(weight: Tensor, axes: list[int], classes: tuple[str, ...]) -> list[int]:
+    """Give the shape of one class's part of a weight, whose `axes` run over the classes."""
+    return [
+        size // len(classes) if axis in axes else size for axis, size in enumerate(weight.shape)
+    ]
+
+
+def _by_name(
     old: Tensor, new: Tensor, axis: int, old_classes: tuple[str, ...], classes: tuple[str, ...]
-) -> Tensor | None:
-    """`new`, with `old`'s slices for the classes that both have. None if their slices differ."""
-    before = old.tensor_split(len(old_classes), axis) if old.dim() > axis else ()
-    slices = new.tensor_split(len(classes), axis)
-    if {piece.shape for piece in before} != {slices[0].shape}:
-        return None
-    known = dict(zip(old_classes, before, strict=True))
-    return torch.cat([known.get(c, fresh) for c, fresh in zip(classes, slices, strict=True)], axis)
+) -> Tensor:
+    """Put together each class's slice along `axis`: from `old` if that has it, or else `new`."""
+    kept = dict(zip(old_classes, old.tensor_split(len(old_classes), axis), strict=True))
+    fresh = dict(zip(classes, new.tensor_split(len(classes), axis), strict=True))
+    return torch.cat([kept.get(name, fresh[name]) for name in classes], axis)
 
 
-def _differences(source: Checkpoint, network: Network) -> str:
+def _by_position(old: Tensor, new: Tensor, axis: int) -> Tensor:
+    """Keep as many of the hidden units along `axis` as `new` has room for.
+
+    An added unit starts afresh, and the old outputs give it no weight, so they stay as they were.
+    """
+    width = new.shape[axis]
+    kept = old.narrow(axis, 0, min(width, old.shape[axis]))
+    if axis == 0:
+        return torch.cat([kept, new[len(kept) :]])
+    return torch.cat([kept, kept.new_zeros(len(kept), width - kept.shape[1])], 1)
+
+
+def _other_settings(source: Checkpoint, network: Network) -> list[str]:
+    """List the source's settings of the model and its images that `network` does not share."""
+
     def settings(found: Checkpoint | Network) -> dict[str, object]:
         model = {k: v for k, v in flat_config(found.config).items() if k.startswith("model.")}
         images = {"data.image_size": list(found.spec.size), "data.channels": found.spec.channels}
         return model | images | {"model.init_from": None}
 
     old, new = settings(source), settings(network)
-    changed = [f"{key}={value}" for key, value in old.items() if new.get(key) != value]
-    return f"That run has {some_of(changed, 5)}."
+    return [f"{key}={value}" for key, value in old.items() if new.get(key) != value]

@@ -15,6 +15,7 @@ from capsctl.training.validation import Selection
 
 _FINE_TUNING_RATE = 0.3  # of train.lr, as the head has already settled
 _NOTHING_TO_GAIN = 0.99  # on validation, by a metric whose best is 1
+_ADVISED_STEPS = 200  # of fine-tuning
 _READ_AT_ONCE = 16
 
 
@@ -82,5 +83,18 @@ class Stages:
         if step > self.first:
             return "Fine-tuning did not pay on validation, so best.pt has the frozen backbone."
         if self.backbones and selection.has_best and selection.best_merit < _NOTHING_TO_GAIN:
-            return "The backbone stayed frozen. To try more, resume with train.fine_tune_steps=200."
+            settings = " ".join(self._settings_to_fine_tune(step))
+            return f"The backbone stayed frozen. To try more, resume with {settings}."
         return None
+
+    def _settings_to_fine_tune(self, step: int) -> list[str]:
+        """Give the overrides under which a run that ended at `step` goes straight on, unfrozen."""
+        early_stops = [
+            f"train.{key}=null"
+            for key in ("patience", "target_accuracy")
+            if getattr(self.config, key)
+        ]
+        if not self.config.max_steps and step == self.first:
+            return [f"train.fine_tune_steps={_ADVISED_STEPS}", *early_stops]
+        steps = min(_ADVISED_STEPS, step)  # as they may be at most half of `max_steps`
+        return [f"train.fine_tune_steps={steps}", f"train.max_steps={step + steps}", *early_stops]

@@ -1,6 +1,7 @@
 """Pretrained backbones, and starting from an earlier run."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import timm
 import torch
 
 import capsctl
+from capsctl.commands.fine_tuning import start_from
 from capsctl.config import load_config
 from capsctl.data.loading import describe_data
 from capsctl.models import Network
 from capsctl.models.backbones import StagedBackbone
+from capsctl.run.checkpoint import checkpoint_of, save_checkpoint
 from capsctl.training.memory import skeleton
 
 from helpers import (
@@ -25,6 +28,7 @@ from helpers import (
     refused,
     results,
     same_weights,
+    spec_of,
     train,
 )
 
@@ -103,6 +107,22 @@ def test_fine_tuning_follows_the_head_and_resumes_exactly(tmp_path, monkeypatch)
     assert same_weights(whole, tmp_path / "stopped")
 
 
+@pytest.mark.parametrize(
+    "limits",
+    [["train.max_steps=4"], ["train.epochs=9", "train.patience=1", "train.validate_every=1"]],
+    ids=["max_steps", "patience"],
+)
+def test_the_advice_to_fine_tune_works_whatever_ended_the_run(tmp_path, limits, monkeypatch):
+    figures = {"val_accuracy": 0.5, "val_class_loss": 1.0}
+    monkeypatch.setattr("capsctl.training.loop.validate", lambda *_: figures)
+    said = cli("train", *STAGED[:-1], *limits, "--run-dir", "run").err
+    frozen, steps = backbone_of(tmp_path / "run"), results(tmp_path / "run")["steps"]
+    advice = said.partition("To try more, resume with ")[2].partition(".\n")[0]
+    cli("train", "--resume", "run", *advice.split())
+    assert results(tmp_path / "run")["steps"] == 2 * steps
+    assert not torch.equal(backbone_of(tmp_path / "run")[STEM], frozen[STEM])
+
+
 def test_fine_tuning_needs_validation_that_leaves_something_to_gain(tmp_path, monkeypatch):
     tuning = [*STAGED, "train.fine_tune_steps=3"]
     assert "data.val_fraction" in refused("train", *tuning, "data.val_fraction=0")
@@ -177,6 +197,39 @@ def test_init_from_keeps_the_classes_that_both_share(tmp_path, model):
     shutil.rmtree(first)
     assert capsctl.load("second").classes == list("abde")
     cli("train", "--resume", "second", "train.max_steps=2")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["model.head=dense"],
+        ["model.head=softmax"],
+        ["model.routing=uniform"],
+        SMALL_MODELS["hitnet"],
+        SMALL_MODELS["cnn"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("classes", ["cab", "dbx", "xcyba"])
+def test_a_kept_class_scores_as_it_did(settings, classes):
+    """Kept classes are compared by their ratios, which a softmax over others leaves alone."""
+    data = "data.name=mnist-sample"
+    narrow = [] if "model.name" in settings[0] else TINY_CUSTOM[1:3]
+    config = load_config("custom", [data, *narrow, *settings])
+    old, new = (Network(config, spec_of((28, 28), names)).eval() for names in ("abcd", classes))
+    save_checkpoint(checkpoint_of(old, 0, {"contents": {"val": torch.zeros(1)}}), Path("old.pt"))
+    start_from(Path("old.pt"), new, None)
+    if len(classes) < 4 and settings == ["model.head=dense"]:  # it has room for fewer hidden units
+        old.encoder.head[-1].weight.data[:, len(classes) * config.model.class_dim :] = 0
+    images, kept = torch.rand(5, 1, 28, 28), [name for name in classes if name in "abcd"]
+    before, after = (
+        network(images).scores[:, [network.spec.classes.index(name) for name in kept]]
+        for network in (old, new)
+    )
+    if settings == ["model.routing=uniform"]:  # whose couplings are one over the number of classes
+        assert torch.equal(before.argsort(1), after.argsort(1))
+    else:
+        torch.testing.assert_close(after / after[:, :1], before / before[:, :1])
 
 
 def test_init_from_names_what_does_not_fit_and_what_was_seen_before(tmp_path):
