@@ -86,14 +86,19 @@ class EventLog:
         image = Summary.Image(encoded_image_string=path.read_bytes(), colorspace=4)
         self._append(step, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def settings(self, flat: dict[str, Any], yaml_text: str, test_tag: str) -> None:
-        """Log the config as text, and as a row of the table of hyperparameters."""
+    def settings(self, flat: dict[str, Any], yaml_text: str) -> None:
+        """Log the config as text, and as a row of the table of hyperparameters.
+
+        The table's own description is left out. TensorBoard would take one run's for all, and
+        drop the columns that this run lacks. Without any, it gathers those of every run.
+        """
         plain = {
             key: value if isinstance(value, int | float) else ascii(value).strip("'")
             for key, value in flat.items()
             if value is not None
         }
-        for part in summaries.hparams(plain, {test_tag: 0, "train/loss": 0}):
-            self._append(0, part)
+        _description, row, end_of_row = summaries.hparams(plain, {})
+        self._append(0, row)
+        self._append(0, end_of_row)
         # Indented, which Markdown shows as code whatever it contains.
         self._append(0, summaries.text("config", textwrap.indent(yaml_text, "    ")))

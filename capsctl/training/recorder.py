@@ -40,9 +40,7 @@ class RunRecorder(Recorder):
         self.test_tag = f"test/{network.task.headline.name}"
         run.reopen(step)
         self.events = EventLog(lambda: run.tensorboard, keep_until=step)
-        self.events.settings(
-            flat_config(network.config), config_to_yaml(network.config), self.test_tag
-        )
+        self.events.settings(flat_config(network.config), config_to_yaml(network.config))
 
     def _write(self, write: Callable[..., None], *arguments: Any) -> None:
         """Call `write`, in a folder that may have been renamed or deleted at any moment."""
