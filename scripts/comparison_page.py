@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from capsctl.experiments import significance
-from capsctl.experiments.results import Entry, find_entries, group
+from capsctl.experiments.results import Entry, find_entries
+from capsctl.experiments.rows import group
 from capsctl.figures.tables import Row
 
 DOCS = Path(__file__).parents[1] / "docs"

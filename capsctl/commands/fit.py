@@ -2,11 +2,9 @@
 
 import logging
 import math
-import operator
 import platform
 import time
 from dataclasses import replace
-from functools import reduce
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,14 +12,10 @@ from typing import Any
 import torch
 
 from capsctl import __version__
-from capsctl.commands.evaluate import files
-from capsctl.commands.evaluate.data import Options
-from capsctl.commands.evaluate.scoring import evaluate_runs
+from capsctl.commands.final_test import final_test
 from capsctl.commands.fine_tuning import start_from
-from capsctl.commands.refit import add_refitted
 from capsctl.commands.views import view_for
-from capsctl.config import Config, config_to_dict, flat_config
-from capsctl.config.keys import facts_of
+from capsctl.config import Config
 from capsctl.data.kinds import kind_of
 from capsctl.data.loading import Check, fingerprint, load_dataset, measured
 from capsctl.data.spec import DataSpec
@@ -29,11 +23,9 @@ from capsctl.data.split import Dataset
 from capsctl.errors import UserError
 from capsctl.files import reading, write_json, write_text
 from capsctl.models import Network
-from capsctl.models.backbones import Memory
-from capsctl.run.checkpoint import Checkpoint, plain_tensors, save_checkpoint
+from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.folder import Run
-from capsctl.run.outcomes import Outcomes
-from capsctl.run.trained import data_of, open_run
+from capsctl.run.trained import data_of
 from capsctl.runtime.devices import Runtime, set_up
 from capsctl.runtime.distributed import Team, join_team
 from capsctl.tasks import task_for
@@ -42,9 +34,6 @@ from capsctl.training.memory import make_fit
 from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
-
-_SAID_ONCE = ("runs", "data", "split", "classes", "checkpoint", "step", "aids", "task", "warnings")
-_REFIT_STEPS_A_STEP = 4  # at most, so that a trial of a few steps stays quick
 
 
 def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
@@ -71,37 +60,10 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
 
     facts, step, features = _facts(trainer, dataset, team), trainer.step, trainer.stages.memory
     del trainer  # its data, optimiser and graph would crowd the device
-    results = _test(run, dataset, step, features)
+    results = final_test(run, dataset, step, features)
     picture = next(iter(view_for(results["task"]).first_charts), None)
     recorder.test_results(step, results["metric"]["value"], picture)
     run.write_results(results | facts)
-
-
-def _test(run: Run, dataset: Dataset, run_length: int, features: Memory) -> dict[str, Any]:
-    run.follow()
-    trained = open_run(run.path, dataset=dataset)
-    if (readout := trained.network.readout) is not None and not trained.checkpoint.readout:
-        trained.checkpoint = replace(
-            trained.checkpoint, readout=plain_tensors(readout.state_dict())
-        )
-        save_checkpoint(trained.checkpoint, trained.checkpoint.path)
-    if (backbone := trained.network.staged_backbone) is not None:
-        backbone.freeze(features)
-    if (steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
-        add_refitted(trained, min(steps, _REFIT_STEPS_A_STEP * run_length))
-    test = evaluate_runs([trained], Options())
-    files.draw_after_training(trained, test)
-    results = dict(test.report)
-    if test.has_targets:
-        outcomes, targets = test.task.outcomes(test.scored).tolist(), test.scored.targets.tolist()
-        packed = Outcomes.of(test.names, targets, outcomes)
-        results["outcomes"] = packed.model_dump(exclude_none=True)
-    if "val" in dataset.splits:
-        validation = evaluate_runs([trained], Options(split="val"))
-        results["validation"] = {k: v for k, v in validation.report.items() if k not in _SAID_ONCE}
-        if trained.config.data.folds and validation.has_targets:
-            files.write_predictions(trained, validation, run.fold_predictions_file)
-    return results | {"config": _shareable(trained.config)}
 
 
 def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
@@ -111,7 +73,7 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
     if config != stored:
         run.write_config(config)
         earlier = {key: value for key, value in run.results.items() if key != "aids"}
-        run.write_results(earlier | _test(run, dataset, earlier["steps"], {}))
+        run.write_results(earlier | final_test(run, dataset, earlier["steps"], {}))
 
 
 def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
@@ -172,7 +134,12 @@ def _check_length(trainer: Trainer, planned: int) -> None:
         note = " Its schedule depends on its length, and is stretched to fit." if stretched else ""
         log.info(f"The run now ends at step {trainer.total:,} instead of {planned:,}.{note}")
     if trainer.finished:
-        log.info("This run is already finished. To train it further, raise its limit.")
+        advice = "raise its limit"
+        if trainer.step == trainer.config.train.max_steps:
+            advice += ", train.max_steps"
+            if trainer.config.train.fine_tune_steps:
+                advice += ", which counts train.fine_tune_steps too"
+        log.info(f"This run is already finished. To train it further, {advice}.")
 
 
 def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list[str]) -> None:
@@ -210,17 +177,6 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
         write_text(run.duplicates_file, dataset.duplicates)
     pictures = view_for(trainer.task.name).training_pictures
     return RunRecorder(run, trainer.product, trainer.step, pictures)
-
-
-def _shareable(config: Config) -> dict[str, Any]:
-    """Give the config with paths below the current folder made relative, as results get shared."""
-    tree = config_to_dict(config)
-    for key, value in flat_config(config).items():
-        if value and facts_of(key).path and Path(value).is_relative_to(Path.cwd()):
-            *sections, name = key.split(".")
-            section = reduce(operator.getitem, sections, tree)
-            section[name] = Path(value).relative_to(Path.cwd()).as_posix()
-    return tree
 
 
 def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from capsctl.errors import UserError
 from capsctl.experiments import significance
-from capsctl.experiments.results import Entry, complete_folds, find_entries, group
+from capsctl.experiments.results import Entry, find_entries
+from capsctl.experiments.rows import complete_folds, group, repeat_warnings
 from capsctl.figures import console, tables
 from capsctl.files import write_text
 
@@ -28,20 +29,22 @@ def report(paths: Sequence[Path], out: Path | None = None, against: str | None =
     kind = out and out.suffix.lower()
     if out is not None and kind not in (*_WRITERS, ".html"):
         raise UserError(f"Cannot write {out}: its name should end in .md, .csv, .tex or .html.")
-    groups = group(find_entries(paths))
+    entries = find_entries(paths)
+    groups = group(entries)
     if against is not None:
         groups = significance.against(groups, against)
     rows = [row for row, _ in groups]
     if out is None:
         console.table(*tables.cells(rows), left=len(rows[0].settings))
-        return
-    if kind == ".html":
+    elif kind == ".html":
         from capsctl.figures.html import page
 
         write_text(out, page(rows, [_details(members) for _, members in groups]))
     else:
         write_text(out, _WRITERS[str(kind)](rows))
-    console.say(str(out))
+    if out is not None:
+        console.say(str(out))
+    repeat_warnings(entries)
 
 
 def write_out_of_fold(paths: Sequence[Path], out: Path) -> None:
@@ -50,7 +53,8 @@ def write_out_of_fold(paths: Sequence[Path], out: Path) -> None:
     lines: list[dict[str, object]] = []
     for entry in entries:
         if entry.folder and (file := entry.folder.fold_predictions_file).exists():
-            own = {"run": entry.name, "seed": entry.config.seed, "fold": entry.config.data.fold}
+            seed, fold = entry.repeat
+            own = {"run": entry.name, "seed": seed, "fold": fold}
             lines += [row | own for row in csv.DictReader(io.StringIO(file.read_text("utf-8")))]
     if lines:
         columns, text = dict.fromkeys(name for line in lines for name in line), io.StringIO()

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from capsctl.config import Config
 from capsctl.errors import UserError
-from capsctl.experiments.results import find_entries, group
+from capsctl.experiments.results import find_entries
+from capsctl.experiments.rows import group
 from capsctl.experiments.sweep import sweep
 from capsctl.figures import tables
 from capsctl.files import write_json, write_text, writing

@@ -1,27 +1,25 @@
-"""Finding runs' results, and grouping the repeats of one experiment. No torch is needed."""
+"""Finding runs, and reading their settings and results. No torch is needed."""
 
 import json
-import logging
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from capsctl.config import Config, config_from_dict, flat_config
-from capsctl.config.keys import facts_of
+from capsctl import limits
+from capsctl.config import config_from_dict, flat_config
+from capsctl.config.layers import file_layers, tree_layer
+from capsctl.config.loading import with_whole_label_map
+from capsctl.config.registry import REGISTRIES
 from capsctl.errors import UserError
-from capsctl.figures.tables import Row
-from capsctl.files import reading
+from capsctl.files import read_text, reading
 from capsctl.metrics import METRICS
 from capsctl.run.folder import Run
 from capsctl.run.outcomes import Outcomes
-
-log = logging.getLogger(__name__)
-
-_MOST_SETTINGS_SHOWN = 4
+from capsctl.run.provenance import arrays_digest
 
 
 class _Time(BaseModel):
@@ -39,7 +37,7 @@ class _Scores(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _headline(cls, report: Any) -> Any:
-        """Results from before format 3 name no metric, as it was always the accuracy."""
+        """Find the headline metric. Results from before format 3 name none: it is the accuracy."""
         if not isinstance(report, dict):
             return report
         named = report.get("metric")
@@ -61,150 +59,116 @@ class Results(_Scores):
     groups: int | None = None
     outcomes: Outcomes | None = None
     validation: _Scores | None = None
+    warnings: list[str] = []
+    arrays: str | None = None  # see `run/provenance.py` for these two
+    plugin_digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One run of a report."""
+
     name: str
-    config: Config
+    settings: dict[str, Any]  # its config by dotted keys, which needs none of its plug-ins
     results: Results | None  # None while the run is unfinished
     folder: Run | None  # None for a result file on its own
 
+    @property
+    def repeat(self) -> tuple[int, int]:
+        """Give the seed and the fold, which tell the runs of one experiment apart."""
+        return self.settings.get("seed", 0), self.settings.get("data.fold", 0)
+
+    @property
+    def data_title(self) -> str:
+        """Give what results call the run's data, as `DataConfig.title` does."""
+        name = self.settings.get("data.label") or self.settings.get("data.name")
+        return str(name or Path(str(self.settings.get("data.path"))).name)
+
 
 def find_entries(paths: Sequence[Path]) -> list[Entry]:
-    """Run folders, result files, and folders of either. A run named twice counts once."""
+    """Read run folders, result files, and folders of either. A run named twice counts once."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Give run folders or results.json files.")
-        if not (sources := list(_search(path))):
+        if path.is_dir():
+            sources = list(_runs_under(path))
+        else:
+            run = Run.around(path)
+            sources = [run.path if run else path]
+        if not sources:
             raise UserError(f"{path} holds no runs and no result files.")
         found |= {source.resolve(): source for source in sources}
-    return [_read(source) for source in found.values()]
+    return [_read_run(Run(path)) if path.is_dir() else _read_file(path) for path in found.values()]
 
 
-def _search(path: Path, given: bool = True) -> Iterator[Path]:
-    if path.is_dir() and Run(path).is_planned:
-        yield path
-    elif path.is_dir():
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and not (
-                child.is_symlink() and path.resolve().is_relative_to(child.resolve())
-            ):
-                yield from _search(child, given=False)
-    elif given and (run := Run.around(path)):
-        yield run.path
-    elif given or (path.suffix == ".json" and b'"training_seconds"' in path.read_bytes()):
-        yield path
+def _runs_under(folder: Path) -> Iterator[Path]:
+    """Yield the folder if it is a run, or else the runs and result files at any depth in it."""
+    if Run(folder).is_planned:
+        yield folder
+        return
+    for child in sorted(folder.iterdir()):
+        leads_back_up = child.is_symlink() and folder.resolve().is_relative_to(child.resolve())
+        if child.name.startswith(".") or leads_back_up:
+            continue
+        if child.is_dir():
+            yield from _runs_under(child)
+        elif child.suffix == ".json" and b'"training_seconds"' in child.read_bytes():
+            yield child
 
 
-def _read(source: Path) -> Entry:
-    folder = Run(source) if source.is_dir() else None
-    file = folder.results_file if folder else source
-    name = source.resolve().name if folder else source.stem
-    name = source.resolve().parent.name if file == source and name == "results" else name
-    if folder and not file.exists():
-        return Entry(name, folder.config, None, folder)
+def _read_run(run: Run) -> Entry:
+    """Read a run's folder. Its own config has absolute paths, like its unfinished siblings'."""
+    results = _read_results(run.results_file) if run.is_finished else None
+    try:
+        settings = flat_config(run.config)
+    except UserError:
+        file_layers(run.config_file)  # which refuses a file that is not safe YAML
+        settings = _unchecked(yaml.safe_load(read_text(run.config_file, limits.CONFIG_BYTES)))
+        if not _names_a_plugin(settings):
+            raise
+    arrays = (results and results.arrays) or arrays_digest(settings.get("data.path"), run)
+    return Entry(run.path.resolve().name, _with_arrays(settings, arrays), results, run)
+
+
+def _read_file(file: Path) -> Entry:
+    """Read a result file that lies in no run's folder."""
+    results = _read_results(file)
+    try:
+        settings = flat_config(config_from_dict(results.config, str(file)))
+    except UserError:
+        settings = _unchecked(results.config)
+        if not _names_a_plugin(settings):
+            raise
+    name = file.resolve().parent.name if file.stem == "results" else file.stem
+    return Entry(name, _with_arrays(settings, results.arrays), results, None)
+
+
+def _read_results(file: Path) -> Results:
     with reading(file, "a run's results"):
         try:
-            results = Results.model_validate(json.loads(file.read_bytes()))
+            return Results.model_validate(json.loads(file.read_bytes()))
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"it has no valid '{where}'") from error
-    # A folder's own config has absolute paths, like those of its unfinished siblings.
-    config = folder.config if folder else config_from_dict(results.config, str(file))
-    return Entry(name, config, results, folder)
 
 
-def _settings(config: Config) -> dict[str, str]:
-    flat = {"data": config.data.title, "model": config.model.name} | flat_config(config)
-    return {
-        key: "x".join(map(str, value))
-        if isinstance(value, list)
-        else json.dumps(value, ensure_ascii=False).strip('"')
-        for key, value in flat.items()
-        if not facts_of(key).incidental and key not in ("data.name", "model.name")
-    }
+def _unchecked(config: dict[str, Any]) -> dict[str, Any]:
+    """Flatten a stored config as it stands, for a plug-in that is absent or has other options."""
+    layer = with_whole_label_map(tree_layer(config, ""))
+    return {key: setting.value for key, setting in layer.items()}
 
 
-def _telling_keys(experiments: list[dict[str, str]]) -> list[str]:
-    """The settings that differ. Of very many, only enough to tell the rows apart."""
-    keys = list(dict.fromkeys(key for settings in experiments for key in settings))[2:]
-    differing = [key for key in keys if len({s[key] for s in experiments if key in s}) > 1]
-
-    def distinct(shown: list[str]) -> int:
-        return len({tuple(settings.get(key) for key in shown) for settings in experiments})
-
-    shown = ["data", "model"]
-    if len(differing) <= _MOST_SETTINGS_SHOWN:
-        shown += differing
-    for key in (*differing, *keys):
-        if distinct([*shown, key]) > distinct(shown):
-            shown.append(key)
-    return shown
+def _names_a_plugin(settings: dict[str, Any]) -> bool:
+    """Say whether the settings name a model, router or data set that is not built in."""
+    for key, registry in REGISTRIES.items():
+        if name := settings.get(key):
+            entry = registry.get(str(name))
+            if entry is None or entry.plugin:
+                return True
+    return False
 
 
-def _natural(text: str) -> tuple[float, str]:
-    try:
-        return float(text), ""
-    except ValueError:
-        return float("inf"), text
-
-
-def group(entries: Sequence[Entry]) -> list[tuple[Row, list[Entry]]]:
-    groups: dict[str, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(json.dumps(_settings(entry.config), sort_keys=True), []).append(entry)
-    experiments = [_settings(members[0].config) for members in groups.values()]
-    keys = _telling_keys(experiments)
-    rows = [
-        (_row({key: settings.get(key, "-") for key in keys}, members), members)
-        for settings, members in zip(experiments, groups.values(), strict=True)
-    ]
-    return sorted(rows, key=lambda pair: list(map(_natural, pair[0].settings.values())))
-
-
-def _row(settings: dict[str, str], members: list[Entry]) -> Row:
-    done = [entry.results for entry in members if entry.results is not None]
-    repeats = [(entry.config.seed, entry.config.data.fold) for entry in members if entry.results]
-    if len(set(repeats)) < len(repeats):
-        log.warning(
-            f"Runs in the row of {members[0].name} share a seed, which understates its spread."
-        )
-    values = [results.value for results in done if results.value is not None]
-    published = members[0].config.published
-    precisions = [r.mean_average_precision for r in done if r.mean_average_precision is not None]
-    return Row(
-        settings=settings,
-        mean=statistics.mean(values) if values else None,
-        std=statistics.stdev(values) if len(values) > 1 else None,
-        count=len(done),
-        unfinished=len(members) - len(done),
-        parameters=done[0].parameters if done else None,
-        seconds=statistics.mean(results.time.training_seconds for results in done)
-        if done
-        else None,
-        published=published.accuracy,
-        source=published.source,
-        mean_average_precision=statistics.mean(precisions) if precisions else None,
-        out_of_fold=_out_of_fold(members),
-        metric=done[0].metric if done else None,
-    )
-
-
-def complete_folds(members: list[Entry]) -> list[Entry]:
-    """The runs of those seeds that have finished every fold."""
-    done = {
-        (e.config.seed, e.config.data.fold): e
-        for e in members
-        if e.results and e.results.validation
-    }
-    folds = range(members[0].config.data.folds or 0)
-    return [e for (seed, _), e in done.items() if folds and all((seed, f) in done for f in folds)]
-
-
-def _out_of_fold(members: list[Entry]) -> float | None:
-    """Average the folds' validation figures, each weighted by its number of images."""
-    folds = [entry.results.validation for entry in complete_folds(members) if entry.results]
-    scored = [(f.value, f.total) for f in folds if f and f.value is not None and f.total]
-    return statistics.fmean(*zip(*scored, strict=True)) if scored else None
+def _with_arrays(settings: dict[str, Any], digest: str | None) -> dict[str, Any]:
+    """Put the digest of a run's arrays, if it has any, in place of the path of its own copy."""
+    return settings | {"data.path": f"arrays {digest}"} if digest else settings

@@ -27,6 +27,7 @@ from capsctl.files import write_text
 from capsctl.metrics import METRICS
 from capsctl.progress import track
 from capsctl.run.folder import Run
+from capsctl.run.provenance import plugins_used, warn_of_edited_plugins
 from capsctl.runtime.cores import usable_cores
 from capsctl.runtime.signals import stop_signals
 
@@ -86,6 +87,7 @@ def sweep(
     with Run(folder).locked():
         for name, config in runs.items():
             _check_same(Run(folder / name), config)
+            _check_plugins(Run(folder / name), config)
         outcome = Outcome([name for name in runs if Run(folder / name).is_finished])
         waiting = [name for name in runs if name not in outcome.finished]
         for name in waiting:
@@ -116,6 +118,21 @@ def _check_same(run: Run, config: Config) -> None:
             f"{run.path} was made with {changed[0]}={old.get(changed[0])}, not "
             f"{new.get(changed[0])}. Repeat the sweep's first command, or choose another --run-dir."
         )
+
+
+def _check_plugins(run: Run, config: Config) -> None:
+    """Warn if a plug-in has been edited since this run of the sweep began."""
+    if not plugins_used(config):
+        return
+    if run.is_finished:
+        stored, state = run.results.get("plugin_digests", {}), "Its score is the old code's"
+    else:
+        start = None
+        with suppress(UserError):  # the run itself will fail, and say why
+            start = run.newest()
+        stored, state = start.plugin_digests if start else {}, "It goes on with the new code"
+    advice = f"{state}. To train it anew, choose another --run-dir."
+    warn_of_edited_plugins(config, stored, run.path, advice)
 
 
 def _gpus() -> list[str]:

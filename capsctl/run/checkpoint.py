@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from capsctl import __version__
-from capsctl.config import Config, config_from_dict, config_to_dict, flat_config
+from capsctl.config import Config, config_from_dict, config_to_dict
 from capsctl.config.registry import REGISTRIES
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
@@ -22,6 +22,7 @@ from capsctl.files import atomic_write, check_unpacked_size, reading
 from capsctl.models import Network
 from capsctl.models.skeleton import shapes_only
 from capsctl.run.formats import FORMAT_VERSION, migrated
+from capsctl.run.provenance import plugin_digests, plugins_used, warn_of_edited_plugins
 
 
 class UnusableHereError(UserError):
@@ -38,10 +39,13 @@ class Checkpoint:
     training: dict[str, Any]  # what the loop needs to go on
     refitted: dict[str, Tensor] = field(default_factory=dict)  # a decoder made for these weights
     readout: dict[str, Tensor] = field(default_factory=dict)  # and an autoencoder's clusters
+    plugin_digests: dict[str, str] = field(default_factory=dict)  # of the code that trained it
 
     def network(self, config: Config | None = None) -> Network:
         """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
         config = config or self.config
+        consequence = "Its new code is used, so the answers may differ."
+        warn_of_edited_plugins(config, self.plugin_digests, self.path, consequence)
         with torch.random.fork_rng(devices=[]):
             with shapes_only():  # so that a config of absurd sizes allocates nothing
                 expected = Network(config, self.spec).trained_weights()
@@ -71,18 +75,18 @@ def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def checkpoint_of(network: Network, step: int, training: dict[str, Any]) -> Checkpoint:
     weights = plain_tensors(network.trained_weights())
-    return Checkpoint(Path(), network.config, network.spec, weights, step, training)
+    config, digests = network.config, plugin_digests(network.config)
+    return Checkpoint(Path(), config, network.spec, weights, step, training, plugin_digests=digests)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = None) -> None:
-    settings = flat_config(checkpoint.config)
-    used = {key: registry.get(settings.get(key, "")) for key, registry in REGISTRIES.items()}
     content = {
         "format": "capsctl",
         "format_version": FORMAT_VERSION,
         "capsctl_version": __version__,
         "config": config_to_dict(checkpoint.config),
-        "plugins": {key: entry.plugin for key, entry in used.items() if entry and entry.plugin},
+        "plugins": plugins_used(checkpoint.config),
+        "plugin_digests": checkpoint.plugin_digests,
         "data": checkpoint.spec.model_dump(mode="json"),
         "weights": checkpoint.weights,
         "step": checkpoint.step,
@@ -116,10 +120,17 @@ def load_checkpoint(path: Path) -> Checkpoint:
             spec = DataSpec.model_validate(content["data"])
         except ValidationError as error:
             raise ValueError("its description of the data is not valid") from error
-        config = config_from_dict(content["config"], f"the config in {path}")
-        step, training = int(content["step"]), dict(content["training"])
-        later = dict(content["refitted"]), dict(content.get("readout", {}))
-        return Checkpoint(path, config, spec, content["weights"], step, training, *later)
+        return Checkpoint(
+            path,
+            config_from_dict(content["config"], f"the config in {path}"),
+            spec,
+            content["weights"],
+            int(content["step"]),
+            dict(content["training"]),
+            refitted=dict(content["refitted"]),
+            readout=dict(content.get("readout", {})),
+            plugin_digests=dict(content.get("plugin_digests", {})),
+        )
 
 
 def _require_plugins(content: dict[str, Any], path: Path) -> None:

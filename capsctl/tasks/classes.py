@@ -14,13 +14,14 @@ from torch.nn import functional as F
 
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Split
+from capsctl.errors import some_of
 from capsctl.metrics import ACCURACY
 from capsctl.tasks import calibration
 from capsctl.tasks.base import Prediction, Task
 from capsctl.tasks.class_evaluators import ClassEvaluator, ClassValidator
 from capsctl.tasks.diagnostic import add_diagnostics
 from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
-from capsctl.tasks.intervals import wilson
+from capsctl.tasks.intervals import Estimate, group_numbers, wilson
 
 if TYPE_CHECKING:
     from capsctl.models import Network, Output
@@ -191,15 +192,21 @@ class ClassTask(Task):
     def outcomes(self, scored: Scored) -> Tensor:
         return self.correct(scored)
 
-    def accuracy_figures(self, scored: Scored) -> dict[str, Any]:
-        """Give the accuracy, with its counts and Wilson's interval."""
-        correct, total = int(self.correct(scored).sum()), len(scored.scores)
-        return {
+    def accuracy_figures(self, scored: Scored, groups: Groups = ()) -> dict[str, Any]:
+        """Give the accuracy, with its counts and an interval that allows for any `groups`."""
+        is_right = self.correct(scored)
+        correct, total = int(is_right.sum()), len(is_right)
+        figures: dict[str, Any] = {
             "accuracy": correct / total,
             "correct": correct,
             "total": total,
-            "interval_95": wilson(correct, total),
+            "interval_95": wilson(correct / total, total),
         }
+        if any(groups) and (share := Estimate.of_share(is_right, torch.ones_like(is_right))):
+            numbers = group_numbers(groups)
+            figures["interval_95"] = wilson(share.value, share.effective_size(numbers))
+            figures["groups"] = int(numbers.max()) + 1
+        return figures
 
     @abstractmethod
     def figures(self, scored: Scored) -> dict[str, Any]:
@@ -207,9 +214,23 @@ class ClassTask(Task):
 
     def report(self, scored: Scored, groups: Groups) -> dict[str, Any]:
         """Give `figures`, with their intervals and the figures of a diagnostic test."""
-        report = self.figures(scored)
+        report = self.figures(scored) | self.accuracy_figures(scored, groups)
         add_diagnostics(report, self, scored, groups)
         return report
+
+    def cautions(self, report: Mapping[str, Any], train: Split) -> list[str]:
+        """Name the classes that the test images have, and that the model never answers with."""
+        never = [
+            row["class"]
+            for row in report["per_class"]
+            if row["sensitivity"] == 0 and row["specificity"] in (1, None)
+        ]
+        if not never:
+            return []
+        return [
+            f"Never predicted, though among the test images: {some_of(never, 8)}. "
+            "If that is for want of examples, try data.balance=weights."
+        ]
 
     def worst_mistakes(self, scored: Scored, count: int) -> Tensor:
         """Find the images in which a wrong class leads a true one by the most."""

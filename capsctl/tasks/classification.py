@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +17,14 @@ from capsctl.data.split import Split
 from capsctl.metrics import ACCURACY, BALANCED_ACCURACY, Metric
 from capsctl.nn.losses import multi_hot
 from capsctl.tasks.classes import ClassTask, mean_of_known
-from capsctl.tasks.evaluator import Scored
+from capsctl.tasks.evaluator import Groups, Scored
 from capsctl.tasks.thresholds import best_threshold, can_choose, youden
 
 if TYPE_CHECKING:
     from capsctl.models import Network, Output
+
+_VERY_UNEVEN = 4  # the commonest class has this many times the images of the rarest...
+_FEWEST_TO_TELL = 10  # ...and at least so many
 
 
 class _TopK(ClassTask):
@@ -116,6 +120,24 @@ class OneClass(_TopK):
         point = best_threshold(second, self.multi_hot(scored.targets)[:, 1], youden)
         return spec.model_copy(update={"operating_point": point})
 
+    def cautions(self, report: Mapping[str, Any], train: Split) -> list[str]:
+        """Also give the balanced accuracy if classes are very uneven, as accuracy then flatters."""
+        cautions = super().cautions(report, train)
+        for split, counts in (
+            ("test", [row["total"] for row in report["per_class"]]),
+            ("training", train.targets.bincount().tolist()),
+        ):
+            most, fewest = max(counts), min(count for count in counts if count > 0)
+            if most >= max(_FEWEST_TO_TELL, _VERY_UNEVEN * fewest):
+                commonest, rarest = (self.spec.classes[counts.index(n)] for n in (most, fewest))
+                uneven = (
+                    f"The classes are very uneven: '{commonest}' has {most:,} {split} images, and "
+                    f"'{rarest}' has {fewest:,}. The balanced accuracy, in which every class "
+                    f"counts alike, is {report['balanced_accuracy']:.2%}."
+                )
+                return [uneven, *cautions]
+        return cautions
+
 
 class SeveralObjects(_TopK):
     """Overlapping objects, as in MultiMNIST. An image counts as right only if all of them are."""
@@ -123,8 +145,8 @@ class SeveralObjects(_TopK):
     def chance(self, train: Split) -> float:
         return 1 / math.comb(len(self.spec.classes), self.spec.objects)
 
-    def accuracy_figures(self, scored: Scored) -> dict[str, Any]:
+    def accuracy_figures(self, scored: Scored, groups: Groups = ()) -> dict[str, Any]:
         """Half credit counts the objects one by one."""
         found = self.multi_hot(self.best(*scored)).gather(1, scored.targets)
         half_credit = int(found.sum()) / found.numel()
-        return super().accuracy_figures(scored) | {"half_credit_accuracy": half_credit}
+        return super().accuracy_figures(scored, groups) | {"half_credit_accuracy": half_credit}

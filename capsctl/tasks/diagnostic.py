@@ -1,7 +1,8 @@
-"""The figures of a diagnostic test, with bootstrap intervals. n images, J classes, R resamples."""
+"""The figures of a diagnostic test, each with its interval. n images, J classes."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,106 +10,138 @@ from torch import Tensor
 
 from capsctl.tasks import calibration
 from capsctl.tasks.evaluator import Groups, Scored
-from capsctl.tasks.intervals import group_numbers, interval, resampled, wilson
+from capsctl.tasks.intervals import Estimate, group_numbers
 
 if TYPE_CHECKING:
     from capsctl.tasks.classes import ClassTask
 
-_FEW_IMAGES = 32
 
+def area_under_roc(scores: Tensor, present: Tensor, absent: Tensor) -> Estimate | None:
+    """Estimate one class's AUC from columns [n], or give None if all images are on one side.
 
-def _share(weights: Tensor, right: Tensor, among: Tensor) -> Tensor:
-    """Give the weighted share [R,J] of the images `among` [n,J] that are `right` [n,J]."""
-    return (weights @ (right & among).float()) / (weights @ among.float())
-
-
-def areas_under_roc(scores: Tensor, present: Tensor, absent: Tensor, weights: Tensor) -> Tensor:
-    """Give one class's AUC [R] for each weighting [n,R] of the images.
-
-    That is the chance that an image with the class outscores one without, a tie counting half.
+    The AUC is the chance that an image with the class outscores one without, a tie counting half.
+    Each image pulls it by how well that image itself is ranked (DeLong et al. 1988).
     """
-    yes = present.nonzero()[:, 0]
-    if len(yes) <= _FEW_IMAGES:  # as among many classes: comparing all pairs is then far quicker
-        outscores = ((scores[yes, None] - scores).sign() + 1) / 2
-        beaten = (outscores * absent) @ weights
-        all_absent = absent.float() @ weights
-    else:
-        ranked, order = scores[absent].sort()
-        no = absent.nonzero()[order, 0]
-        below = torch.nn.functional.pad(weights[no], (0, 0, 1, 0)).cumsum(0)
-        left, right = (torch.searchsorted(ranked, scores[yes], side=s) for s in ("left", "right"))
-        beaten, all_absent = (below[left] + below[right]) / 2, below[-1]
-    return (weights[yes] * beaten).sum(0) / (weights[yes].sum(0) * all_absent)
+    with_class, without = scores[present], scores[absent]
+    yes, no = len(with_class), len(without)
+    if yes == 0 or no == 0:
+        return None
+    ranked_well = torch.zeros(len(scores), dtype=torch.double)
+    ranked_well[present] = _share_below(with_class, without)
+    ranked_well[absent] = 1 - _share_below(without, with_class)
+    value = float(ranked_well[present].mean())
+    weights = present.double() / yes + absent.double() / no
+    # So many answers vary as much as the AUC of random scores does (Mann and Whitney 1947).
+    count = 3 * yes * no / (yes + no + 1)
+    return Estimate(value, count, weights, weights * (ranked_well - value))
 
 
-class _Figures:
-    """Computes every figure for many weightings of the images at once."""
+def _share_below(scores: Tensor, others: Tensor) -> Tensor:
+    """Give the share of `others` that lies below each of `scores`, a tie counting half."""
+    ranked = others.sort().values
+    below = torch.searchsorted(ranked, scores, side="left")
+    below_or_tied = torch.searchsorted(ranked, scores, side="right")
+    return (below + below_or_tied).double() / (2 * len(others))
 
-    def __init__(self, task: ClassTask, scored: Scored) -> None:
-        self.present = task.multi_hot(scored.targets).bool()
-        self.absent = ~self.present & task.known(scored.targets)
-        self.decided, self.correct = task.decide(scored.scores), task.correct(scored)[:, None]
-        self.by_class = [x.T.contiguous() for x in (scored.scores, self.present, self.absent)]
-        self.over = None  # whether the second of two classes is over its operating point
-        if (point := task.spec.operating_point) is not None:
-            self.over = task.probabilities(scored.scores)[:, 1:] >= point
 
-    def __call__(self, weights: Tensor) -> dict[str, Tensor]:
-        """Turn weights [R,n] into each figure, as [R,J] or [R,1]."""
-        by_image = weights.T.contiguous()
-        areas = torch.empty(len(weights), self.present.shape[1])
-        for number, (scores, present, absent) in enumerate(zip(*self.by_class, strict=True)):
-            areas[:, number] = areas_under_roc(scores, present, absent, by_image)
-        figures = {
-            "accuracy": _share(weights, self.correct, torch.ones_like(self.correct)),
-            "sensitivity": _share(weights, self.decided, self.present),
-            "specificity": _share(weights, ~self.decided, self.absent),
-            "auc": areas,
-        }
-        if self.over is not None:
-            figures["point sensitivity"] = _share(weights, self.over, self.present[:, 1:])
-            figures["point specificity"] = _share(weights, ~self.over, self.absent[:, 1:])
-        return figures
+class _MeanOverClasses:
+    """Averages the classes' estimates as they come, so that memory does not grow with J."""
+
+    def __init__(self, images: int) -> None:
+        self.values: list[float] = []
+        self.counts: list[float] = []
+        self.weights = torch.zeros(images, dtype=torch.double)
+        self.pulls = torch.zeros(images, dtype=torch.double)
+        # Each image's part in its own classes, and the same times those classes' values.
+        self.own_parts = torch.zeros(images, dtype=torch.double)
+        self.own_values = torch.zeros(images, dtype=torch.double)
+
+    def add(self, estimate: Estimate | None, present: Tensor) -> None:
+        """Take in one class's estimate, if it has one. `present` [n] marks its images."""
+        if estimate is None:
+            return
+        self.values.append(estimate.value)
+        self.counts.append(estimate.count)
+        self.weights += estimate.weights
+        self.pulls += estimate.pulls
+        parts = present.double() / present.sum()
+        self.own_parts += parts
+        self.own_values += estimate.value * parts
+
+    def estimate(self) -> Estimate | None:
+        """Give the mean's estimate, or None if no class had one.
+
+        A class of a few images hides much of their spread, as its own value follows them. So each
+        image pulls from the mean of all classes, and not from its own class's value.
+        """
+        if not self.values:
+            return None
+        classes = len(self.values)
+        value = sum(self.values) / classes
+        count = classes**2 / sum(1 / count for count in self.counts)
+        pulls = self.pulls + self.own_values - value * self.own_parts
+        return Estimate(value, count, self.weights / classes, pulls / classes)
 
 
 def add_diagnostics(
     report: dict[str, Any], task: ClassTask, scored: Scored, groups: Groups
 ) -> None:
     """Add sensitivity, specificity, AUC, calibration and their intervals to a task's report."""
-    units, figures = group_numbers(groups), _Figures(task, scored)
-    actual, resamples = figures(torch.ones(1, len(units))), resampled(figures, units)
+    numbers = group_numbers(groups)
+    present = task.multi_hot(scored.targets).bool()
+    absent = ~present & task.known(scored.targets)
+    decided = task.decide(scored.scores)
 
-    def with_intervals(column: int, *names: str) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for name in names:
-            value, key = actual[name][0, column], name.removeprefix("point ")
-            found[key] = None if value.isnan() else float(value)
-            found[f"{key}_95"] = interval(resamples[name][:, column])
-        return found
+    sensitivities, areas = _MeanOverClasses(len(numbers)), _MeanOverClasses(len(numbers))
+    for column, row in enumerate(report["per_class"]):
+        yes, no = present[:, column].contiguous(), absent[:, column].contiguous()
+        estimates = _sensitivity_and_specificity(decided[:, column], yes, no)
+        estimates["auc"] = area_under_roc(scored.scores[:, column], yes, no)
+        row |= _with_intervals(estimates, numbers) | row
+        sensitivities.add(estimates["sensitivity"], yes)
+        areas.add(estimates["auc"], yes)
 
-    for number, row in enumerate(report["per_class"]):
-        row |= with_intervals(number, "sensitivity", "specificity", "auc") | row
-    for mean, name in (("auc", "auc"), ("balanced_accuracy", "sensitivity")):
-        if mean in report:  # a resample that lacks one of the classes has no such mean
-            report[f"{mean}_95"] = interval(resamples[name][:, ~actual[name][0].isnan()].mean(1))
-    if any(groups):  # images of one group err together, which Wilson's interval does not know
-        count = int(units.max()) + 1
-        by_group = interval(resamples["accuracy"][:, 0])
-        ends = report["interval_95"] + (
-            by_group or wilson(round(report["accuracy"] * count), count)
-        )
-        report |= {"groups": count, "interval_95": [min(ends), max(ends)]}
-    if task.spec.operating_point is not None:
-        where = {"class": task.spec.classes[1], "probability": task.spec.operating_point}
-        report["threshold"] = where | with_intervals(0, "point sensitivity", "point specificity")
+    mean_area, balanced = areas.estimate(), sensitivities.estimate()
+    if mean_area and task.spec.has_one_label and (classes := len(areas.values)) > 1:
+        # One class's AUC follows from the others': of two classes, both say much the same.
+        mean_area = replace(mean_area, count=mean_area.count * (classes - 1) / classes)
+    for name, mean in (("auc", mean_area), ("balanced_accuracy", balanced)):
+        if name in report:
+            report[f"{name}_95"] = mean.interval(numbers) if mean else None
+
+    if (point := task.spec.operating_point) is not None:
+        is_over = task.probabilities(scored.scores)[:, 1] >= point
+        estimates = _sensitivity_and_specificity(is_over, present[:, 1], absent[:, 1])
+        where = {"class": task.spec.classes[1], "probability": point}
+        report["threshold"] = where | _with_intervals(estimates, numbers)
     _add_calibration(report, task, scored)
 
 
+def _sensitivity_and_specificity(
+    said_yes: Tensor, present: Tensor, absent: Tensor
+) -> dict[str, Estimate | None]:
+    """Estimate the shares of right answers among the images with a class, and without it."""
+    return {
+        "sensitivity": Estimate.of_share(said_yes, present),
+        "specificity": Estimate.of_share(~said_yes, absent),
+    }
+
+
+def _with_intervals(estimates: dict[str, Estimate | None], groups: Tensor) -> dict[str, Any]:
+    """Give each estimate's value under its name, and its interval under that name and `_95`."""
+    figures: dict[str, Any] = {}
+    for name, estimate in estimates.items():
+        figures[name] = estimate.value if estimate else None
+        figures[f"{name}_95"] = estimate.interval(groups) if estimate else None
+    return figures
+
+
 def _add_calibration(report: dict[str, Any], task: ClassTask, scored: Scored) -> None:
-    chances, present = task.probabilities(scored.scores), task.multi_hot(scored.targets)
+    """Add the reliability diagram's bins and the calibration error to a report."""
+    probabilities, present = task.probabilities(scored.scores), task.multi_hot(scored.targets)
     if not task.spec.has_one_label:
         known = task.known(scored.targets)
-        chances, present = chances[known], present[known]
-    bins = calibration.reliability(chances, present, task.spec.has_one_label)
+        probabilities, present = probabilities[known], present[known]
+    bins = calibration.reliability(probabilities, present, task.spec.has_one_label)
     report["calibrated"] = task.spec.calibration is not None
     report |= {"calibration_error": calibration.calibration_error(bins), "reliability": bins}

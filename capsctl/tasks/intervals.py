@@ -1,10 +1,14 @@
-"""95% intervals: Wilson's for a share, and the bootstrap for any figure.
+"""95% intervals: Wilson's for figures from 0 to 1, and the Bayesian bootstrap for any other.
 
-n samples, R resamples. A resample is a weight for each sample: how often it, or its group, was
-drawn.
+n samples, G groups, R resamples. Samples of one group, such as a patient, tend to err together, so
+both methods count groups and not samples. `tests/tasks/test_coverage.py` checks by simulation that
+each interval holds the true value about 95 times in 100.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,16 +16,12 @@ from torch import Tensor
 
 from capsctl.tasks.evaluator import Groups
 
+_NORMAL_QUANTILE = 1.959963984540054  # 95% of a normal distribution lies this close to its mean
+_FEWEST_FOR_WILSON = 10  # with fewer answers, it misses too often
 _RESAMPLES = 1000
-_MOST_SAMPLES = 100_000  # beyond this, resampling takes too long, and there is no interval
+_FEWEST_GROUPS = 5  # fewer show too little of their spread for a bootstrap
+_MOST_SAMPLES = 100_000  # more take too long to resample
 _WEIGHTS_AT_ONCE = 1 << 21
-
-
-def wilson(correct: int, total: int) -> list[float]:
-    """Give Wilson's interval for the share of correct answers."""
-    from scipy.stats import binomtest
-
-    return [float(end) for end in binomtest(correct, total).proportion_ci(0.95, method="wilson")]
 
 
 def group_numbers(groups: Groups) -> Tensor:
@@ -30,24 +30,110 @@ def group_numbers(groups: Groups) -> Tensor:
     return torch.from_numpy(np.unique(names, return_inverse=True)[1])
 
 
-def resampled(figures: Callable[[Tensor], dict[str, Tensor]], units: Tensor) -> dict[str, Tensor]:
-    """Compute `figures`, from weights [R,n] to values [R,...], on resamples of whole groups.
+def wilson(share: float, count: float) -> list[float]:
+    """Give Wilson's interval for a share of `count` independent answers, whole or not."""
+    added = _NORMAL_QUANTILE**2 / count
+    centre = (share + added / 2) / (1 + added)
+    reach = math.sqrt(added * share * (1 - share) + added**2 / 4) / (1 + added)
+    return [centre - reach if share > 0 else 0.0, centre + reach if share < 1 else 1.0]
 
-    `units` [n] are the `group_numbers`. The resamples are the same every time.
+
+def _clopper_pearson(share: float, count: float) -> list[float]:
+    """Give the exact interval for a share of `count` answers. It errs on the wide side."""
+    from scipy.stats import beta
+
+    right, wrong = share * count, (1 - share) * count
+    low = float(beta.ppf(0.025, right, wrong + 1)) if right > 0 else 0.0
+    high = float(beta.ppf(0.975, right + 1, wrong)) if wrong > 0 else 1.0
+    return [low, high]
+
+
+def _worth_of_few(groups: float) -> float:
+    """Give the factor, below 1, by which a count shrinks if its variance is from so few groups.
+
+    It stands for both of Student's corrections: dividing by G - 1, and t in place of the normal
+    quantile.
     """
-    generator, count, parts = torch.Generator().manual_seed(0), int(units.max()) + 1, []
-    resamples = _RESAMPLES if len(units) <= _MOST_SAMPLES else 1
-    for chunk in torch.arange(resamples).split(max(1, _WEIGHTS_AT_ONCE // len(units))):
-        drawn = torch.randint(count, (len(chunk), count), generator=generator)
-        times = torch.zeros(drawn.shape).scatter_add_(1, drawn, torch.ones(drawn.shape))
-        parts.append(figures(times[:, units]))
+    from scipy.stats import t
+
+    if groups < 2:
+        return 0.0
+    return (groups - 1) / groups * (_NORMAL_QUANTILE / float(t.ppf(0.975, groups - 1))) ** 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure from 0 to 1 that is an average over samples, with what its interval needs."""
+
+    value: float
+    count: float  # how many independent right-or-wrong answers it is worth at most
+    weights: Tensor  # [n]: how much each sample counts in it
+    pulls: Tensor  # [n]: how far each sample moves it, which statisticians call the influence
+
+    @classmethod
+    def of_share(cls, right: Tensor, among: Tensor) -> Self | None:
+        """Estimate the share of the samples `among` [n] that are `right` [n], if there are any."""
+        count = int(among.sum())
+        if count == 0:
+            return None
+        value, weights = int((right & among).sum()) / count, among.double() / count
+        return cls(value, count, weights, weights * (right.double() - value))
+
+    def interval(self, groups: Tensor) -> list[float]:
+        """Give the figure's 95% interval. `groups` are the `group_numbers`."""
+        size = self.effective_size(groups)
+        if round(size, 6) < _FEWEST_FOR_WILSON:
+            return _clopper_pearson(self.value, size)
+        return wilson(self.value, size)
+
+    def effective_size(self, groups: Tensor) -> float:
+        """Count the independent answers whose share would vary as much as this figure is seen to.
+
+        The method is Korn and Graubard's (1998). For a share without groups, it gives `count`.
+        """
+        squared_weights = groups.bincount(self.weights).square()  # [G]
+        # The size if all the samples of a group were copies of one.
+        as_copies = self.count * float(self.weights.square().sum() / squared_weights.sum())
+        if self.value in (0, 1):  # then nothing shows whether a group's samples err together
+            return as_copies
+        variance = float(groups.bincount(self.pulls).square().sum())
+        size = self.count
+        if variance > 0:
+            design_effect = variance / float(self.pulls.square().sum())  # what the groups add
+            size = min(size / max(1, design_effect), self.value * (1 - self.value) / variance)
+        if size <= as_copies:
+            return size
+        # The variance rests mostly on the heaviest groups, which are as good as so many equal ones.
+        equal_groups = float(squared_weights.sum().square() / squared_weights.square().sum())
+        return max(as_copies, size * _worth_of_few(equal_groups))
+
+
+def resampled(figures: Callable[[Tensor], dict[str, Tensor]], groups: Tensor) -> dict[str, Tensor]:
+    """Compute `figures`, from weights [R,n] to values [R,...], under random weights of the groups.
+
+    This is Rubin's Bayesian bootstrap. Every weight is positive, so no resample lacks a rare
+    class. With few groups the weights vary more, so that the interval is as wide as Student's.
+    `groups` are the `group_numbers`, and the resamples are the same every time.
+    """
+    count = int(groups.max()) + 1
+    if count < _FEWEST_GROUPS or len(groups) > _MOST_SAMPLES:
+        return figures(torch.ones(1, len(groups)))  # one resample gives no interval
+    # Under Dirichlet weights, a mean's variance is the groups' own over count * shape + 1.
+    shape = _worth_of_few(count) - 1 / count
+    random, parts = np.random.default_rng(0), []
+    for chunk in torch.arange(_RESAMPLES).split(max(1, _WEIGHTS_AT_ONCE // len(groups))):
+        weights = torch.from_numpy(random.dirichlet(np.full(count, shape), len(chunk)) * count)
+        parts.append(figures(weights.float().clamp_min(1e-6)[:, groups]))
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def interval(values: Tensor) -> list[float] | None:
     """Give the middle 95% of a figure's resampled values [R].
 
-    Gives None where they all agree, as after no mistake, since that shows no certainty.
+    Gives None where they all agree, as after no mistake: the bootstrap then cannot show how
+    uncertain the figure is.
     """
     low, high = values.nanquantile(values.new_tensor([0.025, 0.975])).tolist()
-    return [low, high] if low < high else None
+    if math.isnan(low) or math.isclose(low, high, rel_tol=1e-6):
+        return None
+    return [low, high]

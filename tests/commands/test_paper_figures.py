@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, strategies
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import recall_score
 
 import capsctl
 from capsctl.commands.captions import file_captions
@@ -19,7 +19,6 @@ from capsctl.figures.canvas import save_figure
 from capsctl.figures.names import distinct
 from capsctl.figures.pictures import Caption, image_rows
 from capsctl.tasks import Scored, calibration, task_for
-from capsctl.tasks.diagnostic import areas_under_roc
 
 from helpers import SMALL_MODELS, TINY_CUSTOM, cli, digits, refused, results, train, write_images
 
@@ -111,19 +110,6 @@ def test_ten_answers_without_a_mistake_do_not_make_the_next_certain():
     assert float(chances.max()) == pytest.approx(11 / 12, abs=0.01)
 
 
-@pytest.mark.parametrize("share", [0.1, 0.7])
-def test_a_resamples_auc_is_scikit_learns_with_ties(share):
-    scores, present, weights = (
-        torch.randint(9, (99,)) / 9,
-        torch.rand(99) < share,
-        torch.rand(99, 1),
-    )
-    expected = roc_auc_score(present, scores, sample_weight=weights[:, 0])
-    assert float(areas_under_roc(scores, present, ~present, weights)) == pytest.approx(
-        expected, abs=1e-6
-    )
-
-
 def diagnosed(scores, labels, groups):
     shape = {"channels": 1, "stored_size": (8, 8), "size": (8, 8), "mean": [0], "std": [1]}
     task, scored = task_for(DataSpec(classes=("a", "b"), **shape)), Scored(scores, labels)
@@ -133,7 +119,8 @@ def diagnosed(scores, labels, groups):
 def test_a_rare_class_and_a_few_faultless_groups_get_no_flattering_interval():
     labels = (torch.arange(50) == 49).long()[:, None]
     missed = torch.eye(2)[(torch.arange(50) < 3).long()]
-    assert diagnosed(missed, labels, [None] * 50)["balanced_accuracy_95"][1] <= 0.5
+    low, high = diagnosed(missed, labels, [None] * 50)["balanced_accuracy_95"]
+    assert low < 0.25 and high > 0.75  # one image says little of its class
     perfect = diagnosed(torch.eye(2)[labels[:, 0]], labels, ["p", "q"] * 25)
     assert perfect["interval_95"] == pytest.approx([0.342, 1], abs=1e-3)
 

@@ -13,6 +13,7 @@ from capsctl.errors import UserError
 from capsctl.models.ensemble import Ensemble, Model
 from capsctl.run.trained import TrainedRun, pick_split
 from capsctl.tasks import Scored, Task, require_classes, task_for
+from capsctl.tasks.evaluator import Groups
 from capsctl.tasks.scoring import default_batch_size, feed, score_split
 
 
@@ -25,6 +26,7 @@ class Evaluation(NamedTuple):
     scored: Scored
     names: list[str]  # of the images
     has_targets: bool  # whether each image's right answer is known
+    groups: Groups = ()
 
 
 def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
@@ -44,11 +46,12 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
     scored = evaluator.scored
     if not scored.scores.isfinite().all():
         raise UserError(f"{first.name} gives scores that are not finite. Its training diverged.")
-    figures = evaluator.compute([item.group for item in items])
+    groups = [item.group for item in items]
+    figures = evaluator.compute(groups)
     report = _heading(runs, title, options.split, task, figures) | figures
     report["warnings"] = list(dataset.spec.doubts)
     names = [item.name for item in items]
-    found = Evaluation(report, task, split, scored, names, evaluator.has_targets)
+    found = Evaluation(report, task, split, scored, names, evaluator.has_targets, groups)
     if not found.has_targets:
         return found
 
@@ -110,10 +113,10 @@ def _robustness(
         for epsilon in options.epsilons:
             alter = partial(attack, model.classify, task, method=options.attack, epsilon=epsilon)
             scored = score_split(model, found.split, batch_size, f"Attacking at {epsilon:g}", alter)
-            points.append({"epsilon": epsilon, **task.accuracy_figures(scored)})
+            points.append({"epsilon": epsilon, **task.accuracy_figures(scored, found.groups)})
         figures["attack"] = {"method": options.attack, "results": points}
     if options.scramble_tiles is not None:
         figures["scramble"] = scramble_report(
-            model, task, found.split, found.scored, batch_size, options.scramble_tiles
+            model, task, found.split, found.scored, batch_size, options.scramble_tiles, found.groups
         )
     return figures

@@ -92,6 +92,9 @@ class AutoencoderView(ClassView):
         found = readout.clusters(outputs["presences"].to(readout.centres.device))
         return [row | {"cluster": n} for row, n in zip(rows, found.tolist(), strict=True)]
 
+    def csv_columns(self, guesses: int) -> list[str]:
+        return [*super().csv_columns(guesses), "cluster"]
+
     def require_pictures(self) -> None:
         """An autoencoder needs no decoder to draw."""
 

@@ -117,8 +117,7 @@ class ClassView(View):
         captions = []
         for row, own, is_wrong in zip(task.answers(scores, targets), scores, wrong, strict=True):
             names = classes_caption("pred", task.spec.classes, row)
-            figures = ", ".join(f"{own[number]:.2f}" for number in row[:3])
-            captions.append(Caption(f"{names}\n{figures}", is_wrong))
+            captions.append(Caption(names + _scores_caption(own[row].tolist()), is_wrong))
         return captions
 
     # `predict`.
@@ -148,12 +147,19 @@ class ClassView(View):
         return [f"{guess['label']}\t{guess['score']:.3f}" for guess in row.get("top_k", [row])]
 
     def csv_header(self, top_k: int | None) -> list[str]:
-        ranks = range(2, self._guesses(top_k) + 1)
-        others = [f"{name}_{rank}" for rank in ranks for name in ("label", "score")]
-        return ["label", "score", *others]
+        return self.csv_columns(self._guesses(top_k))
+
+    def csv_columns(self, guesses: int) -> list[str]:
+        """Name the columns for so many guesses. New ones go last, as scripts may count them."""
+        endings = ["", *(f"_{rank}" for rank in range(2, guesses + 1))]
+        answers = [name + ending for ending in endings for name in ("label", "score")]
+        return [*answers, *(f"probability{ending}" for ending in endings), "calibrated"]
 
     def csv_cells(self, row: Row) -> list[object]:
-        return [guess[name] for guess in row.get("top_k", [row]) for name in ("label", "score")]
+        guesses, cells = row.get("top_k", [row]), dict(row)
+        for rank, guess in enumerate(guesses[1:], start=2):
+            cells |= {f"{name}_{rank}": value for name, value in guess.items()}
+        return [cells[name] for name in self.csv_columns(len(guesses))]
 
     # Looking inside.
 
@@ -168,7 +174,8 @@ class ClassView(View):
         return super().pick(choice)
 
     def explained_caption(self, capsule: int, score: float) -> Caption:
-        return Caption(f"{classes_caption('for', self.task.spec.classes, [capsule])}\n{score:.2f}")
+        name = classes_caption("for", self.task.spec.classes, [capsule])
+        return Caption(name + _scores_caption([score]))
 
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> Report:
         return inspect_routing(self.run, self.task, self.pick(choice)[0], limit, out)
@@ -183,6 +190,14 @@ class ClassView(View):
             details.table = class_text.diagnostic_cells(found.report)
             details.lines = class_text.diagnostic_lines(found.report)
         super().add_to_page(details, found)
+
+
+def _scores_caption(scores: list[float]) -> str:
+    """Write the lines that follow the classes in a caption. A bare score reads as a probability."""
+    if not scores:
+        return ""
+    heading = "score " if len(scores) == 1 else "scores\n"
+    return f"\n{heading}" + ", ".join(f"{score:.2f}" for score in scores[:3])
 
 
 def _confusion(found: Evaluation) -> Figure:

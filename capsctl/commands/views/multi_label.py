@@ -43,8 +43,10 @@ class MultiLabelView(ClassView):
     def plain_cells(self, row: Row) -> list[str]:
         return super().plain_cells(row) if "top_k" in row else [", ".join(row["labels"]) or "-"]
 
-    def csv_header(self, top_k: int | None) -> list[str]:
-        return [*super().csv_header(top_k), "labels"]
+    def csv_columns(self, guesses: int) -> list[str]:
+        columns = super().csv_columns(guesses)
+        columns.insert(columns.index("probability"), "labels")
+        return columns
 
     def csv_cells(self, row: Row) -> list[object]:
-        return [*super().csv_cells(row), "|".join(row["labels"])]
+        return super().csv_cells(row | {"labels": "|".join(row["labels"])})
