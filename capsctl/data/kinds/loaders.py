@@ -1,0 +1,87 @@
+"""The ways from a config's `data` section to a data set, of which `loader_for` chooses one."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+
+from torch import Tensor
+
+from capsctl.config.data import DataConfig
+from capsctl.data.masks.loading import describe_masks, load_masks, pairs_of, reload_masks
+from capsctl.data.named import load_named, named_spec
+from capsctl.data.own.loading import load_own, new_spec, reload_own
+from capsctl.data.own.reading import read_catalog
+from capsctl.data.spec import DataSpec
+from capsctl.data.split import Dataset
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[DataSpec, int], object]  # may refuse a spec and a count of training images
+Splits = dict[str, str] | None  # the split of each file, if a run recorded them
+
+
+class Loader(ABC):
+    def __init__(self, config: DataConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    def describe(self) -> DataSpec:
+        """Give the classes and shapes, without loading the images."""
+
+    @abstractmethod
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        """Load the data of a new run. `check` may be called before any image is decoded."""
+
+    @abstractmethod
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        """Load the data of a run that has begun, with what that run recorded."""
+
+
+class _Named(Loader):
+    def describe(self) -> DataSpec:
+        return named_spec(self.config)
+
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        return load_named(self.config, seed)
+
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return load_named(self.config, seed)
+
+
+class _Labelled(Loader):
+    def describe(self) -> DataSpec:
+        return new_spec(self.config, read_catalog(Path(str(self.config.path)), self.config))
+
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        config = self.config
+        catalog = read_catalog(Path(str(config.path)), config)
+        for note in catalog.notes:
+            log.info(f"Layout   {note}")
+        spec, count = new_spec(config, catalog), len(catalog.items)
+        if check is not None:
+            check(spec, min(max(1, count // 2), config.train_limit or count))
+        return load_own(catalog, config, seed, spec)
+
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return reload_own(self.config, seed, spec, saved, seen)
+
+
+class _Masked(Loader):
+    def describe(self) -> DataSpec:
+        return describe_masks(self.config)
+
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        pairs = pairs_of(self.config)
+        for note in pairs.catalog.notes:
+            log.info(f"Layout   {note}")
+        return load_masks(pairs, self.config, seed)
+
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return reload_masks(self.config, seed, spec, saved, seen)
+
+
+def loader_for(config: DataConfig) -> Loader:
+    if config.task == "masks":
+        return _Masked(config)
+    return _Named(config) if config.path is None else _Labelled(config)

@@ -1,0 +1,1 @@
+"""Images and volumes with masks: pairing their files, reading them, and cutting crops from them."""

@@ -1,0 +1,21 @@
+# Masks for your own images: capsctl train segment data.path=FOLDER, table or NPZ
+# A U-Net with capsule layers, whose crop, depth and class weights come from the data. It aims at no
+# published figure. model.head=softmax gives the plain U-Net. There are no flips, as they would
+# spoil left-right anatomy; for cells or photographs, add data.augment.flip=true.
+data:
+  task: masks
+  val_fraction: 0.1
+  standardize: image
+  balance: weights
+  augment: {rotate: 10, scale: 0.15, contrast: 0.15}
+model:
+  name: segment
+loss:
+  reconstruction_pixels: 200  # 0.1 times the mean squared error, as in SegCaps
+train:
+  epochs: 10
+  batch_size: 8
+  optimizer: muon
+  lr: 1e-2
+  schedule: one-cycle
+  weight_decay: 0.01
