@@ -76,7 +76,7 @@ def evaluate(
     """
     from capsctl.commands.evaluate import files
     from capsctl.commands.evaluate.data import Options
-    from capsctl.data.in_memory import as_catalog
+    from capsctl.data.in_memory import InMemory
     from capsctl.run.trained import open_run
 
     with _as_a_command():
@@ -84,19 +84,20 @@ def evaluate(
         if isinstance(data, str | os.PathLike):
             data = os.fspath(data)
         elif data is not None:
-            data = as_catalog(data, trained.network.spec.classes, trained.config.data)
+            data = InMemory(data)
         return files.evaluate([trained], Options(data, split))[0]
 
 
 def load(run: AnyPath, device: str | None = None) -> "Classifier":
     """Open a run folder or a checkpoint file for prediction, on `device` or else on any GPU."""
-    from capsctl.run.classifier import Classifier
+    from capsctl.commands.views import view_of
     from capsctl.run.trained import open_run
 
     load_plugins()
     # A library leaves the process's threads and algorithms as its caller set them.
     settings = ["runtime.threads=null", "runtime.deterministic=false"]
-    return Classifier(open_run(Path(run), [*settings, f"runtime.device={device or 'auto'}"]))
+    opened = open_run(Path(run), [*settings, f"runtime.device={device or 'auto'}"])
+    return view_of(opened).model_class(opened)
 
 
 def register_router(name: str) -> Callable[[T], T]:

@@ -34,8 +34,18 @@ KAPPA = Metric("kappa", "kappa")
 MAE = Metric("mae", "MAE", higher_is_better=False)
 SCALED_MAE = Metric("scaled_mae", "scaled MAE", higher_is_better=False)
 R2 = Metric("r2", "R2")
+DICE = Metric("dice", "Dice")
 
 METRICS = {
     metric.name: metric
-    for metric in (ACCURACY, BALANCED_ACCURACY, MEAN_AVERAGE_PRECISION, KAPPA, MAE, SCALED_MAE, R2)
+    for metric in (
+        ACCURACY,
+        BALANCED_ACCURACY,
+        MEAN_AVERAGE_PRECISION,
+        KAPPA,
+        MAE,
+        SCALED_MAE,
+        R2,
+        DICE,
+    )
 }

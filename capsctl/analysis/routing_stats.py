@@ -149,11 +149,13 @@ def type_shares(network: Network, batches: Iterable[Tensor]) -> list[list[float]
 @torch.no_grad()
 def quick_figures(network: Network, images: Tensor) -> dict[str, float]:
     """Compute the diagnostics that are cheap enough for the training log, on one batch."""
-    statistics = CouplingStatistics()
-    statistics.add(network, images)
     routed = network(images).scores
     with uniform_couplings(network):
         effect = network.task.routing_effect(routed, network(images).scores)
+    if not traces(network, images[:1]):  # all its routing is convolutional
+        return effect
+    statistics = CouplingStatistics()
+    statistics.add(network, images)
     figures = statistics.couplings()[-1] | statistics.capsules() | effect
     for path, shares in enumerate(type_shares(network, [images]), start=1):
         figures[f"commonest_type_share/path_{path}"] = max(shares)

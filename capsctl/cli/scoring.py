@@ -124,27 +124,32 @@ def predict(
     capsules: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Save the class capsules' vectors.")
     ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for the masks, if the run draws those.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
-    """Label your own images."""
+    """Label your own images, or draw their masks."""
     at_most_one(json=json, csv=csv)
     at_most_one(invert=invert, drawing=drawing)
-    from capsctl.commands.inputs import expand_paths, refuse_overwrite
-    from capsctl.commands.predict import Predictor
+    from capsctl.commands.inputs import refuse_overwrite
+    from capsctl.commands.predict import predictor_for
+    from capsctl.commands.views import view_of
     from capsctl.figures import predictions
     from capsctl.run.trained import open_run
 
     refuse_overwrite(preview, paths)
     refuse_overwrite(capsules, paths)
     opened = open_run(run, settings or [])
-    predictor = Predictor(opened, top_k, invert, preview, capsules, drawing)
-    rows = predictor.predict(expand_paths(paths, opened.network))
+    predictor = predictor_for(opened, top_k, invert, preview, capsules, drawing, out)
+    view = view_of(opened)
+    columns, rows = view.csv_header(top_k), predictor.predict_paths(paths)
     if csv:
-        predictions.write_csv(rows, predictor.columns, predictor.view.csv_cells)
+        predictions.write_csv(rows, columns, view.csv_cells)
     elif json:
         predictions.write_json(rows)
     else:
-        predictions.write_plain(rows, predictor.view.plain_cells)
+        predictions.write_plain(rows, view.plain_cells)
     predictor.save()
     if predictor.unreadable:
         raise UserError(f"{predictor.unreadable:,} of the files, named above, could not be read.")

@@ -53,18 +53,20 @@ def check_data(
         Path | None, Option(metavar="FILE", help="Draw some images as the network will see them.")
     ] = None,
 ) -> None:
-    """Show what `train custom` would see of your data, without training."""
+    """Show what `train custom` would see of your data, or with data.task=masks, `train segment`."""
     from capsctl.config import load_config
+    from capsctl.config.presets import preset_for_own_data
 
-    settings = load_config("custom", [f"data.path={path}", *(overrides or [])])
-    from capsctl.commands.check_data import check_data as check
-    from capsctl.figures.data_check import show_data
+    preset = preset_for_own_data(overrides or [])
+    settings = load_config(preset, [f"data.path={path}", *(overrides or [])])
+    from capsctl.commands.views import view_for
 
-    report = check(settings, preview)
+    view = view_for(settings.data.task or "classes")
+    report = view.check_data(settings, preview)
     if json:
         print_json(report)
     else:
-        show_data(report)
+        view.show_data(report)
 
 
 def summary(

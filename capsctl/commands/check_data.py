@@ -27,7 +27,7 @@ _IMAGES_PREVIEWED = 40
 
 
 @contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
+def collected_warnings() -> Iterator[list[str]]:
     """Give a list that gains each warning that capsctl logs meanwhile."""
     messages: list[str] = []
     handler = logging.Handler(logging.WARNING)
@@ -41,7 +41,7 @@ def _collected_warnings() -> Iterator[list[str]]:
 
 def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
     """Load the data as a new run would, and report how each file was understood."""
-    with _collected_warnings() as warnings:
+    with collected_warnings() as warnings:
         catalog = read_catalog(Path(str(config.data.path)), config.data)
         dataset = load_own(catalog, config.data, config.seed)
     if preview is not None:

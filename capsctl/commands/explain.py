@@ -78,6 +78,8 @@ def explain(
     drawing: bool = False,
 ) -> Path:
     """Save a picture for each image, and a sheet of the first ones, and give their folder."""
+    if reason := view_of(run).why_no_explanation:
+        raise UserError(reason)
     chosen = None if class_name is None else view_of(run).capsule_named(class_name)
     out = out or run.figure_path("explain")
     if _lies_among(out, paths):

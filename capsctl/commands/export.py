@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4
 _CHECKED_BATCHES = (1, 7)
+_FREE_SIDE = 130  # about that of the images on which a model of any size is checked
 
 
 class _Deployed(nn.Module):
@@ -37,7 +38,9 @@ class _Deployed(nn.Module):
         self.network, self.task = network, network.task
 
     def named(self, images: Tensor) -> dict[str, Tensor]:
-        return self.task.outputs(self.network, centre_crop(images, self.network.spec.size))
+        if kind_of(self.network.spec).has_fixed_size:
+            images = centre_crop(images, self.network.spec.size)
+        return self.task.outputs(self.network, images)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.named(images).values())
@@ -72,6 +75,8 @@ def _metadata(network: Network) -> dict[str, str]:
         "own_window": spec.windowed,
         "scaling": ImageFormat.of(data, spec).describe_scaling(),
     }
+    if not kind_of(spec).has_fixed_size:  # any size will do, unless training resized the images
+        preprocessing["height"], preprocessing["width"] = data.image_size or (None, None)
     facts = network.task.export_metadata() | {"preprocessing": preprocessing}
     texts = {name: json.dumps(value) for name, value in facts.items()}
     return texts | {"capsctl_version": __version__}
@@ -99,11 +104,15 @@ def _onnx(network: Network) -> bytes:
     onnx, runtime, _ = (_require(name) for name in ("onnx", "onnxruntime", "onnxscript"))
     set_kernels(network, "reference")
     model, spec = _Deployed(network).eval(), network.spec
-    generator = torch.Generator().manual_seed(0)
+    generator, is_fixed = torch.Generator().manual_seed(0), kind_of(spec).has_fixed_size
+    axes = {0: torch.export.Dim("batch")}
+    if not is_fixed:
+        axes |= {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
 
     def probe(count: int) -> Tensor:
         """Make noise with the training images' mean and spread."""
-        noise = torch.randn(count, spec.channels, *spec.stored_size, generator=generator)
+        size = spec.stored_size if is_fixed else (_FREE_SIDE + count, _FREE_SIDE + 9 * count)
+        noise = torch.randn(count, spec.channels, *size, generator=generator)
         mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
         return (mean + std * noise).clamp(0, 1)
 
@@ -115,7 +124,7 @@ def _onnx(network: Network) -> bytes:
                 (probe(2),),
                 input_names=["images"],
                 output_names=list(model.named(probe(1))),
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
             )

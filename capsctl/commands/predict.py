@@ -1,7 +1,7 @@
 """`capsctl predict`: answers for any number of files, a batch at a time."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from capsctl.commands.captions import file_captions
-from capsctl.commands.inputs import Input
+from capsctl.commands.inputs import Input, expand_paths
+from capsctl.commands.predict_masks import MaskPredictor
 from capsctl.commands.views import view_of
 from capsctl.commands.views.base import Row
 from capsctl.errors import UserError
@@ -37,7 +38,6 @@ class Predictor:
         drawing: bool = False,
     ) -> None:
         self.model, self.view = Classifier(run), view_of(run)
-        self.columns = self.view.csv_header(top_k)
         if preview is not None:
             check_format(preview)
         if capsules is not None:
@@ -49,6 +49,10 @@ class Predictor:
         self._previewed: list[tuple[Input, Tensor, Caption]] = []
         self._paths: list[str] = []
         self._capsules: list[Tensor] = []
+
+    def predict_paths(self, paths: Sequence[Path]) -> Iterator[Row]:
+        """Give a row for each image in these files and folders."""
+        return self.predict(expand_paths(paths, self.model.network))
 
     def predict(self, files: Iterable[Input]) -> Iterator[Row]:
         """Give a row for each file. An unreadable one is warned of and counted."""
@@ -94,3 +98,23 @@ class Predictor:
             with atomic_write(self.capsules_path) as file:
                 np.savez(file, capsules=capsules, paths=self._paths, classes=names)
             log.info(f"Wrote {self.capsules_path}")
+
+
+def predictor_for(
+    run: TrainedRun,
+    top_k: int | None,
+    invert: bool,
+    preview: Path | None,
+    capsules: Path | None,
+    drawing: bool,
+    out: Path | None,
+) -> Predictor | MaskPredictor:
+    """Choose what answers for this run, and refuse the options that it has no use for."""
+    writes_files = view_of(run).file_predictor
+    if writes_files is None:
+        if out is not None:
+            raise UserError("--out is for masks. To keep these answers, add --csv > FILE.")
+        return Predictor(run, top_k, invert, preview, capsules, drawing)
+    if top_k or capsules or drawing:
+        raise UserError("A model of masks takes none of --top-k, --capsules and --drawing.")
+    return writes_files(run, out, invert, preview)

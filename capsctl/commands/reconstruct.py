@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from capsctl.commands.inputs import expand_paths, refuse_overwrite
+from capsctl.commands.inputs import refuse_overwrite
 from capsctl.commands.views import view_of
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure
-from capsctl.run.classifier import Classifier
 from capsctl.run.trained import TrainedRun
 
 _MOST_IMAGES = 100
@@ -26,14 +25,12 @@ def reconstruct(
     view.require_pictures()
     out = out or run.figure_path("reconstructions-own.png" if paths else "reconstructions.png")
     check_format(out)
-    files = list(expand_paths(paths, run.network))
+    files = view.inputs_in(paths)
     refuse_overwrite(out, paths)
     if len(files) > _MOST_IMAGES:
         raise UserError(f"One picture holds {_MOST_IMAGES} images, and these are {len(files):,}.")
     if files:
-        sources = [file.source for file in files]
-        images = Classifier(run).prepare(sources, invert=invert, drawing=drawing)
-        figure = view.own_reconstructions(images, [file.title for file in files])
+        figure = view.file_reconstructions(files, invert, drawing)
     else:
         figure = view.test_reconstructions(count)
     save_figure(figure, out)

@@ -49,6 +49,7 @@ def refit(path: Path, steps: int, settings: Sequence[str]) -> str:
     lock = folder.locked() if folder and folder.is_planned else nullcontext()
     with lock:
         run = open_run(path, settings)
+        run.network.new_refitted()  # which refuses a model that cannot have one
         before = _explained_variance(run)
         add_refitted(run, steps)
         after = _explained_variance(run)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
+from capsctl.config.masks import NO_MASKS, MasksConfig
 from capsctl.config.registry import DATASETS, checked_options
 from capsctl.config.section import Count, Need, Section, Share, key
 
@@ -27,7 +28,7 @@ _ANY_CLASSES = Need(
     "data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression"
 )
 _OWN_OR_CLASSES = Need(
-    "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes")
+    "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes", "masks")
 )
 _CLUSTERING = Need("model.name=scae", "model.name", lambda c: c.model.name == "scae")
 _NO_CANVAS = Need(
@@ -122,10 +123,10 @@ class DataConfig(Section):
         None, "What results call the data", text=True, incidental=True, **_MOVABLE
     )
 
-    task: Literal["classes", "regression", "ordinal"] | None = key(
+    task: Literal["classes", "regression", "ordinal", "masks"] | None = key(
         None,
-        "What is learned: `classes` (which is what unset means), numbers by `regression`, or "
-        "`ordinal` classes, which have an order",
+        "What is learned: `classes` (which is what unset means), numbers by `regression`, "
+        "`ordinal` classes, which have an order, or [`masks`](masks.md)",
         needs=(LABELS, _OWN_OR_CLASSES),
         neutral="classes",
         later=True,
@@ -176,13 +177,15 @@ class DataConfig(Section):
         "all images are samples",
         **_NEW_OWN,
     )
+    masks: MasksConfig = Field(default_factory=MasksConfig)
     lists: ListsConfig = Field(default_factory=ListsConfig)
     resplit: bool = key(False, "Pool the given splits, and cut new ones", **_NEW_OWN)
     label_map: dict[str, str | None] | None = key(
         None,
         "Old labels to new ones, as in `{kitten: cat, unsure: null}`, where null leaves those "
         "images out. `''` is a blank label",
-        **_NEW_OWN,
+        needs=(_OWN, NO_MASKS),
+        later=True,
     )
     uncertain: Literal["negative", "positive", "ignore"] | None = key(
         None,
@@ -194,7 +197,8 @@ class DataConfig(Section):
     subfolders: Literal["merge", "classes", "groups"] | None = key(
         None,
         "What the folders inside a class's folder are. Without it, merged with a warning",
-        **_NEW_OWN,
+        needs=(_OWN, NO_MASKS),
+        later=True,
     )
     multi_label: bool | None = key(
         None,
@@ -234,7 +238,9 @@ class DataConfig(Section):
     image_size: tuple[Side, Side] | None = key(
         None, "A side, or `[height, width]`. Without it, the data's own", needs=(_NO_CANVAS,)
     )
-    resize: ResizeRule = key("stretch", "`pad` adds background, and `crop` cuts off the excess")
+    resize: ResizeRule = key(
+        "stretch", "`pad` adds background, and `crop` cuts off the excess", needs=(NO_MASKS,)
+    )
     crop: tuple[Side, Side] | None = key(
         None, "The network sees a crop of this size: random in training, else central"
     )

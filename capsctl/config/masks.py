@@ -18,7 +18,11 @@ _PREDICTING = {"fixed": "", "adjustable": True}
 class MasksConfig(Section):
     """[Masks](masks.md), for `data.task=masks`."""
 
-    shared: ClassVar = {"fixed": "the run would mix two sets of masks", "needs": (MASKS,), "later": True}
+    shared: ClassVar = {
+        "fixed": "the run would mix two sets of masks",
+        "needs": (MASKS,),
+        "later": True,
+    }
 
     folder: str | None = key(
         None,

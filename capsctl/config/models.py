@@ -37,7 +37,7 @@ _NORM = "After each convolution"
 _WIDTHS = "Each convolution's width"
 
 
-def _router_takes(what: str) -> tuple[Need, Need]:
+def router_takes(what: str) -> tuple[Need, Need]:
     names = " or ".join(name for name, entry in ROUTERS.items() if what in entry.takes)
     takes = Need(
         f"model.routing={names}, or a plug-in's router that takes `{what}`",
@@ -116,19 +116,19 @@ class VectorCapsuleConfig(CapsuleModelConfig):
         validate_default=True,
     )
     routing_iterations: Iterations = key(
-        3, _ITERATIONS, needs=_router_takes("iterations"), neutral=1
+        3, _ITERATIONS, needs=router_takes("iterations"), neutral=1
     )
     learned_priors: bool = key(
         False,
         "Learned initial logits, or a learned term in attention's couplings",
-        needs=_router_takes("priors"),
+        needs=router_takes("priors"),
     )
     none_of_the_above: bool = key(
         False,
         "One more routing logit, fixed at 0; it is not a class",
-        needs=_router_takes("none_of_the_above"),
+        needs=router_takes("none_of_the_above"),
     )
-    routing_bias: bool = key(False, "A learned bias before the squash", needs=_router_takes("bias"))
+    routing_bias: bool = key(False, "A learned bias before the squash", needs=router_takes("bias"))
     share_transforms: bool = key(
         False,
         "One transform for each type at all positions (Aff-CapsNets)",

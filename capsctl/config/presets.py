@@ -1,7 +1,7 @@
 """The configs that ship with capsctl."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -67,6 +67,14 @@ def sweep_files() -> dict[str, Path]:
 def describe(path: Path) -> str:
     """Return what a preset is for, which the comment on its first line says."""
     return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()
+
+
+def preset_for_own_data(overrides: Sequence[str]) -> str:
+    """Name the preset that a user with these `KEY=VALUE` settings would train."""
+    of_masks = any(
+        text == "data.task=masks" or text.startswith("data.masks.") for text in overrides
+    )
+    return "segment" if of_masks else "custom"
 
 
 def find_config(name: str, beside: Path = Path()) -> Path:

@@ -8,9 +8,11 @@ from capsctl import limits
 from capsctl.config import relatives  # noqa: F401 (registers those models)
 from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
 from capsctl.config.data import LABELS, OTHER_DATA, AugmentConfig, DataConfig
+from capsctl.config.masks import NO_MASKS
 from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
 from capsctl.config.registry import MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
+from capsctl.config.segmenters import SegmenterConfig
 
 Accuracy = Annotated[float, Field(gt=0, le=1)]
 
@@ -120,7 +122,7 @@ class TrainConfig(Section):
         "of training",
         ge=0,
         le=10**6,
-        needs=(DECODER,),
+        needs=(DECODER, NO_MASKS),
         incidental=True,
         later=True,
     )
@@ -134,7 +136,7 @@ class TrainConfig(Section):
         None, "Stop after this many validations without a gain", needs=(_VALIDATION, LABELS)
     )
     target_accuracy: Accuracy | None = key(
-        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS, _CLASSES)
+        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS, _CLASSES, NO_MASKS)
     )
     log_every: Count = key(10, "In steps", incidental=True)
     checkpoint_every: Count = key(5000, "Save at these steps", incidental=True)
@@ -154,7 +156,11 @@ class TTAConfig(Section):
 
     flip: bool = key(False, "Each view is also mirrored")
     shift: int = key(
-        0, "Four more views, moved each way by this many pixels", ge=0, le=limits.IMAGE_SIDE
+        0,
+        "Four more views, moved each way by this many pixels",
+        ge=0,
+        le=limits.IMAGE_SIDE,
+        needs=(NO_MASKS,),
     )
 
     @property
@@ -234,7 +240,7 @@ class Config(Section):
     @property
     def has_capsules(self) -> bool:
         head = getattr(self.model, "head", "capsules")
-        return isinstance(self.model, CapsuleModelConfig) and head == "capsules"
+        return isinstance(self.model, CapsuleModelConfig | SegmenterConfig) and head == "capsules"
 
     @property
     def has_decoder(self) -> bool:
@@ -263,6 +269,12 @@ class Config(Section):
             data.augment != AugmentConfig() or data.crop or self.tta.views > 1
         ):
             raise ValueError("constellations are points: leave out data.augment, data.crop and tta")
+        if isinstance(self.model, SegmenterConfig) != (data.task == "masks"):
+            raise ValueError(
+                "data.task=masks and a model of masks go together: use the preset `segment`"
+            )
+        if data.name and (data.name == "digit-scenes") != (data.task == "masks"):
+            raise ValueError("data.name=digit-scenes is the one named data set for data.task=masks")
         if train.accumulate > train.batch_size:
             raise ValueError("train.accumulate cannot be larger than train.batch_size")
         return self

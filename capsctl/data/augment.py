@@ -28,6 +28,11 @@ def augment(
     if config.flip:
         flipped = uniform(keys, 1, "flip").view(-1, 1, 1, 1) < 0.5
         images = torch.where(flipped, images.flip(3), images)
+    return change_light(images, keys, config)
+
+
+def change_light(images: Tensor, keys: Tensor, config: AugmentConfig) -> Tensor:
+    """Change each image's brightness and contrast."""
     if config.brightness or config.contrast:
         brightness, contrast = (2 * uniform(keys, 2, "light") - 1)[..., None, None, None]
         mean = images.mean((2, 3), keepdim=True)
@@ -38,7 +43,8 @@ def augment(
 
 def _moved(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]) -> Tensor:
     if config.translate or config.rotate or config.scale or config.shear:
-        images = _affine(images, keys, config)
+        whole = (images.shape[2], images.shape[3])
+        images = warp(images, *random_affine(keys, config, whole), whole)
     if config.shift or images.shape[2:] != size:
         padded = F.pad(images, (config.shift,) * 4)
         top, left = uniform(keys, 2, "crop")
@@ -47,13 +53,16 @@ def _moved(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int,
     return images
 
 
-def _affine(images: Tensor, keys: Tensor, config: AugmentConfig) -> Tensor:
+def random_affine(
+    keys: Tensor, config: AugmentConfig, size: tuple[int, int]
+) -> tuple[Tensor, Tensor]:
+    """Draw the maps [B,2,2] and the shifts [B,2] that `warp` takes, for images of this size."""
     angle, shear, scale, x, y = 2 * uniform(keys, 5, "affine") - 1
     scale = 1 + config.scale * scale
     maps = linear_maps(config.rotate * angle, config.shear * shear, scale, scale)
-    height, width = images.shape[2:]
+    height, width = size
     shifts = config.translate * torch.stack([x * width, y * height], dim=1)
-    return warp(images, maps, shifts, (height, width))
+    return maps, shifts
 
 
 def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:

@@ -49,9 +49,10 @@ class Sampler:
     """
 
     def __init__(self, split: Split, batch_size: int, seed: int, balanced: bool = False) -> None:
-        self.strata, self.batch_size, self.seed = split.strata, batch_size, seed
+        self.batch_size, self.seed, self.samples = batch_size, seed, len(split)
+        self.strata = split.strata.repeat(split.repeats)
         self.balanced, self.device = balanced, split.images.device
-        self.steps_per_epoch = divide_rounding_up(len(split), batch_size)
+        self.steps_per_epoch = divide_rounding_up(len(self.strata), batch_size)
         self._epoch = -1
 
     def __call__(self, step: int) -> tuple[Tensor, Tensor]:
@@ -63,7 +64,7 @@ class Sampler:
         if epoch != self._epoch:
             self._epoch = epoch
             self._keys = make_keys(len(self.strata), "training", self.seed, epoch)
-            self._order = self._epoch_order().to(self.device)
+            self._order = (self._epoch_order() % self.samples).to(self.device)
             self._keys = self._keys.to(self.device)
         batch = slice(position * self.batch_size, (position + 1) * self.batch_size)
         return self._order[batch], self._keys[batch]

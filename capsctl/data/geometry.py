@@ -41,7 +41,9 @@ def pixel_centres(size: tuple[int, int], device: torch.device) -> tuple[Tensor, 
     return x[None, None, :], y[None, :, None]
 
 
-def warp(images: Tensor, maps: Tensor, shifts: Tensor, size: tuple[int, int]) -> Tensor:
+def warp(
+    images: Tensor, maps: Tensor, shifts: Tensor, size: tuple[int, int], mode: str = "bilinear"
+) -> Tensor:
     """Move each point p to maps @ p + shifts ([B,2,2], [B,2]; pixels from the centre).
 
     The result has `size`, and is zero where no image lands.
@@ -52,7 +54,9 @@ def warp(images: Tensor, maps: Tensor, shifts: Tensor, size: tuple[int, int]) ->
     scale = 2 / (a * d - b * c)
     source_x = (d * x - b * y) * scale / images.shape[3]
     source_y = (a * y - c * x) * scale / images.shape[2]
-    return F.grid_sample(images, torch.stack([source_x, source_y], dim=-1), align_corners=False)
+    return F.grid_sample(
+        images, torch.stack([source_x, source_y], dim=-1), mode, align_corners=False
+    )
 
 
 def on_background(

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,12 @@ from capsctl.data.own.reading import apply_keys
 from capsctl.errors import UserError, some_of, suggest
 
 _FORMS = "(images, labels), a torch Dataset of such pairs, or a dict of either for each split"
+
+
+class InMemory(NamedTuple):
+    """Data in one of `_FORMS`, for a trained model to be tested on."""
+
+    content: Any
 
 
 def as_arrays(data: Any) -> dict[str, np.ndarray]:

@@ -1,10 +1,7 @@
 """From the `data` section to a data set."""
 
 import hashlib
-import logging
-from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -12,39 +9,25 @@ from torch import Tensor
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.data import DataConfig
 from capsctl.data.batches import plain_batches
-from capsctl.data.named import load_named, named_spec
-from capsctl.data.own.loading import load_own, new_spec, reload_own
-from capsctl.data.own.reading import read_catalog
+from capsctl.data.kinds.loaders import Check, loader_for
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, LabelSets, Split
-
-log = logging.getLogger(__name__)
-
-Check = Callable[[DataSpec, int], object]
 
 _VALUES_MEASURED = 1 << 24
 _BYTES_FINGERPRINTED = 1 << 28
 
 
 def describe_data(config: DataConfig) -> DataSpec:
-    """Classes and shapes, without loading the images."""
-    if config.path is None:
-        return named_spec(config)
-    return new_spec(config, read_catalog(Path(config.path), config))
+    """Give the classes and shapes, without loading the images."""
+    return loader_for(config).describe()
 
 
 def load_dataset(config: DataConfig, seed: int, check: Check | None = None) -> Dataset:
-    """For a new run. `check` may refuse a spec and a low count of training images before any image
-    is decoded."""
-    if config.path is None:
-        return load_named(config, seed)
-    catalog = read_catalog(Path(config.path), config)
-    for note in catalog.notes:
-        log.info(f"Layout   {note}")
-    spec = new_spec(config, catalog)
-    if check is not None:
-        check(spec, min(max(1, len(catalog.items) // 2), config.train_limit or len(catalog.items)))
-    return load_own(catalog, config, seed, spec)
+    """Load the data of a new run.
+
+    `check` may refuse a spec and a low count of training images before any image is decoded.
+    """
+    return loader_for(config).load(seed, check)
 
 
 def reload_dataset(
@@ -54,12 +37,8 @@ def reload_dataset(
     saved: dict[str, str] | None,
     seen: dict[str, Tensor],
 ) -> Dataset:
-    """For a run that has begun, with what it recorded."""
-    return (
-        load_named(config, seed)
-        if config.path is None
-        else reload_own(config, seed, spec, saved, seen)
-    )
+    """Load the data of a run that has begun, with what that run recorded."""
+    return loader_for(config).reload(seed, spec, saved, seen)
 
 
 def measured(dataset: Dataset) -> Dataset:

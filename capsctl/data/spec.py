@@ -6,13 +6,14 @@ from pydantic import Field, model_validator
 
 from capsctl.config.data import DataConfig, Side
 from capsctl.config.section import Section
+from capsctl.data.masks.spec import MaskSpec
 from capsctl.errors import UserError
 
 
 class DataSpec(Section):
     """Says what goes into a network and what comes out. With a config, it fixes the model."""
 
-    task: Literal["classes", "regression", "ordinal"] = "classes"
+    task: Literal["classes", "regression", "ordinal", "masks"] = "classes"
     input: Literal["images", "points"] = "images"
     # Ordinal classes are in rising order. For regression, these are the targets' names.
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
@@ -29,6 +30,7 @@ class DataSpec(Section):
     reader: Literal[1, 2, 3] = 3  # the checkpoint format whose way of reading files the run keeps
     windowed: bool = False  # the training images bring their own black and white, as in DICOM
     doubts: tuple[str, ...] = ()  # warnings of how the data was read, repeated with each score
+    masks: MaskSpec | None = None
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]

@@ -6,7 +6,7 @@ N stored images, n samples in a split, B in a batch, K objects in a sample, J cl
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -70,6 +70,8 @@ class Split:
     keys: Tensor  # [n]: each sample's fixed random key, used outside training
     scene: Scene = field(default_factory=Scene)
 
+    cuts_crops: ClassVar[bool] = False  # whether `stored` does more than look up rows
+
     @classmethod
     def of(cls, images: Tensor, targets: Tensor, strata: Tensor | None = None) -> Self:
         """Make a sample of each image. Without `strata`, the targets are class numbers [n]."""
@@ -80,6 +82,11 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def repeats(self) -> int:
+        """How many times an epoch takes each sample."""
+        return 1
 
     def select(self, indices: Tensor) -> Self:
         """Give the split of these samples alone."""
@@ -112,8 +119,15 @@ class Split:
 
     def take(self, indices: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Give these samples and their targets, as `Scene.forward` makes them."""
-        images = self.images.index_select(0, self.rows[indices].to(self.images.device))
-        return self.scene(images.to(keys.device), self.targets[indices], keys)
+        home = self.images.device
+        images, targets = self.stored(
+            self.rows[indices].to(home), self.targets[indices], keys.to(home)
+        )
+        return self.scene(images.to(keys.device), targets.to(keys.device), keys)
+
+    def stored(self, rows: Tensor, targets: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Give what the scene is made from. `rows` and `keys` lie where the images do."""
+        return self.images.index_select(0, rows), targets
 
 
 @dataclass(frozen=True)

@@ -96,5 +96,5 @@ def _add_pictures(details: "Details", path: Path) -> None:
     run = open_run(path, ["data.download=false"])
     found = evaluate_runs([run], Options(limit=_MOST_IMAGES))
     view_of(run).add_to_page(details, found)
-    if found.has_targets:
+    if found.has_targets and not view_of(run).why_no_explanation:
         details.add("explain", explain.sample_sheet(run, found.split, found.names, _EXPLAINED))

@@ -18,6 +18,7 @@ _TITLES = {  # of the pictures, in the page's order
     "reliability": "Reliability",
     "roc": "ROC curves",
     "precision-recall": "Precision and recall",
+    "overlays": "The worst and the best masks",
     "mistakes": "Mistakes",
     "explain": "Where it looked",
     "reconstructions": "Reconstructions",

@@ -20,7 +20,11 @@ _SIDE = 192  # of a picture, in pixels
 _OPACITY = 0.5
 _DARKEST_WHITE = 32  # a darker image is mostly noise, and is brightened no further
 _IGNORED_GREY = (0.5, 0.5, 0.5)
-_MISTAKES = {"missed": (0.15, 0.5, 1.0), "false alarm": (1.0, 0.15, 0.1), "wrong class": (1.0, 0.9, 0.1)}
+_MISTAKES = {
+    "missed": (0.15, 0.5, 1.0),
+    "false alarm": (1.0, 0.15, 0.1),
+    "wrong class": (1.0, 0.9, 0.1),
+}
 _MOST_CLASSES_IN_A_LEGEND = 20
 
 
@@ -102,7 +106,9 @@ def sheet(
     if "mistakes" in rows:
         entries += list(_MISTAKES.items())[: 3 if len(classes) > 2 else 2]
     patches = [Patch(color=colour, label=name) for name, colour in entries]
-    figure.legend(handles=patches, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=8, fontsize=8)
+    figure.legend(
+        handles=patches, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=8, fontsize=8
+    )
     return figure
 
 

@@ -10,6 +10,7 @@ from capsctl.config import Config
 from capsctl.config.models import CapsuleModelConfig
 from capsctl.config.registry import MODELS
 from capsctl.data.augment import other_views
+from capsctl.data.kinds import kind_of
 from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
 from capsctl.models.backbones import StagedBackbone
@@ -18,7 +19,7 @@ from capsctl.models.building import build_encoder
 from capsctl.nn import ClassIndependentDecoder, DeconvDecoder, DenseDecoder
 from capsctl.nn.decoders import resize_to
 from capsctl.nn.refitted import RefittedDecoder
-from capsctl.nn.standardize import StandardizeChannels, StandardizeImage
+from capsctl.nn.standardize import StandardizeChannels
 from capsctl.ops.kernels import is_exporting
 from capsctl.tasks import Task, require_classes, task_for
 
@@ -48,6 +49,8 @@ class Network(nn.Module):
         self.decoder: nn.Module | None = None
         if config.has_decoder and isinstance(config.model, CapsuleModelConfig):
             self.decoder = _decoder(config.model, spec, self._capsule_count, self.encoder.class_dim)
+        elif config.has_decoder:
+            self.decoder = task.new_decoder(config, self.encoder.class_dim)
 
     @property
     def staged_backbone(self) -> StagedBackbone | None:
@@ -64,7 +67,7 @@ class Network(nn.Module):
         """Run the architecture alone, without the task's last layer."""
         output = self.encoder(self.standardize(images))
         if self._is_plugin:
-            self._check_shape(output, [images.shape[0], self._capsule_count])
+            self._check_shape(output, self.task.score_shape(images))
         return output
 
     def _check_shape(self, output: object, expected: list[int]) -> None:
@@ -170,7 +173,9 @@ class Network(nn.Module):
 def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
     if config.data.standardize == "dataset":
         return StandardizeChannels(spec.mean, spec.std)
-    return StandardizeImage() if config.data.standardize == "image" else nn.Identity()
+    if config.data.standardize == "image":
+        return kind_of(spec).image_standardizer()
+    return nn.Identity()
 
 
 def _drawn_shape(spec: DataSpec, longest_side: int | None) -> tuple[int, int, int]:

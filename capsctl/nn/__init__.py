@@ -1,5 +1,6 @@
 """Capsule layers, decoders and losses: ordinary modules for use in any network."""
 
+from capsctl.nn.capsule_maps import LocalCapsules, TransposedLocalCapsules
 from capsctl.nn.capsules import (
     ConvCapsules,
     PrimaryCapsules,
@@ -28,6 +29,7 @@ __all__ = [
     "ConvMatrixCapsules",
     "DeconvDecoder",
     "DenseDecoder",
+    "LocalCapsules",
     "MatrixCapsules",
     "MaxPool2d",
     "PrimaryCapsules",
@@ -35,6 +37,7 @@ __all__ = [
     "RoutedCapsules",
     "Router",
     "Stack",
+    "TransposedLocalCapsules",
     "capsule_grid",
     "drop_capsules",
     "margin_loss",

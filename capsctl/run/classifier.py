@@ -134,7 +134,7 @@ class Classifier:
     def _batches(self, images: Images, invert: bool, drawing: bool) -> Iterator[Tensor]:
         batches: Iterable[Any]
         if isinstance(images, Tensor):
-            _check_tensor(images)
+            check_tensor(images)
             batches = images.split(self.batch_size) if len(images) else ()
         else:
             batches = in_batches(self._sources(images), self.batch_size)
@@ -144,7 +144,7 @@ class Classifier:
     def _fit_tensor(self, images: Tensor, drawing: bool) -> Tensor:
         """Pass on images [N,C,H,W] that the model takes, and read any others as files are read."""
         spec = self.network.spec
-        _check_tensor(images)
+        check_tensor(images)
         fits = images.shape[1] == spec.channels and images.shape[2:] in (
             spec.size,
             spec.stored_size,
@@ -228,7 +228,7 @@ def _picture(array: np.ndarray, deep: bool) -> Values:
     return with_alpha(array) if array.shape[2:] == (4,) else Values(np.atleast_3d(array))
 
 
-def _check_tensor(images: Tensor) -> None:
+def check_tensor(images: Tensor) -> None:
     if images.dim() != 4 or not images.is_floating_point():
         raise UserError(
             f"Expected a float tensor [N,C,H,W], not {images.dtype} {list(images.shape)}."

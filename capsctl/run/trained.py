@@ -9,6 +9,7 @@ from typing import Any
 
 from capsctl.config import Config, config_to_dict, with_overrides
 from capsctl.config.keys import config_keys, facts_of
+from capsctl.data.kinds import kind_of
 from capsctl.data.loading import fingerprint, reload_dataset
 from capsctl.data.own.catalog import is_place_in_array
 from capsctl.data.split import Dataset, Split
@@ -142,5 +143,9 @@ def architecture_of(run: str) -> dict[str, Any]:
     checkpoint = open_checkpoint(Path(run))
     tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
     data = {key: tree["data"][key] for key in _ARCHITECTURE_KEYS if key in tree["data"]}
-    images = {"image_size": list(spec.stored_size), "channels": spec.channels}
+    images: dict[str, Any] = {"channels": spec.channels}
+    if kind_of(spec).has_fixed_size:
+        images["image_size"] = list(spec.stored_size)
+    else:  # the crop decides the depth
+        images["crop"] = list(spec.size)
     return {"model": tree["model"], "data": data | images}

@@ -15,12 +15,15 @@ from capsctl.tasks.grouping import PointGrouping
 from capsctl.tasks.multi_label import MultiLabel
 from capsctl.tasks.ordinal import Ordinal
 from capsctl.tasks.regression import Regression
+from capsctl.tasks.segmentation import Segmentation
 
 __all__ = ["ClassTask", "Prediction", "Scored", "Task", "require_classes", "task_for"]
 
 
 def task_for(spec: DataSpec) -> Task:
     """Give the task that `spec` describes. Nothing else chooses one."""
+    if spec.task == "masks":
+        return Segmentation(spec)
     if spec.input == "points":
         return PointGrouping(spec)
     if spec.task == "regression":

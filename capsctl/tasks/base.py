@@ -15,9 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.config import Config
+from capsctl.config.data import DataConfig
+from capsctl.data.in_memory import InMemory
 from capsctl.data.kinds import kind_of
 from capsctl.data.spec import DataSpec
-from capsctl.data.split import Batch, Split
+from capsctl.data.split import Batch, Dataset, Split
 from capsctl.metrics import Metric
 from capsctl.nn import reconstruction_loss
 from capsctl.nn.readout import Readout
@@ -73,6 +75,14 @@ class Task(ABC):
     def new_readout(self, config: Config) -> Readout | None:
         """Make the layer that `finish` fits after training, if this task has one."""
         return None
+
+    def new_decoder(self, config: Config, capsule_dim: int) -> nn.Module | None:
+        """Make the decoder, for a task whose capsules are not one for each whole sample."""
+        return None
+
+    def score_shape(self, inputs: Tensor) -> list[int]:
+        """Give the shape that an encoder's scores must have for these inputs."""
+        return [inputs.shape[0], len(self.capsule_names)]
 
     def example_batch(self, count: int, device: torch.device | str) -> Batch:
         """Make a batch of the right shapes, for sizing a network before there is any data."""
@@ -183,6 +193,10 @@ class Task(ABC):
         return loss + weight * error, error
 
     # Judging.
+
+    def load_other(self, data: str | InMemory, config: DataConfig, split: str) -> Dataset | None:
+        """Load other data to test on, if this task's targets are not labels in a catalog."""
+        return None
 
     @abstractmethod
     def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:

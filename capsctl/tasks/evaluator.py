@@ -5,14 +5,15 @@ memory stays small however large the split is.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from capsctl.data.batches import plain_batches
 from capsctl.data.spec import DataSpec
-from capsctl.data.split import Batch
+from capsctl.data.split import Batch, Split
 from capsctl.runtime.distributed import Team
 
 Groups = Sequence[str | None]  # each sample's group, such as its patient, if it has one
@@ -36,15 +37,25 @@ class Tally(ABC):
     def observe(self, batch: Batch) -> dict[str, Tensor]:
         """Run the model once, and give named columns [B,...], with "scores" among them."""
 
+    def read(self, split: Split, spec: DataSpec, batch_size: int) -> Iterator[int]:
+        """Take in a whole split, and say after each batch how many samples that had."""
+        for batch in plain_batches(split, spec, batch_size):
+            self.update(batch)
+            yield len(batch.targets)
+
     @torch.no_grad()
     def update(self, batch: Batch) -> None:
-        """Take in one more batch.
+        """Take in one more batch."""
+        self.add_rows(self.observe(batch) | {"targets": batch.targets})
 
-        Its rows are copied into one block for each column. Small tensors kept from every batch
+    def add_rows(self, columns: dict[str, Tensor]) -> None:
+        """Keep some more samples' rows.
+
+        They are copied into one block for each column. Small tensors kept from every batch
         would lie between the model's large temporaries, and keep their memory from being reused.
         """
-        start, end = self._count, self._count + len(batch.targets)
-        for name, rows in (self.observe(batch) | {"targets": batch.targets}).items():
+        start, end = self._count, self._count + len(columns["targets"])
+        for name, rows in columns.items():
             column = self._columns.get(name, rows[:0])
             if len(column) < end:
                 larger = rows.new_empty(4 * end, *rows.shape[1:])

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config import Config
-from capsctl.data.batches import plain_batches
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Split
 from capsctl.progress import track
@@ -29,9 +28,8 @@ def feed(
 ) -> None:
     """Give every sample of a split to an evaluator, while a progress bar shows `description`."""
     with track(description, len(split)) as advance:
-        for batch in plain_batches(split, spec, batch_size):
-            tally.update(batch)
-            advance(len(batch.images))
+        for count in tally.read(split, spec, batch_size):
+            advance(count)
 
 
 class _Scores(Tally):

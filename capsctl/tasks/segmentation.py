@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from capsctl.config import Config
 from capsctl.config.data import DataConfig
 from capsctl.config.registry import DATASETS
+from capsctl.config.segmenters import SegmenterConfig
 from capsctl.data.in_memory import InMemory, as_arrays
 from capsctl.data.masks.loading import load_other_masks
-from capsctl.errors import UserError
-from capsctl.config.segmenters import SegmenterConfig
 from capsctl.data.masks.spec import MaskSpec, value_of
 from capsctl.data.masks.split import MaskSplit
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Dataset, Split
+from capsctl.errors import UserError
 from capsctl.metrics import DICE
 from capsctl.nn import reconstruction_loss
 from capsctl.nn.pixel_decoder import PixelDecoder
@@ -61,6 +61,9 @@ class Segmentation(Task):
         features = (len(self.spec.classes) - 1) * capsule_dim
         widths = cast(SegmenterConfig, config.model).decoder_widths
         return PixelDecoder(features, self.spec.channels, widths)
+
+    def score_shape(self, inputs: Tensor) -> list[int]:
+        return [*super().score_shape(inputs), *inputs.shape[2:]]
 
     def example_targets(self, count: int, device: torch.device | str) -> Tensor:
         return torch.zeros(count, *self.spec.size, dtype=torch.long, device=device)

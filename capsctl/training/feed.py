@@ -29,7 +29,7 @@ class Feed:
     """
 
     def __init__(self, split: Split) -> None:
-        self.device, self.images = split.keys.device, split.images
+        self.split, self.device, self.images = split, split.keys.device, split.images
         self.rows = split.rows.to(self.images.device)
         self.targets = split.targets.to(self.images.device)
         is_on_host = self.device.type == "cuda" and self.images.is_cpu
@@ -37,14 +37,12 @@ class Feed:
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Samples:
         """Return these samples in new tensors."""
-        samples = Samples(
-            self.images.index_select(0, self.rows[indices]), self.targets[indices], keys
-        )
+        samples = Samples(*self.split.stored(self.rows[indices], self.targets[indices], keys), keys)
         return Samples(*map(self._to_device, samples))
 
     def fill(self, samples: Samples, indices: Tensor, keys: Tensor) -> None:
         """Overwrite `samples` with these ones, as a CUDA graph reads from fixed addresses."""
-        if self.images.device != self.device:
+        if self.images.device != self.device or self.split.cuts_crops:
             for fixed, fetched in zip(samples, self(indices, keys), strict=True):
                 fixed.copy_(fetched)
             return

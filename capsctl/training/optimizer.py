@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from capsctl.config.schema import TrainConfig
 from capsctl.models import Network
+from capsctl.nn import LocalCapsules
 from capsctl.runtime.devices import Runtime
 from capsctl.training.muon import Muon
 from capsctl.training.rmsprop import RMSProp
@@ -21,7 +22,12 @@ def hidden_filters(network: Network) -> list[nn.Parameter]:
     It leaves out any that sees the image, or has its own learning rate, as a pretrained one has.
     """
     scaled = network.encoder.lr_scales()
-    return [
+    of_capsules = [
+        layer.weight
+        for layer in network.encoder.modules()
+        if isinstance(layer, LocalCapsules) and layer.kernel_size > 1
+    ]
+    return of_capsules + [
         layer.weight
         for layer in network.encoder.modules()
         if isinstance(layer, nn.Conv2d)

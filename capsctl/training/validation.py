@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import torch
 
 from capsctl.config.schema import TrainConfig
-from capsctl.data.batches import plain_batches
 from capsctl.data.split import Split
 from capsctl.metrics import Metric
 from capsctl.models import Network
@@ -25,8 +24,8 @@ def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
     own_indices = team.share(torch.arange(len(split), device=split.keys.device))
     # A process without a share scores one sample, to have columns of the right shape to merge.
     part = split.select(own_indices if len(own_indices) else own_indices.new_zeros(1))
-    for batch in plain_batches(part, network.spec, default_batch_size(network.config)):
-        validator.update(batch)
+    for _ in validator.read(part, network.spec, default_batch_size(network.config)):
+        pass
     validator.merge(team, len(own_indices))
     figures = {task.validated_loss: validator.mean("loss"), "images": len(split)}
     if math.isfinite(figures[task.validated_loss]):

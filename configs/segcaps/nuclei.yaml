@@ -13,7 +13,7 @@ model:
 loss:
   reconstruction_pixels: 200  # 0.1 times the mean squared error, as in the authors' code
 train:
-  max_steps: 10000
+  max_steps: 9000
   batch_size: 8
   lr: 1e-2
   schedule: one-cycle

@@ -7,6 +7,7 @@ from pathlib import Path
 from capsctl.config import with_overrides
 from capsctl.config.registry import DATASETS
 from capsctl.data.holdout import limited_indices
+from capsctl.data.in_memory import InMemory, as_catalog
 from capsctl.data.kinds import kind_of
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.catalog import Catalog, Item
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Options:
-    data: str | Catalog | None = None  # other images, or another data set's name or path
+    data: str | InMemory | None = None  # other images, or another data set's name or path
     split: str = "test"
     limit: int | None = None
     batch_size: int | None = None
@@ -97,19 +98,27 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     if options.data is None:
         return config.data.title, run.dataset
     kind_of(spec).require_files()
-    if isinstance(options.data, Catalog):
-        return _foreign(run, options.data, options.split)
+    if isinstance(options.data, InMemory):
+        if dataset := run.task.load_other(options.data, config.data, options.split):
+            return "arrays", dataset
+        catalog = as_catalog(options.data.content, spec.classes, config.data)
+        return _foreign(run, catalog, options.split)
+    path = Path(options.data)
+    is_own_path = config.data.path and path.resolve() == Path(config.data.path).resolve()
+    if not is_own_path and (
+        dataset := run.task.load_other(options.data, config.data, options.split)
+    ):
+        return path.resolve().name, dataset
     if options.data in DATASETS:
         other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
         if problem := _mismatch(spec, named_spec(other)):
             raise UserError(f"{run.name} cannot be tested on {options.data}: {problem}.")
         return other.title, load_named(other, config.seed)
-    path = Path(options.data)
     if not path.exists():
         raise UserError(
             f"--data {path} is no file, folder or data set. {suggest(str(path), DATASETS)}"
         )
-    if config.data.path and path.resolve() == Path(config.data.path).resolve():
+    if is_own_path:
         return config.data.title, run.dataset  # with the run's own splits
     catalog = read_foreign(path, config.data, trained_with=run.checkpoint.config.data)
     return _foreign(run, catalog, options.split)

@@ -26,6 +26,7 @@ class Evaluation(NamedTuple):
     scored: Scored
     names: list[str]  # of the images
     has_targets: bool  # whether each image's right answer is known
+    model: Model
     groups: Groups = ()
 
 
@@ -51,7 +52,7 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
     report = _heading(runs, title, options.split, task, figures) | figures
     report["warnings"] = list(dataset.spec.doubts)
     names = [item.name for item in items]
-    found = Evaluation(report, task, split, scored, names, evaluator.has_targets, groups)
+    found = Evaluation(report, task, split, scored, names, evaluator.has_targets, model, groups)
     if not found.has_targets:
         return found
 

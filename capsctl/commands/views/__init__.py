@@ -8,6 +8,7 @@ from typing import Any
 from capsctl.commands.views.autoencoder import AutoencoderView
 from capsctl.commands.views.base import View
 from capsctl.commands.views.classes import ClassView
+from capsctl.commands.views.masks import MaskView
 from capsctl.commands.views.multi_label import MultiLabelView
 from capsctl.commands.views.ordinal import OrdinalView
 from capsctl.commands.views.points import PointsView
@@ -20,6 +21,7 @@ _VIEWS: dict[str, type[View]] = {
     "classes": ClassView,
     "multi_label": MultiLabelView,
     "clusters": AutoencoderView,
+    "masks": MaskView,
     "grouping": PointsView,
     "regression": RegressionView,
     "ordinal": OrdinalView,

@@ -12,8 +12,10 @@ from torch import Tensor
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.commands import perturb
 from capsctl.commands.captions import file_captions
+from capsctl.commands.check_data import check_data
 from capsctl.commands.evaluate.scoring import Evaluation
-from capsctl.commands.inputs import ImageChoice, pick_image
+from capsctl.commands.inputs import ImageChoice, Input, expand_paths, pick_image
+from capsctl.commands.predict_masks import MaskPredictor
 from capsctl.config import Config
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
@@ -23,11 +25,13 @@ from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
 from capsctl.figures.canvas import Figure, save_figure
 from capsctl.figures.console import say
+from capsctl.figures.data_check import show_data
 from capsctl.figures.html import Details
 from capsctl.figures.names import short
 from capsctl.figures.pictures import Caption
 from capsctl.metrics import METRICS
 from capsctl.models import Network, Output
+from capsctl.run.classifier import Classifier
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks import Task
 
@@ -47,9 +51,24 @@ class View(ABC):
     variance: ClassVar[str] = "variance within a class"  # that a decoder may explain
     first_charts: ClassVar[tuple[str, ...]] = ()  # those of `charts` that a training draws
     explanation: ClassVar[str] = "Bright: covering this lowers the class's score the most"
+    why_no_explanation: ClassVar[str | None] = None  # if `capsctl explain` has nothing to map
+    model_class: ClassVar[type[Classifier]] = Classifier  # what `capsctl.load` gives
+    file_predictor: ClassVar[type[MaskPredictor] | None] = None  # if each answer is a file
 
     def __init__(self, run: TrainedRun) -> None:
         self.run, self.network, self.task = run, run.network, run.task
+
+    # `check-data`.
+
+    @classmethod
+    def check_data(cls, config: Config, preview: Path | None) -> Report:
+        """Load the data as a new run would, and report how each file was understood."""
+        return check_data(config, preview)
+
+    @classmethod
+    def show_data(cls, report: Report) -> None:
+        """Print what `check_data` found."""
+        show_data(report)
 
     # During training.
 
@@ -185,6 +204,16 @@ class View(ABC):
             self.true_captions(targets),
             self.predicted_captions(self.task, output.scores, targets),
         )
+
+    def inputs_in(self, paths: Sequence[Path]) -> list[Input]:
+        """List the samples in the files and folders that the user gave."""
+        return list(expand_paths(paths, self.network))
+
+    def file_reconstructions(self, files: Sequence[Input], invert: bool, drawing: bool) -> Figure:
+        """Read the user's own files, and draw them."""
+        sources = [file.source for file in files]
+        images = Classifier(self.run).prepare(sources, invert=invert, drawing=drawing)
+        return self.own_reconstructions(images, [file.title for file in files])
 
     @torch.no_grad()
     def own_reconstructions(self, images: Tensor, names: Sequence[str]) -> Figure:

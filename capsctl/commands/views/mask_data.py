@@ -98,7 +98,9 @@ def show_masks(report: dict[str, Any]) -> None:
     say(f"Skipped  {len(report['skipped']):,} files. Duplicates: {len(report['duplicates']):,}\n")
     rows = [
         [name, value, *(f"{share:.2%}" for share in shares.values())]
-        for (name, shares), value in zip(report["pixel_shares"].items(), report["values"], strict=True)
+        for (name, shares), value in zip(
+            report["pixel_shares"].items(), report["values"], strict=True
+        )
     ]
     rows.append([f"{report['unit']}s", "", *(f"{count:,}" for count in report["counts"].values())])
     if any(report["groups"].values()):
@@ -124,7 +126,10 @@ def _draw_preview(pairs: Pairs, dataset: Dataset, shares: list[float], path: Pat
         file_captions([pairs.catalog.items[row].name for row in train.rows[chosen].tolist()]),
         [Caption("")] * len(chosen),
         "Training images and their masks, with each class's share of the pixels",
-        [f"{name[:14]}: {share:.1%}" for name, share in zip(dataset.spec.classes, shares, strict=True)],
+        [
+            f"{name[:14]}: {share:.1%}"
+            for name, share in zip(dataset.spec.classes, shares, strict=True)
+        ],
         bool((masks == IGNORED).any()),
     )
     save_figure(figure, path)

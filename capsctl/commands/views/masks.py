@@ -144,7 +144,12 @@ class MaskView(View):
             )
             dice, iou = overlap.dice_of(row), overlap.iou_of(row)
             values = [dice.nanmean(), iou.nanmean(), *dice, *iou]
-            yield [path, true, predicted, *("" if v.isnan() else round(float(v), 6) for v in values)]
+            yield [
+                path,
+                true,
+                predicted,
+                *("" if v.isnan() else round(float(v), 6) for v in values),
+            ]
 
     # `predict`.
 
@@ -203,7 +208,9 @@ class MaskView(View):
         below = [Caption("")] * len(names)
         return drawing.sheet(rows, file_captions(names), below, "", self.network.spec.classes)
 
-    def _perturbed(self, choice: ImageChoice, offsets: list[float], principal: bool) -> perturb.Grid:
+    def _perturbed(
+        self, choice: ImageChoice, offsets: list[float], principal: bool
+    ) -> perturb.Grid:
         _refuse_drawing(choice.drawing)
         number = None if choice.class_name is None else self.capsule_named(choice.class_name)
         if number == 0:
@@ -259,7 +266,9 @@ class MaskView(View):
     @classmethod
     def show_inspection(cls, report: Report) -> None:
         rows = [("as trained", report["dice"]), ("uniform couplings", report["uniform_dice"])]
-        rows += [(f"iterations: {r['iterations']}", r["dice"]) for r in report["dice_by_iterations"]]
+        rows += [
+            (f"iterations: {r['iterations']}", r["dice"]) for r in report["dice_by_iterations"]
+        ]
         say(f"The same weights on {report['images']:,} test images of {report['data']}:")
         table(["routing", "Dice"], [(name, f"{dice:.4f}") for name, dice in rows])
 
@@ -272,7 +281,9 @@ class MaskView(View):
             details.add("reconstructions", self.test_reconstructions(10))
             details.offsets = perturb.Steps().offsets(in_deviations=False)
             with suppress(UserError):  # the first test image may show no object
-                details.perturbations = self._perturbed(ImageChoice(), details.offsets, False).images
+                details.perturbations = self._perturbed(
+                    ImageChoice(), details.offsets, False
+                ).images
 
 
 def _refuse_drawing(is_asked: bool) -> None:

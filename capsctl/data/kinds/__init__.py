@@ -4,6 +4,7 @@ A kind says what goes in, and a task (`capsctl.tasks`) says what is asked of it.
 """
 
 from capsctl.data.kinds.base import InputKind
+from capsctl.data.kinds.crops import Crops
 from capsctl.data.kinds.images import Images
 from capsctl.data.kinds.points import Points
 from capsctl.data.spec import DataSpec
@@ -15,4 +16,4 @@ _KINDS: dict[str, type[InputKind]] = {"images": Images, "points": Points}
 
 def kind_of(spec: DataSpec) -> InputKind:
     """Give the kind of input that `spec` describes."""
-    return _KINDS[spec.input](spec)
+    return Crops(spec) if spec.task == "masks" else _KINDS[spec.input](spec)

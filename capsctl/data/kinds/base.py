@@ -3,16 +3,19 @@
 from abc import ABC, abstractmethod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.data.images import ImageFormat
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch
+from capsctl.nn.standardize import StandardizeImage
 
 
 class InputKind(ABC):
     """Knows how one kind of sample is read, made into batches, and shown to a person."""
+
+    has_fixed_size = True  # if not, the network takes inputs of any height and width
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
@@ -38,6 +41,10 @@ class InputKind(ABC):
         Each sample's random key [B] decides its augmentation. This must not wait for the device
         or copy from the host, as a CUDA graph holds it.
         """
+
+    def image_standardizer(self) -> nn.Module:
+        """Make the network's first layer for `data.standardize=image`."""
+        return StandardizeImage()
 
     def example(self, count: int, device: torch.device | str) -> Tensor:
         """Make `count` blank inputs, for whatever needs only their shape."""

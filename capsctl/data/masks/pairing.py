@@ -146,7 +146,9 @@ def _candidates(
 
 def _place(name: str) -> frozenset[str]:
     """Give the words and numbers of a file's folders, less those for images and for masks."""
-    words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]", f) for f in name.split("/")[:-1])
+    words = (
+        re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]", f) for f in name.split("/")[:-1]
+    )
     text = " ".join(word.casefold() for folder in words for word in folder)
     return frozenset(_IMAGE_FOLDER.sub("", _MASK_FOLDER.sub(r"\1", text)).split())
 

@@ -129,7 +129,11 @@ def _from_table(path: Path, config: DataConfig) -> Pairs:
         cell = item.labels[0] if item.labels else ""
         image = (catalog.folder / item.name).resolve()
         found = (
-            [file for name in finder.matches(cell) if (file := finder.folder / name).resolve() != image]
+            [
+                file
+                for name in finder.matches(cell)
+                if (file := finder.folder / name).resolve() != image
+            ]
             for finder in finders
         )
         if cell in inside:
@@ -214,7 +218,11 @@ def pairs_in_arrays(arrays: dict[str, np.ndarray], path: Path, config: DataConfi
             )
         masks |= {f"{key}[{row}]": Values(np.atleast_3d(mask)) for row, mask in enumerate(array)}
         used |= {key, name}
-    groups = ["groups", *(f"{w}_groups" for w in SPLIT_NAMES), *(f"groups_{w}" for w in SPLIT_NAMES)]
+    groups = [
+        "groups",
+        *(f"{w}_groups" for w in SPLIT_NAMES),
+        *(f"groups_{w}" for w in SPLIT_NAMES),
+    ]
     if ignored := [name for name in arrays if name not in used and name not in groups]:
         doubt(f"{path.name}: the arrays {some_of(ignored)} are ignored.")
     listed = arrays.get("classes", arrays.get("class_names", np.empty(0)))

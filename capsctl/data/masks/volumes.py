@@ -174,7 +174,9 @@ def _read_stack(path: Path, channel_axis: int | None) -> np.ndarray:
             height, width = (series.shape[axes.index(letter)] for letter in "YX")
             check_size(path, height * width)
             array = series.asarray(maxworkers=1).transpose(across + in_plane)
-            stacks.append(array.reshape(int(np.prod(array.shape[: len(across)])), height, width, -1))
+            stacks.append(
+                array.reshape(int(np.prod(array.shape[: len(across)])), height, width, -1)
+            )
         if len({stack.shape[1:] for stack in stacks}) > 1:
             raise ValueError("its pages differ in size")
     return np.concatenate(stacks)

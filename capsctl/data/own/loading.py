@@ -52,7 +52,7 @@ def load_own(
     spec = spec or new_spec(config, catalog)
     with keeping_doubts(catalog.doubts):
         assignments = assign_splits(catalog.items, config, seed)
-        training = _rows_in(catalog, assignments, "train")
+        training = rows_in(catalog, assignments, "train")
         spec = with_value_range(spec, catalog, training, reader_of(config, spec))
         decoded = _decode(catalog, config, spec)
         if decoded.problems:
@@ -64,7 +64,7 @@ def load_own(
         duplicates = handle_duplicates(catalog, decoded, assignments, config, spec)
         _check_splits(catalog, assignments, config)
     splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
-    held_out = _rows_in(catalog, assignments, "val", "test")
+    held_out = rows_in(catalog, assignments, "val", "test")
     seen = contents.record_contents(catalog, decoded.digests, splits, held_out)
     spec = spec.model_copy(update={"doubts": tuple(catalog.doubts)})
     return Dataset(spec, splits, assignments, seen, duplicates, catalog.items)
@@ -93,15 +93,15 @@ def reload_own(
         if config.duplicates == "drop":
             with silenced():
                 handle_duplicates(catalog, decoded, saved, config, spec)
-    assignments = _match_saved_splits([item.name for item in readable], saved)
+    assignments = match_saved_splits([item.name for item in readable], saved)
     if "held_out" in seen:
-        held_out = _rows_in(catalog, assignments, "val", "test")
+        held_out = rows_in(catalog, assignments, "val", "test")
         contents.warn_of_changes(catalog, decoded.digests, held_out, seen["held_out"])
     splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
     return Dataset(spec, splits, saved, seen, items=catalog.items)
 
 
-def _match_saved_splits(names: list[str], saved: dict[str, str]) -> dict[str, str]:
+def match_saved_splits(names: list[str], saved: dict[str, str]) -> dict[str, str]:
     """Give each image the split that the run saved for it, and warn of images gone or added."""
     by_spelling = {composed(name): split for name, split in saved.items()}
     assignments = {
@@ -135,7 +135,7 @@ def load_foreign(catalog: Catalog, config: DataConfig, spec: DataSpec, split: st
         return targets_for(config).make_split(catalog, decoded.images, spec, rows)
 
 
-def _rows_in(catalog: Catalog, assignments: dict[str, str], *splits: str) -> list[int]:
+def rows_in(catalog: Catalog, assignments: dict[str, str], *splits: str) -> list[int]:
     """Return the catalog's rows of the images that are in any of these splits."""
     return [row for row, item in enumerate(catalog.items) if assignments.get(item.name) in splits]
 
@@ -180,7 +180,7 @@ def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
 def _check_splits(catalog: Catalog, assignments: dict[str, str], config: DataConfig) -> None:
     """Check what each split holds of the labels and of the groups."""
     members = {
-        split: [catalog.items[row] for row in _rows_in(catalog, assignments, split)]
+        split: [catalog.items[row] for row in rows_in(catalog, assignments, split)]
         for split in SPLITS
     }
     targets_for(config).check_splits(catalog, members)
@@ -198,7 +198,7 @@ def _make_splits(
     """Make each split that has images, within `data.train_limit` and `data.test_limit`."""
     splits = {}
     for name in SPLITS:
-        rows = _rows_in(catalog, assignments, name)
+        rows = rows_in(catalog, assignments, name)
         if config.clusters:
             rows.sort(key=lambda row: without_folders(catalog.items[row]))
         if rows:

@@ -22,7 +22,7 @@ _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(masks?|seg|segs|segmentations?|segmented|gt|ground[-_ ]?truths?|labels?"
     r"|anno|annotations?|trimaps?|outlines?|contours?|manual|superpixels)(?![a-z])"
 )
-_NO_MASKS_YET = "capsctl does not learn masks yet"
+_FOR_MASKS = "only `capsctl train segment` learns masks"
 _FEWEST_NAMES = 8  # that two folders must share
 _PAIRS_COMPARED = 64
 
@@ -88,7 +88,7 @@ def _masks_by_word(items: list[Item], config: DataConfig) -> str | None:
         if len(masks) >= 3 and others and _have_partners(masks, others, glob):
             return (
                 f"{len(masks):,} of the {len(items):,} images look like masks, such as "
-                f"{masks[0].name}, but are read as samples, and {_NO_MASKS_YET}. Leave them out "
+                f"{masks[0].name}, but are read as samples, and {_FOR_MASKS}. Leave them out "
                 f"with {_setting(glob, config)}."
             )
     return None
@@ -125,7 +125,7 @@ def _versions_in_folders(items: list[Item], images: Tensor, config: DataConfig) 
             f"The folders {twins.first} and {twins.second} hold {len(twins.pairs):,} images of the "
             f"same names, such as {first} and {second}. If they are versions of one set, point "
             f"data.path at one of them. If one holds masks, leave it out, as with "
-            f"{_setting(twins.second.rpartition('/')[2], config)}: {_NO_MASKS_YET}. If they show "
+            f"{_setting(twins.second.rpartition('/')[2], config)}: {_FOR_MASKS}. If they show "
             f"the same subjects, keep those in one split with {keep_together}."
         )
     return None
@@ -192,6 +192,6 @@ def _versions_by_ending(items: list[Item], config: DataConfig) -> str | None:
             return (
                 f"{len(pairs):,} images are named after another beside them, as {version} is "
                 f"after {original}. If they are masks or other "
-                f"versions, leave them out with {_setting(glob, config)}: {_NO_MASKS_YET}."
+                f"versions, leave them out with {_setting(glob, config)}: {_FOR_MASKS}."
             )
     return None

@@ -36,10 +36,10 @@ _OTHER_NAMES_OF_LABELS = ("targets", "values")
 
 
 def read_npz(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
-    return array_catalog(_read_arrays(path), path, labelled, config)
+    return array_catalog(read_arrays(path), path, labelled, config)
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Read every array, by its name in lower case, without trusting what its header claims."""
     arrays = {}
     with reading(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
