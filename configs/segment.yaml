@@ -13,7 +13,8 @@ model:
 loss:
   reconstruction_pixels: 200  # 0.1 times the mean squared error, as in SegCaps
 train:
-  epochs: 10
+  epochs: 4
+  min_steps: 900
   batch_size: 8
   optimizer: muon
   lr: 1e-2

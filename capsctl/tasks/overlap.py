@@ -16,6 +16,7 @@ from capsctl.tasks.evaluator import Groups
 from capsctl.tasks.intervals import group_numbers, interval, resampled
 
 _FIGURES = ("dice", "iou", "pooled_dice", "pooled_iou")
+_FEWEST_FOR_AN_INTERVAL = 10  # images or groups with a class; with fewer it would be too narrow
 
 
 def count_pixels(predicted: np.ndarray, true: np.ndarray, classes: int) -> Tensor:
@@ -85,10 +86,12 @@ def report(counts: Tensor, names: tuple[str, ...], groups: Groups) -> dict[str, 
     per_class = []
     for number in range(1, len(names)):
         row: dict[str, Any] = {"class": names[number]}
+        scored_units = len(units[dice_of(counts[:, number]).isfinite()].unique())
         for name in _FIGURES:
             value = actual[name][0, number]
             row[name] = None if value.isnan() else float(value)
-            row[f"{name}_95"] = interval(resamples[name][:, number])
+            ends = interval(resamples[name][:, number])
+            row[f"{name}_95"] = ends if scored_units >= _FEWEST_FOR_AN_INTERVAL else None
         _, predicted, true = counts[:, number].T
         row["total"] = int((true > 0).sum())
         row["false_alarms"] = int(((true == 0) & (predicted > 0)).sum())

@@ -15,8 +15,9 @@ from capsctl.data.images import peek, stored_values
 from capsctl.data.masks import volumes
 from capsctl.data.masks.census import Census
 from capsctl.data.masks.pairs import Pairs
+from capsctl.data.masks.pixels import resize_classes
 from capsctl.data.masks.spec import MaskSpec, code_of, value_of
-from capsctl.data.masks.values import read_mask, whole_numbers
+from capsctl.data.masks.values import read_mask, to_classes, whole_numbers
 from capsctl.data.own.doubts import doubt
 from capsctl.data.spec import DataSpec, check_shift
 from capsctl.data.value_range import find_range
@@ -24,7 +25,9 @@ from capsctl.errors import UserError
 from capsctl.progress import track
 
 _CASES_SURVEYED = 200
-_LARGEST_CROP = 128
+_MASKS_MEASURED = 24
+_SMALLEST_CROP, _LARGEST_CROP = 48, 128
+_OBJECTS_ACROSS_A_CROP = 4
 _CROP_STEP = 8
 _MOST_CHANNELS = 4
 
@@ -45,15 +48,14 @@ def new_spec(pairs: Pairs, config: DataConfig) -> DataSpec:
     sources = [catalog.image(row) for row in _spread(range(len(catalog.items)))]
     axis = _slice_axis(sources, config)
     cases = _survey(sources, Reader(config.channel_axis), axis)
-    masks = _mask_spec(pairs, config, axis)
     unit = "volume" if any(case.is_volume for case in cases) else "image"
+    masks = _mask_spec(pairs, config, axis).model_copy(update={"slice_axis": axis, "unit": unit})
 
     median = config.image_size or (
         statistics.median_low(case.height for case in cases),
         statistics.median_low(case.width for case in cases),
     )
-    height, width = (_crop_side(side) for side in median)
-    crop = config.crop or (height, width)
+    crop = config.crop or _crop(median, _object_size(pairs, masks, config.image_size))
     check_shift("data.augment.shift", config.augment.shift, crop)
     channels = config.channels or _channels(cases)
     return DataSpec(
@@ -66,17 +68,42 @@ def new_spec(pairs: Pairs, config: DataConfig) -> DataSpec:
         std=(1.0,) * channels,
         deep=any(case.deep for case in cases),
         value_range=config.value_range,
-        masks=masks.model_copy(update={"slice_axis": axis, "unit": unit}),
+        masks=masks,
     )
 
 
-def _spread(rows: Sequence[int]) -> Sequence[int]:
-    return rows[:: divide_rounding_up(len(rows), _CASES_SURVEYED) or 1]
+def _spread(rows: Sequence[int], most: int = _CASES_SURVEYED) -> Sequence[int]:
+    """Take at most so many of the rows, at even steps."""
+    return rows[:: divide_rounding_up(len(rows), most) or 1]
 
 
-def _crop_side(median: int) -> int:
-    """Take a typical image's whole side if that is affordable, as nnU-Net does."""
-    return min(_LARGEST_CROP, _CROP_STEP * divide_rounding_up(median, _CROP_STEP))
+def _open_rows(pairs: Pairs) -> Sequence[int]:
+    """List the cases that were not given for validation or testing."""
+    items = pairs.catalog.items
+    return [r for r, item in enumerate(items) if item.split in (None, "train")] or range(len(items))
+
+
+def _crop(median: tuple[int, int], object_size: float) -> tuple[int, int]:
+    """Choose a crop that is a few objects wide, and no larger than a typical image."""
+    wanted = min(max(_OBJECTS_ACROSS_A_CROP * object_size, _SMALLEST_CROP), _LARGEST_CROP)
+    sides = (min(round(wanted), side) for side in median)
+    height, width = (_CROP_STEP * divide_rounding_up(side, _CROP_STEP) for side in sides)
+    return height, width
+
+
+def _object_size(pairs: Pairs, masks: MaskSpec, size: tuple[int, int] | None) -> float:
+    """Measure how wide the widest class's objects are: four times their area over their outline."""
+    areas, outlines = np.zeros(256), np.zeros(256)
+    for row in _spread(_open_rows(pairs), _MASKS_MEASURED):
+        with suppress(UserError):
+            classes = to_classes(read_mask(pairs.mask(row), masks.slice_axis), masks, "")
+            for plane in resize_classes(classes, size or classes.shape[1:]):
+                areas += np.bincount(plane.ravel(), minlength=256)
+                for lines in (plane, plane.T):
+                    is_edge = lines[1:] != lines[:-1]
+                    beside = np.concatenate([lines[1:][is_edge], lines[:-1][is_edge]])
+                    outlines += np.bincount(beside, minlength=256)
+    return float((4 * areas / outlines.clip(min=1))[1 : len(masks.codes)].max())
 
 
 def _slice_axis(sources: list[Source], config: DataConfig) -> int:
@@ -130,10 +157,9 @@ def _mask_spec(pairs: Pairs, config: DataConfig, axis: int) -> MaskSpec:
     if keys.threshold is not None:
         ignored = None if keys.ignore is None else code_of(keys.ignore)
         return MaskSpec(codes=(0, 255), ignored=ignored, threshold=keys.threshold)
-    items, census, first_failure = pairs.catalog.items, Census(), None
-    rows = [row for row, item in enumerate(items) if item.split in (None, "train")]
-    with track("Reading masks", len(rows or items)) as advance:
-        for row in rows or range(len(items)):
+    rows, census, first_failure = _open_rows(pairs), Census(), None
+    with track("Reading masks", len(rows)) as advance:
+        for row in rows:
             try:
                 mask, place = read_mask(pairs.mask(row), axis), pairs.places(row)[1]
                 census.add(mask._replace(values=whole_numbers(mask.values, place)), place)
