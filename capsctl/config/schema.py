@@ -249,8 +249,14 @@ class Config(Section):
     @property
     def aids(self) -> list[str]:
         """What a figure from this config must be said to use."""
-        views = [f"test-time augmentation ({self.tta.views} views)"] * (self.tta.views > 1)
-        return views + ["averaged weights"] * (self.train.average_decay > 0)
+        aids = []
+        if self.tta.views > 1:
+            aids.append(f"test-time augmentation ({self.tta.views} views)")
+        if self.train.average_decay > 0:
+            aids.append("averaged weights")
+        if least := self.data.masks.min_size:
+            aids.append(f"objects under {least:,} pixels removed")
+        return aids
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import colormaps
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.data.masks.spec import IGNORED
-from capsctl.figures.canvas import styled
+from capsctl.figures.canvas import Figure, styled
 from capsctl.figures.names import short
 from capsctl.figures.pictures import Caption, image_rows
 
@@ -30,6 +27,8 @@ _MOST_CLASSES_IN_A_LEGEND = 20
 
 def class_colours() -> Tensor:
     """Give a colour [256,3] for each class's number, and grey for `IGNORED`."""
+    from matplotlib import colormaps
+
     # Green and orange come first, and red and blue last, as those two also mark mistakes.
     strong = np.array(colormaps["tab10"].colors)[[2, 1, 4, 9, 6, 8, 5, 3, 0]]  # type: ignore[attr-defined]
     cycle = np.concatenate([strong, 0.5 + strong / 2])
@@ -97,6 +96,8 @@ def sheet(
     has_ignored: bool = False,
 ) -> Figure:
     """Draw rows of pictures as `image_rows` does, with a legend of their colours below."""
+    from matplotlib.patches import Patch
+
     figure = image_rows(rows, above, below, title)
     colours = class_colours().tolist()
     shown = enumerate(classes[1 : _MOST_CLASSES_IN_A_LEGEND + 1], start=1)

@@ -196,7 +196,7 @@ class _MaskValidator(_WholeImages, Validator):
 class _MaskEvaluator(_WholeImages, Evaluator):
     def compute(self, groups: Groups) -> dict[str, Any]:
         tiling.require_finite(self.mean("loss"))
-        spec, keys = self.model.spec, tiling.networks_of(self.model)[0].config.data.masks
+        spec = self.model.spec
         assert spec.masks is not None
-        facts = {"unit": spec.masks.unit, "min_size": keys.min_size}
+        facts = {"unit": spec.masks.unit}
         return overlap.report(self.column("scores"), spec.classes, groups) | facts

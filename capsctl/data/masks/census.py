@@ -5,6 +5,7 @@ along lines, whereas a class fills areas, so the two are told apart by their "so
 ones that equal their neighbours to the right and below.
 """
 
+import itertools
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -71,6 +72,10 @@ class Census:
             codes = self._background_first([code for code in found if code != ignored])
         if not given:
             self._check(codes, is_crisp=not is_soft and not palette)
+            if is_soft:
+                self._check_blur(
+                    [code for code in (*codes[1:], ignored) if code is not None], codes[0]
+                )
         return MaskSpec(codes=tuple(codes), ignored=ignored, palette=palette, soft=is_soft)
 
     def _shared_palette(self) -> tuple[int, ...]:
@@ -128,17 +133,45 @@ class Census:
             self._check_255(codes)
         if not is_crisp or len(codes) == 2:
             return
-        for code in codes:
-            if len(self.files[code]) == 1 and self.masks >= _FEWEST_MASKS_JUDGED:
-                doubt(
-                    f"The value {value_of(code)} is taken for a class, though only "
-                    f"{self.files[code][0]} has it. If it is one, list it in data.masks.values."
-                )
+        if self._are_counters(codes):
+            doubt(
+                f"The values 1 to {codes[-1]} are taken for classes, though each mask counts up "
+                "from 1, as if they numbered its objects. If so, set data.masks.threshold=1. If "
+                "they are classes, list them in data.masks.values."
+            )
+            return
+        lone = [code for code in codes if len(self.files[code]) == 1]
+        if lone and self.masks >= _FEWEST_MASKS_JUDGED:
+            cases = (f"{value_of(code)} in {self.files[code][0]}" for code in lone)
+            doubt(
+                f"Some values are taken for classes, though only one mask has each: "
+                f"{some_of(cases, 3)}. If they are classes, list them in data.masks.values."
+            )
         if thin := [value_of(code) for code in codes if not self._fills_areas(code)]:
             doubt(
                 f"The values {some_of(thin)} are taken for classes, though they only form lines. "
                 "If they are blurred edges, set data.masks.threshold. If they are classes, list "
                 "them in data.masks.values."
+            )
+
+    def _are_counters(self, codes: list[int]) -> bool:
+        """Say whether every mask has the values from 1 up to a number that differs among them."""
+        holders = [set(self.files[code]) for code in codes[1:]]
+        is_nested = all(later <= earlier for earlier, later in itertools.pairwise(holders))
+        return codes == list(range(len(codes))) and is_nested and len(set(map(len, holders))) > 2
+
+    def _check_blur(self, objects: list[int], background: int) -> None:
+        """Question soft masks in which the edges would be more than the objects that they bound."""
+        counts = np.array(list(self.pixels.values()))
+        gaps = np.abs(
+            as_rgb(np.array(list(self.pixels)))[:, None] - as_rgb(np.array([background, *objects]))
+        )
+        is_near = gaps.max(2) <= _NOISE  # [values, classes]
+        if counts[~is_near.any(1)].sum() > counts[is_near[:, 1:].any(1)].sum():
+            doubt(
+                f"The masks have {len(counts):,} values, and most are taken for blurred edges. "
+                "Look at them with `check-data --preview`, and set data.masks.values or "
+                "data.masks.threshold."
             )
 
     def _check_255(self, codes: list[int]) -> None:

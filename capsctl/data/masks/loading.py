@@ -83,7 +83,7 @@ def reload_masks(
     saved: dict[str, str] | None,
     seen: dict[str, Tensor],
 ) -> Dataset:
-    """Load the data of a run that has begun. Its `spec` and `saved` splits hold, whatever is new."""
+    """Load the data of a run that has begun. Its `spec` and `saved` splits still hold."""
     with silenced():
         pairs = pairs_of(config)
     catalog, (store, problems) = pairs.catalog, _decode(pairs, config, spec)

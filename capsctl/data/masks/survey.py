@@ -145,9 +145,8 @@ def _channels(cases: list[_Facts]) -> int:
             raise UserError(f"The volumes have {bands} channels, and a model takes up to 4.")
         return bands
     if bands not in (1, 3):
-        doubt(
-            f"Some images have {bands} bands, and only the first {3 if bands > 3 else 1} are used."
-        )
+        used = "first three are" if bands > 3 else "first is"
+        doubt(f"Some images have {bands} bands, and only the {used} used.")
     return 3 if bands >= 3 else 1
 
 
