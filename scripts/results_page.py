@@ -14,6 +14,7 @@ from capsctl.config.presets import presets
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLE = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->\n)", re.DOTALL)
+OWN_DATA = ("custom", "segment", "segcaps/nuclei")  # the presets that name no data set
 HEADER = ("Run", "Data", "Training", "Seeds", "Hardware", "Test accuracy", "Published")
 
 Entry = dict[str, Any]
@@ -140,7 +141,7 @@ def backbone_row(row: Entry) -> tuple[str, ...]:
 def unrun_rows(index: dict[str, list[Entry]]) -> Table:
     """Return a row for each published experiment that has not been run in full here."""
     figures = {
-        f"train {name}": published(load_config(name)) for name in presets() if name != "custom"
+        f"train {name}": published(load_config(name)) for name in presets() if name not in OWN_DATA
     }
     figures = {command: figure for command, figure in figures.items() if figure}
     figures |= {entry["command"]: entry["published"] for entry in index["unrun"]}

@@ -51,6 +51,7 @@ def images_and_volumes(paths: Sequence[Path], run: TrainedRun) -> list[Input]:
 
 
 def _samples_in(folder: Path, run: TrainedRun) -> list[str]:
+    """List a folder's images and volumes, and say what else it holds."""
     files = list(all_files(folder))
     names = [name for name in files if is_sample(folder, name)]
     if not names:
@@ -123,6 +124,7 @@ class MaskPredictor:
         return file.title if is_volume else f"{volumes.stem_of(file.title)}.png"
 
     def _rows(self, files: list[Input], targets: Sequence[Path | None]) -> Iterator[dict[str, Any]]:
+        """Predict and write each file's mask. An unreadable file is warned of and counted."""
         names = self.model.classes
         for file, target in zip(files, targets, strict=True):
             try:

@@ -154,7 +154,7 @@ class Segmentation(Task):
 
 def _batch_dice(scores: Tensor, truth: Tensor) -> Tensor:
     """Give the Dice of all the objects' pixels in a batch together, for the training log."""
-    found = (scores == scores.amax(1, keepdim=True)) * truth.sum(1, keepdim=True)
+    found = torch.where(scores == scores.amax(1, keepdim=True), truth.sum(1, keepdim=True), 0)
     both, sizes = (found * truth)[:, 1:].sum(), (found + truth)[:, 1:].sum()
     return (2 * both + 1) / (sizes + 1)
 
@@ -170,6 +170,7 @@ class _WholeImages(Tally):
         raise NotImplementedError("a batch holds only crops, so `read` takes whole images instead")
 
     def read(self, split: Split, spec: DataSpec, batch_size: int) -> Iterator[int]:
+        """Predict each case, and keep its counts and its share of wrong pixels."""
         for index in range(len(split)):
             pixels, true = cast(MaskSplit, split).case(index)
             found, certainty = tiling.predict_classes(

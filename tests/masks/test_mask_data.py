@@ -199,6 +199,7 @@ def test_volumes_are_the_same_slices_in_any_orientation_and_as_stacks():
         dataset = load(folder)
         assert np.array_equal(stored_masks(dataset), masks) and len(dataset.assignments) == 4
         assert np.array_equal(dataset.splits["train"].store.case(1).pixels[:, 0], images[1])
+    assert stored_masks(load("nifti", "data.masks.slice_axis=0")).shape == (4, 56, 3, 28)
     nibabel.save(
         nibabel.Nifti1Image(np.asarray(volume.dataobj), np.eye(4)), "nifti/labels/3.nii.gz"
     )

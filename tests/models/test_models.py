@@ -11,6 +11,7 @@ from capsctl.nn import capsule_grid, set_kernels
 from capsctl.training.step import Objective
 
 from helpers import SMALL_AUTOENCODERS, SMALL_MODELS, cli, digits, relative_error
+from mask_sets import SMALL_SEGMENTERS
 
 VARIANTS = [
     *SMALL_MODELS.values(),
@@ -34,7 +35,7 @@ def real_batch(count):
 
 
 def test_the_registry_and_these_tests_know_the_same_models():
-    assert set(MODELS) == {*SMALL_MODELS, *SMALL_AUTOENCODERS}
+    assert set(MODELS) == {*SMALL_MODELS, *SMALL_AUTOENCODERS, *SMALL_SEGMENTERS}
 
 
 @pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)

@@ -153,7 +153,13 @@ def test_a_step_never_reads_a_value_back(model):
 def test_every_model_and_command_keeps_the_rules_of_a_second_device(format_root):
     """A model that reads a value in its step goes along, to show that such a fault is seen."""
     script = Path(__file__).parents[1] / "second_device.py"
-    names = [*(set(MODELS) - {"cnn"}), "own", "multi-label", "multimnist", "faulty"]
+    names = [
+        *(set(MODELS) - {"cnn", "segment", "segcaps"}),
+        "own",
+        "multi-label",
+        "multimnist",
+        "faulty",
+    ]
     done = subprocess.run(
         [sys.executable, script, format_root, *names], capture_output=True, text=True
     )

@@ -133,7 +133,7 @@ class MaskView(View):
         return drawing.sheet(rows, above, below, title, found.task.spec.classes, has_ignored)
 
     def prediction_table(self, found: Evaluation) -> Iterator[Sequence[object]]:
-        """`label` and `predicted` list the classes that the two masks have."""
+        """Give each image's scores. `label` and `predicted` list the classes in its two masks."""
         names, counts = found.task.spec.classes[1:], found.scored.scores[:, 1:]
         per_class = [f"{figure}_{name}" for figure in ("dice", "iou") for name in names]
         yield ["path", "label", "predicted", "dice", "iou", *per_class]
@@ -211,6 +211,7 @@ class MaskView(View):
     def _perturbed(
         self, choice: ImageChoice, offsets: list[float], principal: bool
     ) -> perturb.Grid:
+        """Find the chosen class in the chosen image, and decode its capsules as they are moved."""
         _refuse_drawing(choice.drawing)
         number = None if choice.class_name is None else self.capsule_named(choice.class_name)
         if number == 0:

@@ -22,6 +22,8 @@ Splits = dict[str, str] | None  # the split of each file, if a run recorded them
 
 
 class Loader(ABC):
+    """Loads the data that one `data` section describes."""
+
     def __init__(self, config: DataConfig) -> None:
         self.config = config
 
@@ -39,6 +41,8 @@ class Loader(ABC):
 
 
 class _Named(Loader):
+    """Loads a data set that `data.name` names."""
+
     def describe(self) -> DataSpec:
         return named_spec(self.config)
 
@@ -50,6 +54,8 @@ class _Named(Loader):
 
 
 class _Labelled(Loader):
+    """Loads the user's own images, with a label or a number for each."""
+
     def describe(self) -> DataSpec:
         return new_spec(self.config, read_catalog(Path(str(self.config.path)), self.config))
 
@@ -68,6 +74,8 @@ class _Labelled(Loader):
 
 
 class _Masked(Loader):
+    """Loads images or volumes with masks, whether the user's own or generated."""
+
     def describe(self) -> DataSpec:
         return describe_masks(self.config)
 

@@ -36,6 +36,7 @@ class Census:
         self.indexed: set[tuple[int, int]] | None = set()  # (index, colour), while all have one
 
     def add(self, mask: StoredMask, place: str) -> None:
+        """Count one more mask's values. `place` names it in messages."""
         codes = mask.colours()
         corner = codes[:, :-1, :-1]
         is_solid = (corner == codes[:, 1:, :-1]) & (corner == codes[:, :-1, 1:])

@@ -76,6 +76,7 @@ def is_sample(folder: Path, name: str) -> bool:
 
 
 def _from_folder(folder: Path, config: DataConfig) -> Pairs:
+    """Pair the images and masks below a folder by their paths."""
     files = list(all_files(folder))
     if config.masks.folder:
         elsewhere = relative_folder(config.masks.folder, folder)

@@ -117,6 +117,7 @@ def _slice_axis(sources: list[Source], config: DataConfig) -> int:
 
 
 def _survey(sources: list[Source], reader: Reader, axis: int) -> list[_Facts]:
+    """Read the headers of those files that can be read."""
     cases, first_failure = [], None
     for source in sources:
         try:
@@ -138,7 +139,7 @@ def _facts_of(source: Source, reader: Reader, axis: int) -> _Facts:
 
 
 def _channels(cases: list[_Facts]) -> int:
-    """A volume keeps all its channels, as MRI's sequences are. An image is grey or RGB."""
+    """Choose the channels: all of a volume's, such as MRI's sequences, or else grey or RGB."""
     bands = max(case.bands for case in cases)
     if all(case.is_volume for case in cases):
         if bands > _MOST_CHANNELS:

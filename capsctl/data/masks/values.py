@@ -50,8 +50,8 @@ def read_mask(source: Source, slice_axis: int) -> StoredMask:
             rgba = np.asarray(image.convert("RGBA"))
             bands, alpha = rgba[..., :3], rgba[..., 3]
     if alpha is not None and alpha.min() < 255:
-        is_drawn_in_alpha = not bands.any()
-        bands = alpha[..., None] if is_drawn_in_alpha else bands * (alpha[..., None] >= 128)
+        is_drawn_in_alpha, alpha = not bands.any(), alpha[..., None]
+        bands = alpha if is_drawn_in_alpha else np.where(alpha >= 128, bands, 0)
     return StoredMask(_as_codes(bands[None], source), is_lossy=is_lossy)
 
 

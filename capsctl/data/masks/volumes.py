@@ -125,6 +125,7 @@ def as_file(slices: np.ndarray, like: Path, slice_axis: int) -> bytes:
 
 
 def _as_stack(slices: np.ndarray) -> bytes:
+    """Give the content of a TIFF file with a page for each slice."""
     import tifffile
 
     file = io.BytesIO()

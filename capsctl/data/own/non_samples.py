@@ -22,7 +22,7 @@ _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(masks?|seg|segs|segmentations?|segmented|gt|ground[-_ ]?truths?|labels?"
     r"|anno|annotations?|trimaps?|outlines?|contours?|manual|superpixels)(?![a-z])"
 )
-_FOR_MASKS = "only `capsctl train segment` learns masks"
+_FOR_MASKS = "masks are learned only by the preset segment (data.task=masks)"
 _FEWEST_NAMES = 8  # that two folders must share
 _PAIRS_COMPARED = 64
 
