@@ -154,7 +154,8 @@ def test_a_start_that_took_no_step_does_not_block_the_retry(whole, monkeypatch, 
         "run",
     ]
     at_call(monkeypatch, 1, fail)
-    cli(*command, status=1)
+    # Like a kill, an exit skips the cleaning up. The CLI then reports it as a plug-in's mistake.
+    cli(*command, status=2 if failure is SystemExit else 1)
     cli(*command, "train.accumulate=2")
     assert "never overwritten" in refused(*command)
 
