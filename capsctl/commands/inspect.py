@@ -9,6 +9,7 @@ from torch import Tensor
 from capsctl.analysis import routing_stats
 from capsctl.analysis.geometry import grid_axes
 from capsctl.analysis.pose import pose_response
+from capsctl.commands.evaluate.data import prepare
 from capsctl.config import flat_config
 from capsctl.data.batches import plain_batches
 from capsctl.data.holdout import limited
@@ -20,6 +21,7 @@ from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks import ClassTask
+from capsctl.tasks.evaluator import Groups
 from capsctl.tasks.scoring import default_batch_size, score_split
 
 _POSE_IMAGES = 200
@@ -35,11 +37,11 @@ def inspect_routing(
     if not routing_stats.routing_layers(network):
         why = "does not route its capsules" if config.has_capsules else "has no capsules"
         raise UserError(f"This model {why}, so there is no routing to inspect.")
-    split = limited(run.split("test"), limit, config.seed)
+    split, items = prepare(run, run.dataset, "test", limit)
     pose_split = limited(split, _POSE_IMAGES, config.seed)
     batch_size = default_batch_size(config)
 
-    accuracies = _accuracies(network, task, split, batch_size)
+    accuracies = _accuracies(network, task, split, [item.group for item in items], batch_size)
     statistics = _coupling_statistics(network, split, batch_size)
     rows, columns = grid_axes(network, image)
     report: dict[str, Any] = {
@@ -72,7 +74,9 @@ def inspect_routing(
     return report
 
 
-def _accuracies(network: Network, task: ClassTask, split: Split, batch_size: int) -> dict[str, Any]:
+def _accuracies(
+    network: Network, task: ClassTask, split: Split, groups: Groups, batch_size: int
+) -> dict[str, Any]:
     """Score the split as trained, without routing, and with each number of iterations."""
     routed = score_split(network, split, batch_size)
     with routing_stats.uniform_couplings(network):
@@ -82,7 +86,7 @@ def _accuracies(network: Network, task: ClassTask, split: Split, batch_size: int
         for count in _ITERATIONS_TRIED:
             with routing_stats.iterating(network, count):
                 scored = score_split(network, split, batch_size, f"Routing {count} times")
-            by_iterations.append({"iterations": count, **task.accuracy_figures(scored)})
+            by_iterations.append({"iterations": count, **task.accuracy_figures(scored, groups)})
     return {
         "accuracy": task.accuracy_figures(routed)["accuracy"],
         "uniform_accuracy": task.accuracy_figures(uniform)["accuracy"],

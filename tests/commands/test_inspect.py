@@ -7,7 +7,17 @@ from PIL import Image
 import capsctl
 from capsctl.analysis.routing_stats import CouplingStatistics, vote_maps
 
-from helpers import SMALL_MODELS, TINY, checkpoint, cli, digits, refused, results, train
+from helpers import (
+    SMALL_MODELS,
+    TINY,
+    TINY_CUSTOM,
+    checkpoint,
+    cli,
+    digits,
+    refused,
+    results,
+    train,
+)
 
 
 def test_inspect_agrees_with_eval(trained):
@@ -27,6 +37,20 @@ def test_inspect_agrees_with_eval(trained):
     assert still["accuracy"] == report["accuracy"] > turned["accuracy"]
     assert still["capsule_distance"] < 1e-5 < turned["capsule_distance"]
     assert all(Image.open(path).width > 500 for path in report["figures"])
+
+
+def test_its_intervals_allow_for_groups_as_evals_do():
+    rows = ["path,label,patient"]
+    for number, (image, label) in enumerate(zip(*digits("train", 120), strict=True)):
+        Image.fromarray(image).save(f"{number}.png")
+        rows.append(f"{number}.png,{label % 2},P{number // 3}")
+    Path("list.csv").write_text("\n".join(rows))
+    grouped = ["data.path=list.csv", "data.columns.group=patient", "train.max_steps=3"]
+    run = train(Path("run"), *TINY_CUSTOM, *grouped)
+    once = cli("inspect", run, "--json").json["accuracy_by_iterations"][0]
+    evaluated = cli("eval", run, "--routing-iterations", 1, "--json").json
+    assert once["groups"] == evaluated["groups"] < evaluated["total"]
+    assert once["interval_95"] == evaluated["interval_95"]
 
 
 def test_votes_add_up_to_the_class_capsules_input(trained):
