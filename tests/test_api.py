@@ -37,6 +37,15 @@ def test_it_makes_the_run_that_the_command_makes(capsys):
         assert str(error.value) in refused("train", "demo", *arguments, "--run-dir", folder)
 
 
+def test_it_warns_of_what_casts_doubt_on_the_score(capsys):
+    blank, labels = np.zeros((40, 8, 8), np.uint8), np.arange(40) % 2
+    images, _ = digits("train", 40)
+    data = {"train": (images[:, 10:18, 10:18], labels), "test": (blank, labels)}
+    run = capsctl.train("custom", SMALL | {"train.refit_steps": 0}, data=data)
+    (never,) = [text for text in run.results["cautions"] if text.startswith("Never predicted")]
+    assert f"Warning: {never}" in capsys.readouterr().err
+
+
 def test_arrays_tensors_and_datasets_are_the_same_data():
     images, labels = digits("train", 60)
     np.savez("d.npz", images=images, labels=labels)
