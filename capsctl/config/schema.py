@@ -248,7 +248,7 @@ class Config(Section):
 
     @property
     def aids(self) -> list[str]:
-        """What a figure from this config must be said to use."""
+        """List what a figure from this config must be said to use."""
         aids = []
         if self.tta.views > 1:
             aids.append(f"test-time augmentation ({self.tta.views} views)")

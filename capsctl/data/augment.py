@@ -42,6 +42,7 @@ def change_light(images: Tensor, keys: Tensor, config: AugmentConfig) -> Tensor:
 
 
 def _moved(images: Tensor, keys: Tensor, config: AugmentConfig, size: tuple[int, int]) -> Tensor:
+    """Warp and shift the images at random, and crop them to `size`."""
     if config.translate or config.rotate or config.scale or config.shear:
         whole = (images.shape[2], images.shape[3])
         images = warp(images, *random_affine(keys, config, whole), whole)

@@ -85,7 +85,7 @@ class Split:
 
     @property
     def repeats(self) -> int:
-        """How many times an epoch takes each sample."""
+        """Say how many times an epoch takes each sample."""
         return 1
 
     def select(self, indices: Tensor) -> Self:

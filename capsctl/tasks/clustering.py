@@ -48,7 +48,7 @@ class Clustering(Autoencoding, OneClass):
         return Readout(objects, self.clusters, len(spec.classes), (spec.channels, *spec.size))
 
     def validation_figures(self, scored: Scored) -> dict[str, float]:
-        """These clusters are fitted to the validation images themselves."""
+        """Score clusters that are fitted to the validation images themselves."""
         labels = scored.targets[:, 0]
         if not self.spec.labelled or len(labels) < self.clusters:
             return {}

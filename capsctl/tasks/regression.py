@@ -148,7 +148,7 @@ class Regression(Task):
         return {"values": values} if capsules is None else {"values": values, "capsules": capsules}
 
     def predictions(self, outputs: Mapping[str, Tensor]) -> list[Prediction]:
-        """A prediction's label is the first target's name, and it has no score."""
+        """Give each image's prediction, with the first target's name as label, and no score."""
         names, found = self.spec.classes, []
         for row in outputs["values"].numpy():
             values = [float(str(value)) for value in row]  # with no more digits than float32 has

@@ -51,7 +51,7 @@ class RegressionEvaluator(Evaluator):
         return {"scores": output.scores}
 
     def compute(self, groups: Groups) -> dict[str, Any]:
-        """The figures at the top are means over the targets, which "per_target" has one by one."""
+        """Give each figure's mean over the targets, and under "per_target", each one's own."""
         spec, scored, units = self.task.spec, self.scored, group_numbers(groups)
         figures = partial(_weighted_figures, scored)
         actual, resamples = figures(torch.ones(1, len(units))), resampled(figures, units)

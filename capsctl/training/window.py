@@ -16,7 +16,7 @@ class Window:
     """Collects each step's sums of its measures, of which the last counts its images."""
 
     def __init__(self, device: torch.device, steps: list[Tensor]) -> None:
-        """A resumed run starts with the `steps` that its checkpoint had not yet logged."""
+        """Open a window, with any `steps` that a resumed run's checkpoint had not yet logged."""
         self.device, self.steps = device, steps
         self.last_step, self.lr = 0, 0.0
         self._images, self._seconds = 0, 0.0  # of the steps that were timed

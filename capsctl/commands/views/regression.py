@@ -148,7 +148,7 @@ class RegressionView(View):
 
     @torch.no_grad()
     def save_grid(self, grid: perturb.Grid, out: Path) -> None:
-        """Each row also says how far its last column moves the predicted value."""
+        """Save the grid, and note how far each row's last column moves the predicted value."""
         name = short(self.task.spec.classes[grid.capsule], 30)
         notes = [f"{name} {four_digits(change, '+')}" for change in self._value_changes(grid)]
         figure = pictures.perturbation_grid(grid.images, grid.offsets, name, grid.shares, notes)
