@@ -160,6 +160,19 @@ class Regression(Task):
     def export_metadata(self) -> dict[str, Any]:
         return {"targets": self.spec.classes}
 
+    # Decoding. The decoder never sees "the rest", or it would draw from that capsule and leave
+    # the targets' with nothing for `perturb-dims` to show.
+
+    def decoder_mask(self, targets: Tensor) -> Tensor:
+        numbers = torch.arange(len(self.capsule_names), device=targets.device)
+        return (numbers < len(self.spec.classes)).expand(len(targets), 1, -1)
+
+    def mask_around(self, capsule: int) -> Tensor:
+        return torch.arange(len(self.capsule_names)) < len(self.spec.classes)
+
+    def draw(self, network: Network, output: Output, targets: Tensor | None = None) -> Tensor:
+        return network.draw(output.capsules, self.decoder_mask(output.scores))
+
     # Judging.
 
     def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:

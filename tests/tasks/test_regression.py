@@ -233,7 +233,9 @@ def test_two_runs_are_compared_by_their_errors_on_each_image(run, angle):
     errors = []
     for folder in (run, twin):
         cli("eval", folder, "--predictions", "p.csv")
-        errors.append([abs(float(row["error"])) for row in rows_of("p.csv")])
+        by_image = sorted(rows_of("p.csv"), key=lambda row: int(Path(row["path"]).stem))
+        sizes = np.abs([float(row["error"]) for row in by_image])
+        errors.append(sizes.reshape(-1, 2).mean(1))  # of each patient's two images
     cli("report", run, twin, "--against", "twin", "--out", "t.csv")
     (row,) = (row for row in rows_of("t.csv") if row["p_value"])
     expected = stats.ttest_rel(*errors)
