@@ -38,6 +38,7 @@ class _Deployed(nn.Module):
         self.network, self.task = network, network.task
 
     def named(self, images: Tensor) -> dict[str, Tensor]:
+        """Give the outputs by their names. `forward` gives them in order, as ONNX needs."""
         if kind_of(self.network.spec).has_fixed_size:
             images = centre_crop(images, self.network.spec.size)
         return self.task.outputs(self.network, images)
@@ -87,6 +88,7 @@ def _require(name: str) -> ModuleType:
 
 
 def _safetensors(network: Network) -> bytes:
+    """Pack the trained weights and the metadata, without any path of this computer."""
     config = config_to_dict(network.config)
     config["data"] |= {"root": None, "path": config["data"]["path"] and network.config.data.title}
     config["model"]["init_from"] = None  # another path on this disk

@@ -37,15 +37,18 @@ log = logging.getLogger(__name__)
 
 
 def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
-    """Train, then test once. Every process but the leader has no `run`."""
+    """Train from scratch or from `start`, and then test once.
+
+    Under `torchrun`, only the first process has a `run` to write into.
+    """
     runtime = set_up(config.runtime)
     with join_team(runtime.device) as team:
 
-        def fitted(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
+        def fit_in_memory(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
             return make_fit(config, spec, runtime, team.size, images)
 
-        dataset = _load_data(config, start, fitted)
-        runtime, kernels = fitted(dataset.spec, len(dataset.splits["train"]))
+        dataset = _load_data(config, start, fit_in_memory)
+        runtime, kernels = fit_in_memory(dataset.spec, len(dataset.splits["train"]))
         trainer = _make_trainer(config, dataset, start, runtime, team)
         if run is not None and trainer.finished and run.is_finished:
             return _test_again(run, config, dataset)
@@ -58,7 +61,11 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
     if run is None or not isinstance(recorder, RunRecorder):
         return
 
-    facts, step, features = _facts(trainer, dataset, team), trainer.step, trainer.stages.memory
+    facts, step, features = (
+        _training_facts(trainer, dataset, team),
+        trainer.step,
+        trainer.stages.memory,
+    )
     del trainer  # its data, optimiser and graph would crowd the device
     results = final_test(run, dataset, step, features)
     picture = next(iter(view_for(results["task"]).first_charts), None)
@@ -67,7 +74,10 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
 
 
 def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
-    """With no step to take, how it was trained stands. What a later command reads may change."""
+    """Test a finished run under changed settings, such as test-time augmentation.
+
+    No step is taken, so the stored record of how it was trained stays as it is.
+    """
     stored = run.config if run.is_planned else config
     config = config.model_copy(update={"train": stored.train, "runtime": stored.runtime})
     if config != stored:
@@ -77,23 +87,26 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
 
 
 def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
+    """Load and measure a new run's data, or reload a resumed run's and check that it is the same.
+
+    `check` refuses a run that would not fit in memory, before the images are decoded.
+    """
     if start is None:
         dataset = measured(load_dataset(config.data, config.seed, check=check))
         dataset = replace(dataset, spec=task_for(dataset.spec).fitted_to(dataset.splits["train"]))
     else:
         dataset = data_of(start, config)
-        if (
-            "train" not in dataset.splits
-            or fingerprint(dataset.splits["train"]) != start.spec.fingerprint
-        ):
+        split = dataset.splits.get("train")
+        if split is None or fingerprint(split) != start.spec.fingerprint:
             raise UserError(
                 "Cannot resume: the training images or labels are not the ones that this run "
                 "started with. Restore them, or start a new run."
             )
     train = config.train
-    if "val" not in dataset.splits and (
+    uses_validation = (
         train.patience or train.target_accuracy or train.validate_every or train.fine_tune_steps
-    ):
+    )
+    if uses_validation and "val" not in dataset.splits:
         raise UserError("Validation is set up, but no image is held out. Set data.val_fraction.")
     return dataset
 
@@ -101,6 +114,7 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
 def _make_trainer(
     config: Config, dataset: Dataset, start: Checkpoint | None, runtime: Runtime, team: Team
 ) -> Trainer:
+    """Build the network with its first weights, and the trainer with any state to go on from."""
     if start is None:
         torch.manual_seed(config.seed)
         network = Network(config, dataset.spec)
@@ -124,6 +138,7 @@ def _make_trainer(
 
 
 def _check_length(trainer: Trainer, planned: int) -> None:
+    """Refuse a resumed run that is past its new end, and say if that end has moved."""
     if trainer.total < trainer.step:
         raise UserError(
             f"This run is already at step {trainer.step:,}, past the {trainer.total:,} asked for. "
@@ -143,10 +158,10 @@ def _check_length(trainer: Trainer, planned: int) -> None:
 
 
 def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list[str]) -> None:
+    """Log what is about to be trained, on what, and for how long."""
     config, spec = trainer.config, dataset.spec
-    sizes = ", ".join(
-        f"{len(dataset.splits[s]):,} {s}" for s in ("train", "val", "test") if s in dataset.splits
-    )
+    splits = [name for name in ("train", "val", "test") if name in dataset.splits]
+    sizes = ", ".join(f"{len(dataset.splits[name]):,} {name}" for name in splits)
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
     processes = f", {trainer.team.size} processes" if trainer.team.size > 1 else ""
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
@@ -169,6 +184,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
 
 
 def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
+    """Write what is known before the first step, and give the recorder of the rest."""
     run.set_aside_damage()
     run.write_config(trainer.config)
     if dataset.assignments is not None:
@@ -179,11 +195,13 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
     return RunRecorder(run, trainer.product, trainer.step, pictures)
 
 
-def _facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
+def _training_facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
     """Gather what `results.json` says of the training itself."""
     metric = trainer.selecting if trainer.selection.has_best else None
-    timings = trainer.timings.model_dump(exclude={"case"})
-    return ({"timings": timings} if trainer.timings.chosen else {}) | {
+    facts: dict[str, Any] = {}
+    if trainer.timings.chosen:
+        facts["timings"] = trainer.timings.model_dump(exclude={"case"})
+    return facts | {
         "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
         "train_images": len(dataset.splits["train"]),
         "steps": trainer.step,

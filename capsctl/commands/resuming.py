@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def resume_point(run: Run, overrides: Sequence[str]) -> tuple[Config, Checkpoint | None]:
+    """Give the config and the checkpoint, if there is one, with which a run goes on in place."""
     start = run.newest()
     if start is None and run.is_finished:
         raise UserError(f"{run.path} is finished and has no checkpoint. Start a new run.")
@@ -30,7 +31,10 @@ def resume_point(run: Run, overrides: Sequence[str]) -> tuple[Config, Checkpoint
 
 
 def branch_point(source: Path, overrides: Sequence[str]) -> tuple[Config, Checkpoint]:
-    """For a new folder, which has no best checkpoint yet."""
+    """Give the config and the checkpoint with which a run goes on in a new folder.
+
+    That folder has no best checkpoint yet, so the record of the best validation is cleared.
+    """
     start = (Run(source).newest() if source.is_dir() else None) or open_checkpoint(source)
     config = portable(start.config, overrides, Run.around(start.path))
     _refuse_changes(start.config, config)
@@ -38,17 +42,17 @@ def branch_point(source: Path, overrides: Sequence[str]) -> tuple[Config, Checkp
 
 
 def holds_only(run: Run, start: Checkpoint) -> bool:
-    """Whether a run's one checkpoint is a copy of `start`."""
+    """Say whether a run's one checkpoint is a copy of `start`."""
     found = run.newest() if len(run.checkpoint_files()) == 1 else None
     if found is None or found.weights.keys() != start.weights.keys():
         return False
-    is_same_file = found.path.resolve() == start.path.resolve()
-    return not is_same_file and all(
-        torch.equal(w, start.weights[n]) for n, w in found.weights.items()
-    )
+    if found.path.resolve() == start.path.resolve():  # the original, and no copy
+        return False
+    return all(torch.equal(weight, start.weights[name]) for name, weight in found.weights.items())
 
 
 def _refuse_changes(before: Config, after: Config) -> None:
+    """Refuse the first changed setting that a resumed run must keep, and say why."""
     old, new = flat_config(before), flat_config(after)
     for key in old:
         if key in new and old[key] != new[key] and (reason := facts_of(key).fixed):

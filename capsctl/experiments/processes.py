@@ -1,4 +1,4 @@
-"""A command line of capsctl in a process of its own, with its output added to a file.
+"""Runs a command line of capsctl in a process of its own, and adds its output to a file.
 
 Importing takes longer than a short training. So on Linux, the command line forks its runs from one
 process that has done the imports. A program that calls capsctl gets new processes instead, as a
@@ -32,11 +32,13 @@ IMPORTS = [
 
 @cache
 def _fork_server() -> Any:
+    """Start the process that does the imports, and give the context that forks from it."""
     from multiprocessing import forkserver
 
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(IMPORTS)
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would print its traceback
+    # The server inherits this, so that it prints no traceback on Ctrl-C.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     forkserver.ensure_running()
     signal.signal(signal.SIGINT, handler)
     context.Process().start()  # waits for the imports, so a stop meanwhile leaves no run behind
@@ -44,6 +46,7 @@ def _fork_server() -> Any:
 
 
 def _in_the_fork(arguments: list[str], log: Path, environment: dict[str, str]) -> None:
+    """Run a command line in a forked process, as if that had just been started for it."""
     import torch
 
     with log.open("ab") as output:
@@ -57,7 +60,7 @@ def _in_the_fork(arguments: list[str], log: Path, environment: dict[str, str]) -
 
 
 class Forked:
-    """With the methods of `subprocess.Popen` that a sweep uses."""
+    """A forked run, with those methods of `subprocess.Popen` that a sweep uses."""
 
     def __init__(self, arguments: list[str], log: Path, environment: dict[str, str]) -> None:
         self._process = _fork_server().Process(
@@ -81,7 +84,7 @@ Process = Forked | subprocess.Popen[bytes]
 
 
 def start(arguments: list[str], log: Path, environment: dict[str, str]) -> Process:
-    """`environment` is added to this process's own."""
+    """Start a command line, with `environment` added to this process's own."""
     if sys.platform == "linux" and owns_process():
         return Forked(arguments, log, environment)
     with log.open("ab") as output:

@@ -20,36 +20,37 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_IMAGES = 20_000  # that are scored again for a page's curves
-_EXPLAINED = 10
+_IMAGES_EXPLAINED = 10
 _WRITERS = {".md": tables.markdown, ".csv": tables.csv_text, ".tex": tables.latex}
 
 
 def report(paths: Sequence[Path], out: Path | None = None, against: str | None = None) -> None:
-    """To the terminal, or to `out` in the format that its name implies."""
-    kind = out and out.suffix.lower()
-    if out is not None and kind not in (*_WRITERS, ".html"):
+    """Show the runs as a table, or write it to `out` in the format that its name implies."""
+    suffix = out.suffix.lower() if out else ""
+    if out is not None and suffix not in (*_WRITERS, ".html"):
         raise UserError(f"Cannot write {out}: its name should end in .md, .csv, .tex or .html.")
     entries = find_entries(paths)
-    groups = group(entries)
+    experiments = group(entries)
     if against is not None:
-        groups = significance.against(groups, against)
-    rows = [row for row, _ in groups]
+        experiments = significance.against(experiments, against)
+    rows = [row for row, _ in experiments]
     if out is None:
         console.table(*tables.cells(rows), left=len(rows[0].settings))
-    elif kind == ".html":
+    elif suffix == ".html":
         from capsctl.figures.html import page
 
-        write_text(out, page(rows, [_details(members) for _, members in groups]))
+        write_text(out, page(rows, [_details(runs) for _, runs in experiments]))
     else:
-        write_text(out, _WRITERS[str(kind)](rows))
+        write_text(out, _WRITERS[suffix](rows))
     if out is not None:
         console.say(str(out))
     repeat_warnings(entries)
 
 
 def write_out_of_fold(paths: Sequence[Path], out: Path) -> None:
-    """Each training image as it was predicted by the run that held it out, if there are folds."""
-    entries = [e for _, members in group(find_entries(paths)) for e in complete_folds(members)]
+    """Write each training image as the run that held it out predicted it, if there are folds."""
+    experiments = group(find_entries(paths))
+    entries = [entry for _, runs in experiments for entry in complete_folds(runs)]
     lines: list[dict[str, object]] = []
     for entry in entries:
         if entry.folder and (file := entry.folder.fold_predictions_file).exists():
@@ -65,13 +66,13 @@ def write_out_of_fold(paths: Sequence[Path], out: Path) -> None:
         log.info(f"Wrote the out-of-fold predictions to {out}")
 
 
-def _details(members: list[Entry]) -> "Details":
-    """Every member's curves, and the pictures of the first that is finished."""
+def _details(runs: list[Entry]) -> "Details":
+    """Gather a row's part of the page: all its runs' curves, and one finished run's pictures."""
     from capsctl.figures.charts import confusion_chart
     from capsctl.figures.html import Details
 
-    details = Details([entry.folder.metrics for entry in members if entry.folder])
-    shown = next((entry for entry in members if entry.results is not None), None)
+    details = Details([entry.folder.metrics for entry in runs if entry.folder])
+    shown = next((entry for entry in runs if entry.results is not None), None)
     if shown is None or shown.results is None:
         return details
     details.run = shown.name
@@ -97,4 +98,6 @@ def _add_pictures(details: "Details", path: Path) -> None:
     found = evaluate_runs([run], Options(limit=_MOST_IMAGES))
     view_of(run).add_to_page(details, found)
     if found.has_targets and not view_of(run).why_no_explanation:
-        details.add("explain", explain.sample_sheet(run, found.split, found.names, _EXPLAINED))
+        details.add(
+            "explain", explain.sample_sheet(run, found.split, found.names, _IMAGES_EXPLAINED)
+        )

@@ -23,7 +23,7 @@ _CURVE_POINTS = 200
 def reproduce(
     runs: dict[str, Config], run_dir: Path, out: Path, jobs: int | None, minutes: float | None
 ) -> dict[str, str]:
-    """Gives each failed run's last words."""
+    """Train the runs, gather their small files in `out`, and give each failed run's error."""
     _check_destination(out, run_dir)
     failed = sweep(runs, run_dir, jobs, minutes).failed
     _gather(run_dir, out, failed)
@@ -31,19 +31,19 @@ def reproduce(
 
 
 def _check_destination(out: Path, run_dir: Path) -> None:
-    """Before any training, so that hours of it never end in a refusal."""
+    """Refuse an unfit `--out` before any training, so that hours of it never end in a refusal."""
     if out.resolve().is_relative_to(run_dir.resolve()):  # a report would count each run twice
         raise UserError(f"--out {out} must lie outside the runs' folder, {run_dir}.")
-    if out.exists() and (
-        not out.is_dir() or (any(out.iterdir()) and not (out / "status.json").exists())
-    ):
+    is_empty = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+    if not is_empty and not (out / "status.json").exists():
         raise UserError(f"{out} holds other files. Choose another --out.")
 
 
 def _gather(run_dir: Path, out: Path, failures: Mapping[str, str]) -> None:
-    """Of every run begun there, by this call or an earlier one. Never a checkpoint."""
+    """Copy the results, curves and pictures of every run begun in `run_dir` to `out`."""
     runs = {path.name: Run(path) for path in sorted(run_dir.iterdir()) if Run(path).is_planned}
-    write_json(out / "status.json", {n: _status(run, failures.get(n)) for n, run in runs.items()})
+    statuses = {name: _status(run, failures.get(name)) for name, run in runs.items()}
+    write_json(out / "status.json", statuses)
     rows = [row for row, _ in group(find_entries([run_dir]))]
     write_text(out / "report.md", tables.markdown(rows))
     for name, run in runs.items():
@@ -63,22 +63,28 @@ def _gather(run_dir: Path, out: Path, failures: Mapping[str, str]) -> None:
 
 
 def _status(run: Run, failure: str | None) -> str:
+    """Say in a few words how far a run has come."""
     if run.is_finished:
         return "finished"
     if failure is not None:
         return f"failed: {failure}"
-    return f"stopped after step {curve[-1]['step']:,}" if (curve := run.metrics) else "waiting"
+    if curve := run.metrics:
+        return f"stopped after step {curve[-1]['step']:,}"
+    return "waiting"
 
 
 def _thinned(curve: list[dict[str, float]]) -> list[dict[str, float]]:
-    """Evenly spaced lines of training and of validation, with the last of each."""
+    """Keep evenly spaced lines of training and of validation, with the last of each."""
     kept: dict[float, dict[str, float]] = {}
-    for lines in (curve, [line for line in curve if "val_images" in line]):
-        kept |= {line["step"]: line for line in lines[:: -(len(lines) // _CURVE_POINTS + 1)]}
+    validations = [line for line in curve if "val_images" in line]
+    for lines in (curve, validations):
+        stride = len(lines) // _CURVE_POINTS + 1
+        kept |= {line["step"]: line for line in lines[::-stride]}  # counted from the last
     return [kept[step] for step in sorted(kept)]
 
 
 def _draw(folder: Run) -> None:
+    """Draw a finished run's reconstructions and perturbations, if it has a decoder."""
     from capsctl.commands.inputs import ImageChoice
     from capsctl.commands.perturb import Steps
     from capsctl.commands.reconstruct import reconstruct

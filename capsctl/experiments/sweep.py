@@ -39,33 +39,46 @@ Plan = dict[str, Config]  # each run by its folder's name
 
 @dataclass
 class Outcome:
+    """Lists the runs of a sweep that finished, and those that failed."""
+
     finished: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)  # each run's last words
+    failed: dict[str, str] = field(default_factory=dict)  # the last line of each run's log
 
 
-def default_folder(name: str, runs: dict[str, Config]) -> Path:
-    """Named after what the sweep holds, so that the same command finds it again."""
+def default_folder(name: str, runs: Plan) -> Path:
+    """Name a sweep's folder after what it holds, so that the same command finds it again."""
 
-    def telling(config: Config) -> dict[str, object]:
-        keys = config_keys(config.model.name).items()
-        unsaid = [(name, key.field.default) for name, key in keys if key.facts.later]
-        return dict(item for item in _identity(config).items() if item not in unsaid)
+    settings = {run: _without_later_defaults(config) for run, config in runs.items()}
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return Path("runs") / f"sweep-{name}-{digest[:6]}"
 
-    settings = {run: telling(config) for run, config in runs.items()}
-    plan = json.dumps(settings, sort_keys=True)
-    return Path("runs") / f"sweep-{name}-{hashlib.sha256(plan.encode()).hexdigest()[:6]}"
+
+def _without_later_defaults(config: Config) -> dict[str, object]:
+    """Give a run's recipe without the keys that later releases added, if they have their defaults.
+
+    So a new key does not change the name of a folder that an earlier release began.
+    """
+    keys = config_keys(config.model.name).items()
+    defaults = [(name, key.field.default) for name, key in keys if key.facts.later]
+    return dict(setting for setting in _recipe(config).items() if setting not in defaults)
 
 
 def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Plan:
-    """Today's plan, unless its folder was begun when the presets were otherwise."""
+    """Call `plan` under the presets that its folder was begun with, or else under today's.
+
+    A release may improve a preset, and a sweep that is under way must not change with it.
+    """
 
     def is_begun(runs: Plan) -> bool:
-        folders = {name: Run(folder_of(runs) / name) for name in runs}
-        stored = {name: run.config for name, run in folders.items() if run.is_planned}
-        return bool(stored) and all(_identity(c) == _identity(runs[n]) for n, c in stored.items())
+        folder = folder_of(runs)
+        begun = [name for name in runs if Run(folder / name).is_planned]
+        agree = all(_recipe(Run(folder / name).config) == _recipe(runs[name]) for name in begun)
+        return bool(begun) and agree
 
     today = plan()
-    for release in () if is_begun(today) else earlier_releases():
+    if is_begun(today):
+        return today
+    for release in earlier_releases():
         with as_in(release), suppress(UserError):
             if is_begun(runs := plan()):
                 log.info(
@@ -77,16 +90,19 @@ def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Pla
 
 
 def sweep(
-    runs: dict[str, Config], folder: Path, jobs: int | None = None, minutes: float | None = None
+    runs: Plan, folder: Path, jobs: int | None = None, minutes: float | None = None
 ) -> Outcome:
-    """In order, `jobs` at once: by default one for each GPU, or one in all. After `minutes`, those
-    that are running save and stop."""
+    """Train the runs that are not finished, in order and `jobs` at once.
+
+    By default that is one for each GPU, or one in all. After `minutes`, those that are running save
+    and stop.
+    """
     deadline = math.inf if minutes is None else monotonic() + 60 * minutes
     if Run(folder).is_planned:
         raise UserError(f"{folder} is a single run, not a sweep. Choose another --run-dir.")
     with Run(folder).locked():
         for name, config in runs.items():
-            _check_same(Run(folder / name), config)
+            _check_same_recipe(Run(folder / name), config)
             _check_plugins(Run(folder / name), config)
         outcome = Outcome([name for name in runs if Run(folder / name).is_finished])
         waiting = [name for name in runs if name not in outcome.finished]
@@ -94,25 +110,25 @@ def sweep(
             write_text(Run(folder / name).config_file, config_to_yaml(runs[name]))
         log.info(f"Sweep {folder}: {len(runs)} runs, {len(outcome.finished)} already finished")
         if waiting:
-            spread = all(runs[name].runtime.device in ("auto", "cuda") for name in waiting)
-            workers = worker_environments(_gpus() if spread else [], jobs)
-            _work_through(
-                {name: runs[name] for name in waiting}, folder, workers, outcome, deadline
-            )
+            unfinished = {name: runs[name] for name in waiting}
+            takes_any_gpu = all(c.runtime.device in ("auto", "cuda") for c in unfinished.values())
+            workers = worker_environments(_gpus() if takes_any_gpu else [], jobs)
+            _train_all(unfinished, folder, workers, outcome, deadline)
     return outcome
 
 
-def _identity(config: Config) -> dict[str, object]:
-    """All but where and how quickly it runs."""
+def _recipe(config: Config) -> dict[str, object]:
+    """Give all of a config but the keys that say where and how quickly it runs."""
     return {key: value for key, value in flat_config(config).items() if not facts_of(key).local}
 
 
-def _check_same(run: Run, config: Config) -> None:
+def _check_same_recipe(run: Run, config: Config) -> None:
+    """Refuse a folder that holds anything but the run that this config describes."""
     if not run.is_planned:
         if run.path.exists() and not run.is_empty():
             raise UserError(f"{run.path} holds other files. Choose another --run-dir.")
         return
-    old, new = _identity(run.config), _identity(config)
+    old, new = _recipe(run.config), _recipe(config)
     if changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]:
         raise UserError(
             f"{run.path} was made with {changed[0]}={old.get(changed[0])}, not "
@@ -136,6 +152,7 @@ def _check_plugins(run: Run, config: Config) -> None:
 
 
 def _gpus() -> list[str]:
+    """List the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -144,30 +161,37 @@ def _gpus() -> list[str]:
 
 
 def worker_environments(gpus: list[str], jobs: int | None) -> list[dict[str, str]]:
-    """Workers take the GPUs in turn, and share out the cores, as trainings that compete crawl."""
+    """Give each worker's environment variables: the GPUs in turn, and a share of the cores.
+
+    Trainings that compete for the same cores are far slower than their share.
+    """
     jobs = jobs or max(1, len(gpus))
-    threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // jobs))} if jobs > 1 else {}
-    return [
-        threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
-        for number in range(jobs)
-    ]
+    environments: list[dict[str, str]] = [{} for _ in range(jobs)]
+    for number, environment in enumerate(environments):
+        if jobs > 1:
+            environment["OMP_NUM_THREADS"] = str(max(1, usable_cores() // jobs))
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
+    return environments
 
 
 def _start(run: Path, config: Config, environment: dict[str, str]) -> Process:
-    # Said again, or a resume would take them for another machine's and fall back to the defaults.
+    """Start the training of one run's folder, from wherever it stopped."""
+    # A resume would take the stored ones for another machine's, and fall back to the defaults.
     explicit = [f"runtime.device={config.runtime.device}", f"data.root={config.data.root or ''}"]
     named = {plugins.VARIABLE: os.pathsep.join(plugins.named)}
     return start(["train", f"--resume={run}", *explicit], Run(run).log_file, environment | named)
 
 
-def _work_through(
-    runs: dict[str, Config],
+def _train_all(
+    runs: Plan,
     folder: Path,
     workers: list[dict[str, str]],
     outcome: Outcome,
     deadline: float,
 ) -> None:
-    active: dict[int, tuple[str, Process]] = {}
+    """Keep each worker busy until all runs have ended or time is up, and fill in `outcome`."""
+    active: dict[int, tuple[str, Process]] = {}  # the run of each busy worker
     waiting, done = deque(runs), len(outcome.finished)
     try:
         with track("Runs", done + len(waiting), done) as advance:
@@ -177,11 +201,11 @@ def _work_through(
                         name = waiting.popleft()
                         active[worker] = name, _start(folder / name, runs[name], environment)
                 sleep(_POLL_SECONDS)
-                advance(0, "; ".join(_position(folder / name) for name, _ in active.values()))
+                advance(0, "; ".join(_progress_text(folder / name) for name, _ in active.values()))
                 for worker, (name, process) in list(active.items()):
                     if process.poll() is not None:
                         del active[worker]
-                        _note(folder / name, process.wait(), outcome)
+                        _record_end(folder / name, process.wait(), outcome)
                         advance(1)
     except Stopped as stop:
         stop.args = (f"Stopped. {_stop_all(active.values())}",)
@@ -193,18 +217,18 @@ def _work_through(
 
 
 def _stop_all(active: Collection[tuple[str, Process]]) -> str:
-    """Each finishes its step and saves. Gives the sentences that say how it went."""
+    """Ask each run to finish its step and save, and give the sentences that say how it went."""
     for _, process in active:  # on Windows, SIGTERM would kill it at once
         process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
-    ends = {0, *(128 + number for number in stop_signals())}
-    killed = [name for name, process in active if process.wait() not in ends]
-    state = (
-        f"{', '.join(killed)} ended without a new checkpoint" if killed else "Every run is saved"
-    )
+    clean_exits = {0, *(128 + number for number in stop_signals())}
+    state = "Every run is saved"
+    if killed := [name for name, process in active if process.wait() not in clean_exits]:
+        state = f"{', '.join(killed)} ended without a new checkpoint"
     return f"{state}. The same command goes on from here."
 
 
 def _last_line(path: Path) -> str:
+    """Read a file's last line without reading all of it."""
     if not path.exists():
         return ""
     with path.open("rb") as file:
@@ -212,21 +236,23 @@ def _last_line(path: Path) -> str:
         return file.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _position(run: Path) -> str:
+def _progress_text(run: Path) -> str:
+    """Say how far a run has come, for the progress bar."""
     try:
         return f"{run.name}: step {json.loads(_last_line(Run(run).metrics_file))['step']:,}"
     except ValueError:
         return f"{run.name}: starting"
 
 
-def _note(run: Path, status: int, outcome: Outcome) -> None:
+def _record_end(run: Path, status: int, outcome: Outcome) -> None:
+    """Add a run that has ended with this exit status to `outcome`, and log it."""
     if status == 0:
         outcome.finished.append(run.name)
         results = Results.model_validate(Run(run).results)
-        score = (
-            "" if results.value is None else f": {METRICS[results.metric].format(results.value)}"
-        )
-        log.info(f"Finished {run.name}{score}")
+        if results.value is None:
+            log.info(f"Finished {run.name}")
+        else:
+            log.info(f"Finished {run.name}: {METRICS[results.metric].format(results.value)}")
     else:
         reason = f"killed by signal {-status}" if status < 0 else _last_line(Run(run).log_file)
         outcome.failed[run.name] = reason.removeprefix("Error: ")

@@ -21,8 +21,10 @@ def write_plain(rows: Iterable[Row], cells: Callable[[Row], Sequence[str]]) -> N
 def write_json(rows: Iterable[Row]) -> None:
     """Print the rows as one JSON list."""
     print("[", end="")
-    for number, row in enumerate(rows):
-        print(",\n " if number else "\n ", json.dumps(row), sep="", end="")
+    separator = ""
+    for row in rows:
+        print(f"{separator}\n {json.dumps(row)}", end="")
+        separator = ","
     print("\n]")
 
 

@@ -11,7 +11,9 @@ from capsctl.figures.console import printable
 from capsctl.files import inert
 from capsctl.metrics import ACCURACY, METRICS, Metric, four_digits
 
+# These columns are left out if no row has a value in them.
 _OPTIONAL = ("mAP %", "out-of-fold %", "out-of-fold", "published %")
+_MARKDOWN = re.compile(r"[\\`*_|<>\[\]&$~]")  # the characters that need a backslash
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -55,8 +57,10 @@ class Row:
 
     @property
     def title(self) -> str:
+        """Give the row's settings as one line of text."""
         return ", ".join(
-            v if k in ("data", "model") else f"{k}={v}" for k, v in self.settings.items()
+            value if key in ("data", "model") else f"{key}={value}"
+            for key, value in self.settings.items()
         )
 
 
@@ -78,6 +82,7 @@ def _heading(title: str, metric: Metric) -> str:
 
 
 def _compared(found: Difference, metric: Metric) -> dict[str, str]:
+    """Fill the cells that `--against` adds to a row."""
     interval = f"{_number(found.low, metric, '+')} to {_number(found.high, metric, '+')}"
     return {
         "difference": _number(found.difference, metric, "+"),
@@ -88,6 +93,7 @@ def _compared(found: Difference, metric: Metric) -> dict[str, str]:
 
 
 def _duration(seconds: float) -> str:
+    """Write a time in seconds, minutes or hours, whichever reads best."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
@@ -127,16 +133,16 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 
 
 def markdown(rows: Sequence[Row]) -> str:
+    """Write the table in Markdown, with the settings on the left and the figures on the right."""
     header, body = cells(rows)
     left = len(rows[0].settings)
-    escaped = [
-        [re.sub(r"([\\`*_|<>\[\]&$~])", r"\\\1", c) for c in line] for line in (header, *body)
-    ]
+    escaped = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in line] for line in (header, *body)]
     escaped.insert(1, ["---"] * left + ["---:"] * (len(header) - left))
     return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
 
 
 def latex(rows: Sequence[Row]) -> str:
+    """Write the table as a LaTeX `tabular`."""
     header, body = cells(rows)
     left = len(rows[0].settings)
     head, *lines = (
@@ -158,7 +164,7 @@ def latex(rows: Sequence[Row]) -> str:
 
 
 def csv_text(rows: Sequence[Row]) -> str:
-    """For programs: accuracies from 0 to 1, unrounded, and empty cells for what is unknown."""
+    """Write the table for programs: shares from 0 to 1, unrounded, with the unknown left empty."""
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     for row in rows:
@@ -166,7 +172,7 @@ def csv_text(rows: Sequence[Row]) -> str:
         del figures["settings"], figures["difference"], figures["metric"]
         line = {key: "" if value == "-" else value for key, value in row.settings.items()} | figures
         line |= row.difference._asdict() if row.difference else {}
-        line["metric"] = row.metric
+        line["metric"] = row.metric  # last, as the released columns keep their places
         if row is rows[0]:
             writer.writerow(line)
         writer.writerow([inert(printable(v)) if isinstance(v, str) else v for v in line.values()])

@@ -25,7 +25,10 @@ from capsctl.files import atomic_write, sync, writing
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    """A record is its length, a checksum, the event and a checksum. A torn last one is dropped."""
+    """Yield the events of a log file, up to one that a crash has cut short.
+
+    A record is its length in 8 bytes, a checksum in 4, the event, and another checksum in 4.
+    """
     data = io.BytesIO(path.read_bytes())
     while len(header := data.read(12)) == 12:
         (length,) = struct.unpack("<Q", header[:8])
@@ -38,22 +41,27 @@ def read_events(path: Path) -> Iterator[Event]:
 
 
 class EventLog:
+    """Writes one run's event file."""
+
     def __init__(self, folder: Callable[[], Path], keep_until: int) -> None:
-        """Keeps the training events of steps 1 to `keep_until`, and drops all others.
+        """Begin a new file, with the earlier training events of steps 1 to `keep_until`.
 
         `folder` is asked anew at each write, as it may be renamed.
         """
         old = sorted(folder().glob("events.out.tfevents.*"))
         # A new name each time, as a running TensorBoard only moves on to later files.
-        stamps = [int(s) for path in old if (s := path.name.split(".")[3]).isdigit()]
-        stamp = max([int(time.time()), *(earlier + 1 for earlier in stamps)])
+        stamp = int(time.time())
+        for path in old:
+            if (earlier := path.name.split(".")[3]).isdigit():
+                stamp = max(stamp, int(earlier) + 1)
         self.folder, self.name = folder, f"events.out.tfevents.{stamp}.capsctl"
         with atomic_write(self.path) as file:
             writer = RecordWriter(file)
             version = Event(wall_time=time.time(), file_version="brain.Event:2")
             writer.write(version.SerializeToString())
             # The newest file has all that older ones had: they only remain after a crash here.
-            for event in read_events(old[-1]) if old else ():
+            earlier_events = read_events(old[-1]) if old else ()
+            for event in earlier_events:
                 is_test = any(value.tag.startswith("test/") for value in event.summary.value)
                 if 0 < event.step <= keep_until and not is_test:
                     writer.write(event.SerializeToString())
@@ -70,19 +78,22 @@ class EventLog:
             RecordWriter(file).write(event.SerializeToString())
 
     def sync(self) -> None:
+        """Wait until all events are on the disk itself."""
         with writing(self.path), self.path.open("ab") as file:
             sync(file.fileno())
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
+        """Log some numbers, each under its tag."""
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
         self._append(step, Summary(value=points))
 
     def image_rows(self, tag: str, step: int, rows: Sequence[Tensor]) -> None:
-        """Each row is a batch [B,C,H,W]."""
+        """Log one picture, in which each of `rows` [B,C,H,W] is a row of images."""
         picture = np.vstack([np.hstack([to_rgb(image) for image in row]) for row in rows])
         self._append(step, summaries.image(tag, picture, dataformats="HWC"))
 
     def image_file(self, tag: str, step: int, path: Path) -> None:
+        """Log a PNG file as it is."""
         image = Summary.Image(encoded_image_string=path.read_bytes(), colorspace=4)
         self._append(step, Summary(value=[Summary.Value(tag=tag, image=image)]))
 

@@ -26,23 +26,28 @@ from capsctl.run.provenance import plugin_digests, plugins_used, warn_of_edited_
 
 
 class UnusableHereError(UserError):
-    """Whole, but it needs a later release or a plug-in. No older one may take its place."""
+    """A checkpoint is whole, but needs a later release or a plug-in.
+
+    Unlike a damaged one, it must not be replaced by an older checkpoint of its run.
+    """
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Holds all that rebuilds a model, and all that goes on with its training."""
+
     path: Path
     config: Config
     spec: DataSpec
     weights: dict[str, Tensor]
     step: int
-    training: dict[str, Any]  # what the loop needs to go on
+    training: dict[str, Any]  # the optimiser's state, and all else that the loop needs to go on
     refitted: dict[str, Tensor] = field(default_factory=dict)  # a decoder made for these weights
-    readout: dict[str, Tensor] = field(default_factory=dict)  # and an autoencoder's clusters
+    readout: dict[str, Tensor] = field(default_factory=dict)  # an autoencoder's clusters
     plugin_digests: dict[str, str] = field(default_factory=dict)  # of the code that trained it
 
     def network(self, config: Config | None = None) -> Network:
-        """The model on the CPU, perhaps under a `config` that leaves its weights' shapes alone."""
+        """Build the model on the CPU, perhaps under a `config` that changes no weight's shape."""
         config = config or self.config
         consequence = "Its new code is used, so the answers may differ."
         warn_of_edited_plugins(config, self.plugin_digests, self.path, consequence)
@@ -66,7 +71,7 @@ class Checkpoint:
 
 
 def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """On the CPU and contiguous: one layout, whichever device and kernels made them."""
+    """Copy tensors to the CPU in one layout, whichever device and kernels made them."""
     contiguous = torch.contiguous_format
     return {
         n: t.detach().to("cpu", memory_format=contiguous, copy=True) for n, t in tensors.items()
@@ -74,12 +79,14 @@ def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def checkpoint_of(network: Network, step: int, training: dict[str, Any]) -> Checkpoint:
+    """Take a checkpoint of a network as it is now. It has no path until it is loaded."""
     weights = plain_tensors(network.trained_weights())
     config, digests = network.config, plugin_digests(network.config)
     return Checkpoint(Path(), config, network.spec, weights, step, training, plugin_digests=digests)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = None) -> None:
+    """Write a checkpoint atomically. The file that it replaces is kept as `previous`, if given."""
     content = {
         "format": "capsctl",
         "format_version": FORMAT_VERSION,
@@ -101,6 +108,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = 
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    """Read and check a checkpoint of today's format or of an earlier one."""
     with reading(path, "a capsctl checkpoint"):
         content = _read(path)
         if not isinstance(content, dict) or content.get("format") != "capsctl":
@@ -134,7 +142,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def _require_plugins(content: dict[str, Any], path: Path) -> None:
-    """They are only named, and never imported."""
+    """Refuse a checkpoint whose plug-ins are not loaded. A file's word never imports one."""
     for key, plugin in content["plugins"].items():
         section, setting = key.split(".")
         if (name := content["config"][section][setting]) not in REGISTRIES[key]:
@@ -145,6 +153,7 @@ def _require_plugins(content: dict[str, Any], path: Path) -> None:
 
 
 def _read(path: Path) -> object:
+    """Verify a file's checksums, and load its tensors and plain values without running any code."""
     try:
         with zipfile.ZipFile(path) as archive:
             check_unpacked_size(archive, path)

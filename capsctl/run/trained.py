@@ -27,6 +27,7 @@ _ARCHITECTURE_KEYS = ("standardize", "crop", "clusters")  # of `data`; each mode
 
 
 def open_checkpoint(run: Path) -> Checkpoint:
+    """Load what a RUN argument means: a folder's best checkpoint, a file, or a packaged model."""
     run = pretrained.find(run) or run
     if not run.exists():
         raise UserError(f"{run} does not exist. Give a run folder or a checkpoint file.")
@@ -34,7 +35,7 @@ def open_checkpoint(run: Path) -> Checkpoint:
 
 
 def portable(config: Config, overrides: Sequence[str], run: Run | None) -> Config:
-    """A stored config with overrides, less what only held on the machine that wrote it."""
+    """Apply overrides to a stored config, and drop what only held on the machine that wrote it."""
     given = {override.partition("=")[0] for override in overrides}
     device, path = config.runtime.device, Path(config.data.path or "")
     if "runtime.device" not in given and device != "auto" and devices.problem_with(device):
@@ -42,14 +43,18 @@ def portable(config: Config, overrides: Sequence[str], run: Run | None) -> Confi
         config = with_overrides(config, "runtime.device=auto", "runtime.precision=auto")
     if "data.root" not in given and config.data.root and not Path(config.data.root).exists():
         config = with_overrides(config, "data.root=null")
-    if run and run.arrays_file.exists() and path.name == run.arrays_file.name:  # it moves along
+    # Arrays from Python lie in the run's own folder, and move along with it.
+    if run and run.arrays_file.exists() and path.name == run.arrays_file.name:
         data = config.data.model_copy(update={"path": str(run.arrays_file.absolute())})
         config = config.model_copy(update={"data": data})
     return with_overrides(config, *overrides)
 
 
 def adjusted(checkpoint: Checkpoint, settings: Sequence[str], *more: str) -> Config:
-    """`settings` are a user's `KEY=VALUE` for where the data lies and how the model is run."""
+    """Give a checkpoint's config with a user's `--set` settings, and `more` of capsctl's own.
+
+    A user may only change where the data lies and how the model is run.
+    """
     for setting in settings:
         key = setting.partition("=")[0]
         if not facts_of(key).adjustable:
@@ -60,7 +65,7 @@ def adjusted(checkpoint: Checkpoint, settings: Sequence[str], *more: str) -> Con
 
 
 def data_of(checkpoint: Checkpoint, config: Config) -> Dataset:
-    """Split and scaled as when the run began."""
+    """Load a run's data, split and scaled as when the run began."""
     saved = run.splits if (run := Run.around(checkpoint.path)) else None
     seen = checkpoint.training.get("contents", {})
     return reload_dataset(config.data, config.seed, checkpoint.spec, saved, seen)
@@ -68,6 +73,8 @@ def data_of(checkpoint: Checkpoint, config: Config) -> Dataset:
 
 @dataclass
 class TrainedRun:
+    """A trained model that is ready on its device. Its data is loaded when first needed."""
+
     name: str
     checkpoint: Checkpoint
     network: Network
@@ -79,6 +86,7 @@ class TrainedRun:
 
     @property
     def folder(self) -> Run | None:
+        """Give the run's folder, or None for a checkpoint on its own."""
         return Run.around(self.checkpoint.path)
 
     @property
@@ -86,16 +94,18 @@ class TrainedRun:
         return self.network.task
 
     def figure_path(self, name: str) -> Path:
-        """In the run's figures/, or in the current folder for a checkpoint on its own."""
+        """Place a figure in the run's figures/, or in the current folder if it has none."""
         return self.folder.figures / name if self.folder else Path(name)
 
     @cached_property
     def dataset(self) -> Dataset:
+        """Load the run's data, and say so if it is no longer what the run trained on."""
         dataset = data_of(self.checkpoint, self.config)
         train = dataset.splits.get("train")
         if train and fingerprint(train) != self.network.spec.fingerprint:
             problem = f"The data is not what {self.name} trained on"
-            if any(map(is_place_in_array, list(dataset.assignments or ())[:1])):
+            first_name = next(iter(dataset.assignments or ()), None)
+            if first_name is not None and is_place_in_array(first_name):
                 raise UserError(
                     f"{problem}, so its test images cannot be told from its training images. "
                     "Restore the file, or give other images with --data."
@@ -108,10 +118,12 @@ class TrainedRun:
         return "dataset" in vars(self)
 
     def split(self, name: str) -> Split:
+        """Give a split on the run's device, with its images if they take under a quarter of it."""
         return pick_split(self.dataset, name).to(self.runtime.device, self.runtime.memory() / 4)
 
 
 def pick_split(dataset: Dataset, name: str) -> Split:
+    """Give a split by its name, or say which there are."""
     if name not in dataset.splits:
         raise UserError(f"This data has no '{name}' split, only {', '.join(dataset.splits)}.")
     return dataset.splits[name]
@@ -123,6 +135,7 @@ def open_run(
     routing_iterations: int | None = None,
     dataset: Dataset | None = None,
 ) -> TrainedRun:
+    """Open a run for use, with `--set` settings. `dataset` is its data, if that is at hand."""
     checkpoint = open_checkpoint(run)
     routing = []
     if routing_iterations is not None:
@@ -139,7 +152,7 @@ def open_run(
 
 
 def architecture_of(run: str) -> dict[str, Any]:
-    """The settings without which a run's weights would not fit, as a part of a config."""
+    """Give the settings without which a run's weights would not fit, as a part of a config."""
     checkpoint = open_checkpoint(Path(run))
     tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
     data = {key: tree["data"][key] for key in _ARCHITECTURE_KEYS if key in tree["data"]}

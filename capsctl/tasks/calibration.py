@@ -1,33 +1,34 @@
 """From scores to probabilities, by beta calibration (Kull et al. 2017). n images, J classes.
 
 A score s becomes the evidence a log(s) - b log(1 - s) + c, with the same three numbers for every
-class. It rises with s, so the order of an image's classes stays as it is.
+class. It rises with s, so the order of an image's classes stays as it is. Classes are `exclusive`
+if each image has exactly one.
 """
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 BINS = 10
-_NEAREST = 1e-7  # to 0 or 1, which float32 still holds
-_BOUNDS = [(1e-3, 100), (0, 100), (-100, 100)]
+_NEAREST = 1e-7  # that a score comes to 0 or 1, which float32 can still tell apart
+_BOUNDS = [(1e-3, 100), (0, 100), (-100, 100)]  # of a, b and c
 
 
-def _plain(exclusive: bool) -> tuple[float, float, float]:
+def _uncalibrated(exclusive: bool) -> tuple[float, float, float]:
     """Give the numbers that leave scores as they are, or divide exclusive ones by their sum."""
-    return 1, float(not exclusive), 0
+    return (1, 0, 0) if exclusive else (1, 1, 0)
 
 
 def _evidence(scores: Tensor, numbers: Sequence[float]) -> Tensor:
+    """Turn scores into log odds, by the formula above."""
     a, b, c = numbers
     return a * scores.clamp_min(_NEAREST).log() - b * (1 - scores).clamp_min(_NEAREST).log() + c
 
 
 def probabilities(scores: Tensor, numbers: Sequence[float] | None, exclusive: bool) -> Tensor:
     """Turn scores [n,J] into probabilities, with the fitted `numbers` if there are any."""
-    evidence = _evidence(scores, numbers or _plain(exclusive))
+    evidence = _evidence(scores, numbers or _uncalibrated(exclusive))
     return evidence.softmax(1) if exclusive else evidence.sigmoid()
 
 
@@ -48,28 +49,31 @@ def fit(
     loss = F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits
     found = minimize(
         lambda numbers: float(loss(_evidence(scores, numbers), targets)),
-        _plain(exclusive),
+        _uncalibrated(exclusive),
         bounds=_BOUNDS,
     )
     a, b, c = (round(float(number), 4) for number in found.x)
-    return a, b, 0.0 if exclusive else c  # a softmax cancels it
+    return (a, b, 0.0) if exclusive else (a, b, c)  # a softmax cancels c
 
 
-def reliability(chances: Tensor, present: Tensor, exclusive: bool) -> list[dict[str, float]]:
-    """For each tenth of probability: how many answers lie in it, their mean, and the share that
-    is right. An answer is an image's best class, or else each of its labels."""
+def reliability(predicted: Tensor, present: Tensor, exclusive: bool) -> list[dict[str, float]]:
+    """Sort the answers into ten bins by their probability [n,J], for a reliability diagram.
+
+    Each bin has its count, its mean probability, and the share that is right. An answer is an
+    image's best class, or else each of its labels.
+    """
     if exclusive:
-        chances, best = chances.max(1, keepdim=True)
+        predicted, best = predicted.max(1, keepdim=True)
         present = present.gather(1, best)
-    chances, present = chances.flatten().double(), present.flatten().double()
-    bins = (chances * BINS).long().clamp(max=BINS - 1)
+    predicted, present = predicted.flatten().double(), present.flatten().double()
+    bins = (predicted * BINS).long().clamp(max=BINS - 1)
     return [
         {
-            "count": int((inside := bins == number).sum()),
-            "probability": float(chances[inside].mean()),
+            "count": int(inside.sum()),
+            "probability": float(predicted[inside].mean()),
             "right": float(present[inside].mean()),
         }
-        for number in torch.unique(bins)
+        for inside in (bins == number for number in bins.unique())
     ]
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from capsctl.models import Network, Output
     from capsctl.models.ensemble import Model
 
-_COLLAPSED_SPREAD = 0.01
+_COLLAPSED_SPREAD = 0.01  # between an image's highest and lowest score
 
 
 class ClassTask(Task):
@@ -59,6 +59,7 @@ class ClassTask(Task):
     def losses(
         self, network: Network, batch: Batch, progress: Tensor, weights: Tensor | None = None
     ) -> dict[str, Tensor]:
+        """Give the class loss with the decoder's, the accuracy, and how far the scores spread."""
         output = network(batch.images)
         class_loss = self.class_loss(network, output, batch.targets, progress)
         if weights is not None:
@@ -89,6 +90,7 @@ class ClassTask(Task):
         return int(train.targets.bincount().max()) / len(train)
 
     def sign_of_trouble(self, recent: Sequence[Mapping[str, float]], train: Split) -> str | None:
+        """Notice scores that are all alike, and an accuracy within noise of chance."""
         if recent[-1]["spread"] < _COLLAPSED_SPREAD and len(self.spec.classes) > 1:
             return "the class capsules have collapsed: every class gets the same score"
         images = sum(window["images"] for window in recent)
@@ -141,12 +143,13 @@ class ClassTask(Task):
         return named | {"probabilities": self.probabilities(output.scores)}
 
     def predictions(self, outputs: Mapping[str, Tensor]) -> list[Prediction]:
+        """Give each image's best class, with its score and its probability."""
         scores, indices = (column.tolist() for column in outputs["scores"].max(1))
-        chances = outputs["probabilities"].amax(1).tolist()
-        rows = zip(scores, indices, self.label_sets(outputs["scores"]), chances, strict=True)
+        probabilities = outputs["probabilities"].amax(1).tolist()
+        rows = zip(scores, indices, self.label_sets(outputs["scores"]), probabilities, strict=True)
         return [
-            Prediction(self.spec.classes[index], score, index, labels, chance)
-            for score, index, labels, chance in rows
+            Prediction(self.spec.classes[index], score, index, labels, probability)
+            for score, index, labels, probability in rows
         ]
 
     def label_sets(self, scores: Tensor) -> list[list[str]]:

@@ -47,7 +47,9 @@ class _TopK(ClassTask):
         if targets is None:
             return scores.topk(self.spec.objects).indices
         top = scores.topk(targets.shape[1]).indices  # a model of pairs may learn from single digits
-        return torch.where((top.flip(1) == targets).any(1, keepdim=True), top.flip(1), top)
+        swapped = top.flip(1)
+        swap_matches = (swapped == targets).any(1, keepdim=True)
+        return torch.where(swap_matches, swapped, top)
 
     def decide(self, scores: Tensor) -> Tensor:
         return self.multi_hot(self.best(scores)).bool()
@@ -62,15 +64,18 @@ class _TopK(ClassTask):
         return network.decode(output.capsules, self.best(output.scores, targets))
 
     def validation_figures(self, scored: Scored) -> dict[str, float]:
-        correct, first = self.correct(scored).double(), scored.targets[:, 0]
-        by_class = first.bincount(correct) / first.bincount()
+        correct, labels = self.correct(scored).double(), scored.targets[:, 0]
+        by_class = labels.bincount(correct) / labels.bincount()  # NaN for a class that is absent
         return {"accuracy": float(correct.mean()), "balanced_accuracy": float(by_class.nanmean())}
 
     def selecting(self, balanced: bool) -> Metric | None:
         return BALANCED_ACCURACY if balanced else ACCURACY
 
     def figures(self, scored: Scored) -> dict[str, Any]:
-        """The confusion matrix has a row for each true class. Means are of the classes present."""
+        """Give the accuracy, the means over the classes present, and the confusion matrix.
+
+        The matrix has a row for each true class.
+        """
         from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
         true, predicted = scored.targets.flatten().numpy(), self.best(*scored).flatten().numpy()
@@ -112,7 +117,7 @@ class OneClass(_TopK):
         return F.cross_entropy(output.logits, targets[:, 0], reduction="none")
 
     def tuned(self, scored: Scored) -> DataSpec:
-        """Two classes also get the operating point with the best sensitivity plus specificity."""
+        """Calibrate, and for two classes, choose the best sensitivity plus specificity."""
         spec = super().tuned(scored)
         if len(spec.classes) > 2 or not can_choose(scored.targets[:, 0]):
             return spec
@@ -121,7 +126,7 @@ class OneClass(_TopK):
         return spec.model_copy(update={"operating_point": point})
 
     def cautions(self, report: Mapping[str, Any], train: Split) -> list[str]:
-        """Also give the balanced accuracy if classes are very uneven, as accuracy then flatters."""
+        """Add the balanced accuracy if the classes are very uneven, as accuracy then flatters."""
         cautions = super().cautions(report, train)
         for split, counts in (
             ("test", [row["total"] for row in report["per_class"]]),
@@ -146,7 +151,7 @@ class SeveralObjects(_TopK):
         return 1 / math.comb(len(self.spec.classes), self.spec.objects)
 
     def accuracy_figures(self, scored: Scored, groups: Groups = ()) -> dict[str, Any]:
-        """Half credit counts the objects one by one."""
+        """Add the accuracy with half credit, which counts the objects one by one."""
         found = self.multi_hot(self.best(*scored)).gather(1, scored.targets)
         half_credit = int(found.sum()) / found.numel()
         return super().accuracy_figures(scored, groups) | {"half_credit_accuracy": half_credit}

@@ -49,6 +49,7 @@ class MultiLabel(ClassTask):
     def class_loss(
         self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
     ) -> Tensor:
+        """Give each image's loss [n], to which its unknown labels add nothing."""
         known = self.known(targets)
         output = output._replace(
             scores=output.scores.where(known, _ABSENT_SCORE),
@@ -57,12 +58,14 @@ class MultiLabel(ClassTask):
         return super().class_loss(network, output, targets, progress)
 
     def balancing_weights(self, train: Split) -> Tensor:
+        """Weigh each label by the inverse of how often it is present."""
         assert isinstance(train.scene, LabelSets)
         counts = (train.scene.sets[train.targets] > 0).sum(0)
         return counts.sum() / (len(counts) * counts.clamp_min(1))
 
     @property
     def thresholds(self) -> tuple[float, ...]:
+        """Give each label's threshold: the one chosen on validation, or else the default."""
         return self.spec.thresholds or (DEFAULT_THRESHOLD,) * len(self.spec.classes)
 
     def decide(self, scores: Tensor) -> Tensor:
@@ -76,7 +79,7 @@ class MultiLabel(ClassTask):
             [label for label in order if chosen[label]]
             for order, chosen in zip(ranked, decided, strict=True)
         ]
-        return found if targets is None else list(map(sorted, found))
+        return found if targets is None else [sorted(labels) for labels in found]
 
     def label_sets(self, scores: Tensor) -> list[list[str]]:
         return [[self.spec.classes[label] for label in row] for row in self.answers(scores)]
@@ -88,7 +91,7 @@ class MultiLabel(ClassTask):
         return super().export_metadata() | {"thresholds": self.thresholds}
 
     def tuned(self, scored: Scored) -> DataSpec:
-        """Each label also gets the threshold with the best F1."""
+        """Calibrate, and give each label the threshold with the best F1."""
         chosen = tuple(
             thresholds.best_threshold(
                 torch.tensor(scores), torch.tensor(truth).long(), thresholds.f1
@@ -107,12 +110,12 @@ class MultiLabel(ClassTask):
         return MEAN_AVERAGE_PRECISION
 
     def figures(self, scored: Scored) -> dict[str, Any]:
-        """`accuracy` is the share of exactly right sets. Means are of the labels present."""
+        """Give the share of exactly right sets as accuracy, and means over the labels present."""
         present = scored.targets > 0
         predicted = self.decide(scored.scores) & self.known(scored.targets)
-        hits, totals, calls = (
-            cells.sum(0).numpy() for cells in (present & predicted, present, predicted)
-        )
+        # For each label [J], the images that have it, are said to have it, and both.
+        totals, calls = present.sum(0).numpy(), predicted.sum(0).numpy()
+        hits = (present & predicted).sum(0).numpy()
         f1 = 2 * hits / (totals + calls).clip(min=1)
         areas, averages = self.areas_under_roc(scored), self._average_precisions(scored)
         per_class = [
@@ -138,6 +141,7 @@ class MultiLabel(ClassTask):
         }
 
     def _average_precisions(self, scored: Scored) -> list[float | None]:
+        """Give each label's average precision, or None if no image has it."""
         from sklearn.metrics import average_precision_score
 
         return [

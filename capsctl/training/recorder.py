@@ -19,14 +19,22 @@ from capsctl.run.folder import Run
 Pictures = Callable[[Network, torch.Tensor], dict[str, list[torch.Tensor]]]
 
 
+def _tag(name: str) -> str:
+    """Give a logged figure's name in TensorBoard, where the part before the slash groups charts."""
+    return f"val/{name.removeprefix('val_')}" if name.startswith("val_") else f"train/{name}"
+
+
 class Recorder:
     """Writes nothing. Every process but the first has one of these."""
 
-    def metrics(self, step: int, values: dict[str, float]) -> None: ...
+    def metrics(self, step: int, values: dict[str, float]) -> None:
+        """Log a step's figures. The names of validation's start with `val_`."""
 
-    def look_inside(self, step: int, batch: Batch) -> None: ...
+    def look_inside(self, step: int, batch: Batch) -> None:
+        """Log pictures of what the network makes of a batch, and figures of its routing."""
 
-    def checkpoint(self, name: str, step: int, training: dict[str, Any]) -> None: ...
+    def checkpoint(self, name: str, step: int, training: dict[str, Any]) -> None:
+        """Save the network, with the loop's state, as the checkpoint "last" or "best"."""
 
 
 class RunRecorder(Recorder):
@@ -35,7 +43,7 @@ class RunRecorder(Recorder):
     def __init__(
         self, run: Run, network: Network, step: int, pictures: Pictures = lambda *_: {}
     ) -> None:
-        """Logs from after `step` are dropped, so that a resumed run repeats none."""
+        """Open the logs, without what came after `step`, so that a resumed run repeats nothing."""
         self.run, self.network, self.pictures = run, network, pictures
         self.test_tag = f"test/{network.task.headline.name}"
         run.reopen(step)
@@ -56,11 +64,7 @@ class RunRecorder(Recorder):
 
     def metrics(self, step: int, values: dict[str, float]) -> None:
         self._write(self.run.append_metrics, {"step": step, **values})
-        tags = {
-            f"val/{name[4:]}" if name.startswith("val_") else f"train/{name}": value
-            for name, value in values.items()
-        }
-        self._write(self.events.scalars, step, tags)
+        self._write(self.events.scalars, step, {_tag(name): x for name, x in values.items()})
 
     @torch.no_grad()
     def look_inside(self, step: int, batch: Batch) -> None:

@@ -1,4 +1,8 @@
-"""The stages of a training. Most have one; with a staged backbone, the head learns first."""
+"""The stages of a training.
+
+Most trainings have one. With a staged backbone, the head first learns on the frozen backbone, and
+then both may be fine-tuned. Steps are counted from 0.
+"""
 
 from collections.abc import Iterable
 
@@ -20,42 +24,54 @@ _READ_AT_ONCE = 16
 
 
 class Stages:
-    """All of it follows from the step, and from the best validation so far."""
+    """Says what each step does. That follows from the step and the best validation so far."""
 
     def __init__(self, networks: list[Network], steps_per_epoch: int) -> None:
-        """`networks` are the one that learns, and any average of it."""
+        """Plan the stages for `networks`: the one that learns, and any moving average of it."""
         self.network, self.config = networks[0], networks[0].config.train
         self.backbones = [n.staged_backbone for n in networks if n.staged_backbone is not None]
-        self.memory: Memory = {}
+        self.memory: Memory = {}  # the frozen backbone's features of each image
         usual, limit = total_steps(self.config, steps_per_epoch), self.config.max_steps
         tuning = self.config.fine_tune_steps
-        tuning = min(tuning, limit // 2) if limit else tuning
-        self.total = min(usual + tuning, limit or usual + tuning)
+        if limit:
+            tuning = min(tuning, limit // 2)
+            self.total = min(usual + tuning, limit)
+        else:
+            self.total = usual + tuning
         self.first = self.total - tuning  # the steps of the first stage
 
     def is_frozen(self, step: int) -> bool:
-        """Here and below, a step is counted from 0."""
+        """Say whether a backbone is frozen at this step."""
         return bool(self.backbones) and step < self.first
 
     def rate(self, step: int) -> float:
+        """Give this step's learning rate. Each stage runs through the whole schedule."""
         if step < self.first:
             return learning_rate(self.config, step, self.first)
         tuning = self.total - self.first
         return _FINE_TUNING_RATE * learning_rate(self.config, step - self.first, tuning)
 
     def enter(self, step: int) -> None:
-        """Freezes or unfreezes the backbone, if this step needs it."""
+        """Freeze or unfreeze the backbone, if this step needs it."""
         frozen = self.is_frozen(step)
         if not self.backbones or self.backbones[0].frozen == frozen:
             return
         for backbone in self.backbones:
-            backbone.freeze(self.memory) if frozen else backbone.unfreeze()
+            if frozen:
+                backbone.freeze(self.memory)
+            else:
+                backbone.unfreeze()
 
     @torch.no_grad()
     def read_features(self, splits: Iterable[Split], stop: StopRequest) -> None:
-        """In one order, as a batch's size can change the rounding, and a resumed run must not."""
+        """Pass the splits through a frozen backbone on the CPU, which remembers their features.
+
+        The order and the batches are always the same. A batch's size can change the rounding, and a
+        resumed run must get the very same features.
+        """
         network, splits = self.network, [split for split in splits if split.keys.is_cpu]
-        if not (splits and (backbone := network.staged_backbone) and backbone.frozen):
+        backbone = network.staged_backbone
+        if not splits or backbone is None or not backbone.frozen:
             return
         with track("Reading features", sum(map(len, splits))) as advance:
             for split in splits:
@@ -66,18 +82,22 @@ class Stages:
                     advance(len(batch.images))
 
     def may_be_best(self, step: int) -> bool:
-        """A head is judged once it has settled: a small validation split would only pick out a
-        lucky early one. A run that validation can stop is judged throughout."""
+        """Say whether a validation at this step may choose the best checkpoint.
+
+        A head is only judged once it has settled, as a small validation split would pick out a
+        lucky early one. A run that validation can stop is judged throughout.
+        """
         stoppable = self.config.patience or self.config.target_accuracy
         return not self.is_frozen(step) or bool(stoppable)
 
     def reason_to_stop(self, step: int, selection: Selection) -> str | None:
+        """Say why training should end early, if it should."""
         if step == self.first < self.total and selection.best_merit >= _NOTHING_TO_GAIN:
             return "validation leaves nothing to gain from unfreezing the backbone"
         return selection.reason_to_stop(self.config)
 
     def verdict(self, step: int, selection: Selection) -> str | None:
-        """What validation says of unfreezing, once the run has ended."""
+        """Say, once the run has ended, whether fine-tuning paid or might still do so."""
         if selection.best_step > self.first:
             return "Fine-tuning paid on validation, so best.pt has it."
         if step > self.first:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Options:
+    """Holds the options of `capsctl eval`."""
+
     data: str | InMemory | None = None  # other images, or another data set's name or path
     split: str = "test"
     limit: int | None = None
@@ -37,12 +39,13 @@ class Options:
 def prepare(
     run: TrainedRun, dataset: Dataset, name: str, limit: int | None
 ) -> tuple[Split, list[Item]]:
-    """A split on the run's device, and what each of its images is called."""
+    """Give a split on the run's device, cut down to `limit`, and the name of each of its images."""
     split = pick_split(dataset, name)
     chosen = limited_indices(split, limit, run.config.seed)
     if dataset.items:
         items = [dataset.items[row] for row in split.rows[chosen].tolist()]
-    elif name != "test" and split.images is dataset.splits["train"].images:  # perhaps cut from it
+    elif name != "test" and split.images is dataset.splits["train"].images:
+        # Validation images that were cut from the training set keep their places in it.
         items = [Item(f"train[{row}]", ()) for row in split.rows[chosen].tolist()]
     else:
         items = [Item(f"{name}[{index}]", ()) for index in chosen.tolist()]
@@ -66,34 +69,44 @@ def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
 
 
 def check_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> None:
-    a, b = first.config.data, other.config.data
-    problem = first.task.why_no_ensemble or other.task.why_no_ensemble
-    problem = problem or _mismatch(first.network.spec, other.network.spec)
-    if not problem and (a.resize, a.background) != (b.resize, b.background):
-        problem = "they prepare images differently (data.resize or data.background)"
-    if not problem and first.network.spec.value_range != other.network.spec.value_range:
-        problem = "they scale images differently (data.value_range)"
-    if not problem and options.data is None:
-        if (a.name, a.viewpoints) != (b.name, b.viewpoints):
-            problem = f"they were trained on different data ({a.title} and {b.title})"
-        elif (a.path or options.split == "val") and _members(first, options) != _members(
-            other, options
-        ):
-            problem = f"their {options.split} images differ, so one may have trained on the other's"
-    if problem:
+    """Refuse two runs whose scores cannot be averaged over the same images."""
+    if problem := _why_no_ensemble(first, other, options):
         raise UserError(
             f"{first.name} and {other.name} cannot form an ensemble: {problem}. "
             "Use --compare to score them side by side."
         )
 
 
+def _why_no_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> str | None:
+    """Give the first reason against an ensemble of two runs, if there is one."""
+    if problem := first.task.why_no_ensemble or other.task.why_no_ensemble:
+        return problem
+    if problem := _mismatch(first.network.spec, other.network.spec):
+        return problem
+    ours, theirs = first.config.data, other.config.data
+    if (ours.resize, ours.background) != (theirs.resize, theirs.background):
+        return "they prepare images differently (data.resize or data.background)"
+    if first.network.spec.value_range != other.network.spec.value_range:
+        return "they scale images differently (data.value_range)"
+    if options.data is not None:
+        return None
+    if (ours.name, ours.viewpoints) != (theirs.name, theirs.viewpoints):
+        return f"they were trained on different data ({ours.title} and {theirs.title})"
+    is_cut_by_seed = ours.path or options.split == "val"
+    if is_cut_by_seed and _members(first, options) != _members(other, options):
+        return f"their {options.split} images differ, so one may have trained on the other's"
+    return None
+
+
 def _members(run: TrainedRun, options: Options) -> set[str] | set[int]:
+    """Identify the images of the scored split, by their names or their places."""
     if run.dataset.assignments is not None:
         return {name for name, split in run.dataset.assignments.items() if split == options.split}
     return set(pick_split(run.dataset, options.split).rows.tolist())
 
 
 def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
+    """Give the data to score, with its title: the run's own, or what `--data` names."""
     spec, config = run.network.spec, run.config
     if options.data is None:
         return config.data.title, run.dataset
@@ -125,6 +138,7 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
 
 
 def _foreign(run: TrainedRun, catalog: Catalog, name: str) -> tuple[str, Dataset]:
+    """Load the user's other images as the run loaded its own, and give them with their title."""
     for note in catalog.notes:
         log.info(f"Layout   {note}")
     split = load_foreign(catalog, run.config.data, run.network.spec, name)

@@ -44,18 +44,21 @@ def evaluate(
         kind_of(runs[0].network.spec).require_files()
         _check_predictions_file(options.predictions)
     reports = []
-    for number, group in enumerate([[run] for run in runs] if compare else [list(runs)], start=1):
-        run, found = group[0], evaluate_runs(group, options)
+    ensembles = [[run] for run in runs] if compare else [list(runs)]
+    for number, ensemble in enumerate(ensembles, start=1):
+        run, found = ensemble[0], evaluate_runs(ensemble, options)
         reports.append(found.report)
         if options.predictions is not None:
             write_predictions(run, found, options.predictions)
-        if options.out or (len(group) == 1 and run.folder and _draws_unasked()):
+        if options.out or (len(ensemble) == 1 and run.folder and _draws_unasked()):
             ending = f"-run{number}" if options.out and compare else ""
             _save_charts(run, found, options, view_of(run).charts(), ending)
     if options.attack is not None:
         name = options.attack
-        if compare or len(runs) > 1:
-            name += "-compare" if compare else "-ensemble"
+        if compare:
+            name += "-compare"
+        elif len(runs) > 1:
+            name += "-ensemble"
         name += f"{_suffix(runs[0], reports[0], options)}.png"
         _save({plot or _path(runs[0], options, name): charts.attack_chart(reports)})
     return reports
@@ -84,10 +87,12 @@ def draw_after_training(run: TrainedRun, found: Evaluation) -> None:
 
 
 def _draws_unasked() -> bool:
+    """Say whether figures go into the run's folder without `--out`."""
     return os.environ.get(FIGURES_VARIABLE) != "0"
 
 
 def _check_predictions_file(path: Path) -> None:
+    """Refuse to overwrite any file but earlier predictions, such as the user's own labels."""
     check_format(path, (".csv",))
     if path.is_file() and not path.read_bytes().startswith(b"path,label,predicted,"):
         raise UserError(f"{path} exists, and holds no predictions. Choose another file.")
@@ -103,6 +108,7 @@ def write_predictions(run: TrainedRun, found: Evaluation, path: Path) -> None:
 
 
 def _path(run: TrainedRun, options: Options, name: str) -> Path:
+    """Place a figure in the folder of `--out`, or else in the run's own."""
     return options.out / name if options.out else run.figure_path(name)
 
 
@@ -125,6 +131,7 @@ def _suffix(run: TrainedRun, report: dict[str, Any], options: Options) -> str:
     parts = []
     if options.data:
         data = re.sub(r"\W+", "-", report["data"])[:40]
+        # A folder called "val" or "limit5" must not be taken for one of the parts below.
         reads_as_another_part = re.fullmatch(r"(train|val|[a-z_]*\d+|)(-.*)?", data)
         parts.append(f"on-{data}" if reads_as_another_part and data not in DATASETS else data)
     if options.split != "test":

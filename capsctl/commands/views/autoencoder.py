@@ -56,6 +56,7 @@ class AutoencoderView(ClassView):
 
     @classmethod
     def training_pictures(cls, network: Network, images: Tensor) -> dict[str, list[Tensor]]:
+        """Give the reconstructions by parts and by objects, and the templates."""
         model, shown = cast(SCAE, network.encoder), spread_evenly(images)
         return {
             "reconstructions": [model.target(shown), *_drawings(model, shown).values()],
@@ -87,6 +88,7 @@ class AutoencoderView(ClassView):
         return super().predicted_captions(task, scores, targets if task.spec.labelled else None)
 
     def prediction_rows(self, outputs: Mapping[str, Tensor], top_k: int | None) -> list[Row]:
+        """Add each image's cluster to what a classifier says of it."""
         readout, rows = self.network.readout, super().prediction_rows(outputs, top_k)
         assert readout is not None
         found = readout.clusters(outputs["presences"].to(readout.centres.device))
@@ -96,11 +98,12 @@ class AutoencoderView(ClassView):
         return [*super().csv_columns(guesses), "cluster"]
 
     def require_pictures(self) -> None:
-        """An autoencoder needs no decoder to draw."""
+        """Refuse nothing, as an autoencoder needs no decoder to draw."""
 
     def reconstruction_rows(
         self, images: Tensor, output: Output, targets: Tensor | None
     ) -> dict[str, Tensor]:
+        """Give the inputs, their edges if those are what is drawn, and both reconstructions."""
         rows = {"input": images}
         if self.model.config.target == "edges":
             rows["edges"] = self.model.target(images)

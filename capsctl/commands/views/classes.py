@@ -59,10 +59,12 @@ class ClassView(View):
 
     @classmethod
     def show_each_class(cls, report: Report) -> None:
+        """Print the means over the classes, and a row for each."""
         class_text.show_classes(report)
 
     @classmethod
     def comparison_cells(cls, report: Report) -> dict[str, str]:
+        """Add the accuracies on familiar, attacked and scrambled images, where there are any."""
         cells = super().comparison_cells(report)
         if "familiar" in report:
             cells["familiar"] = ACCURACY.format(report["familiar"]["accuracy"])
@@ -85,11 +87,12 @@ class ClassView(View):
         }
 
     def _mistakes(self, found: Evaluation) -> Figure | None:
+        """Draw the images that the model got most wrong."""
         worst = cast(ClassTask, found.task).worst_mistakes(found.scored, _MISTAKES_DRAWN)
         return self.worst_sheet(found, worst, "The worst mistakes")
 
     def prediction_table(self, found: Evaluation) -> Iterator[Sequence[object]]:
-        """Several labels are joined by a bar."""
+        """Give each image's true and predicted classes, joined by bars, and all probabilities."""
         task, (scores, targets) = cast(ClassTask, found.task), found.scored
         classes = task.spec.classes
 
@@ -100,8 +103,9 @@ class ClassView(View):
         answers = task.answers(scores, targets)
         truths = task.truths(targets) if found.has_targets else [[] for _ in answers]
         rows = zip(found.names, truths, answers, task.probabilities(scores), strict=True)
-        for name, truth, answer, chances in rows:
-            yield [name, joined(truth), joined(answer), *(f"{p:.6g}" for p in chances.tolist())]
+        for name, truth, answer, probabilities in rows:
+            numbers = [f"{probability:.6g}" for probability in probabilities.tolist()]
+            yield [name, joined(truth), joined(answer), *numbers]
 
     def true_captions(self, targets: Tensor) -> list[Caption]:
         classes = self.task.spec.classes
@@ -110,6 +114,7 @@ class ClassView(View):
     def predicted_captions(
         self, task: Task, scores: Tensor, targets: Tensor | None = None
     ) -> list[Caption]:
+        """Write each image's predicted classes and their scores, and mark the wrong answers."""
         task = cast(ClassTask, task)
         wrong = [False] * len(scores)
         if targets is not None:
@@ -127,13 +132,14 @@ class ClassView(View):
         return min(top_k or self.task.spec.objects, len(self.task.spec.classes))
 
     def prediction_rows(self, outputs: Mapping[str, Tensor], top_k: int | None) -> list[Row]:
+        """Give each image's best class, and under "top_k" all its guesses if there are several."""
         spec, rows = self.task.spec, []
-        for scores, chances in zip(outputs["scores"], outputs["probabilities"], strict=True):
+        for scores, probabilities in zip(outputs["scores"], outputs["probabilities"], strict=True):
             guesses = [
                 {
                     "label": spec.classes[number],
                     "score": round(float(scores[number]), 6),
-                    "probability": round(float(chances[number]), 6),
+                    "probability": round(float(probabilities[number]), 6),
                 }
                 for number in scores.topk(self._guesses(top_k)).indices.tolist()
             ]
@@ -164,7 +170,7 @@ class ClassView(View):
     # Looking inside.
 
     def pick(self, choice: ImageChoice) -> tuple[Tensor, int]:
-        """Naming a class picks its first test image."""
+        """Pick as any view does, but a named class picks its first test image."""
         if choice.class_name is not None:
             number, split = self.capsule_named(choice.class_name), self.run.split("test")
             matches = split.scene.has_class(split.targets, number).nonzero()
@@ -201,9 +207,11 @@ def _scores_caption(scores: list[float]) -> str:
 
 
 def _confusion(found: Evaluation) -> Figure:
+    """Draw the confusion matrix."""
     return charts.confusion_chart(found.report["confusion"], found.task.spec.classes)
 
 
 def _columns(found: Evaluation) -> dict[str, Any]:
+    """Give each class's truths and scores under its name, for the curves."""
     task = cast(ClassTask, found.task)
     return dict(zip(task.spec.classes, task.columns(found.scored), strict=True))

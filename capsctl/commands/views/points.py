@@ -39,7 +39,7 @@ class PointsView(View):
         clusters.show_losses(report)
 
     def require_pictures(self) -> None:
-        """The objects' votes can always be drawn."""
+        """Refuse nothing, as the objects' votes can always be drawn."""
 
     @torch.no_grad()
     def test_reconstructions(self, count: int) -> Figure:
@@ -56,9 +56,11 @@ class PointsView(View):
     def perturb_dims(
         self, choice: ImageChoice, steps: perturb.Steps, out: Path | None, principal: bool
     ) -> NoReturn:
+        """Refuse, as this command is about one image, and points have none."""
         Points(self.network.spec).require_files()
 
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> NoReturn:
+        """Refuse, as this command is about images."""
         Points(self.network.spec).require_files()
 
     def add_to_page(self, details: Details, found: Evaluation) -> None:
