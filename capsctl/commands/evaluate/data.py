@@ -17,6 +17,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError, some_of, suggest
 from capsctl.run.trained import TrainedRun, pick_split
+from capsctl.tasks import task_for
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +55,9 @@ def prepare(
 
 def _mismatch(one: DataSpec, other: DataSpec) -> str | None:
     """Say why a model of one spec cannot be scored on data of the other, if it cannot."""
-    if one.multi_label != other.multi_label:
-        return "only one of them is multi-label"
-    if one.task != other.task:
-        return f"their tasks differ ({one.task} against {other.task})"
+    tasks = [task_for(spec).name for spec in (one, other)]
+    if tasks[0] != tasks[1]:
+        return f"their tasks differ ({tasks[0]} against {tasks[1]})"
     if one.classes != other.classes:
         return (
             f"the classes differ ({some_of(one.classes, 3)}; against {some_of(other.classes, 3)})"
