@@ -15,6 +15,7 @@ from capsctl.config import config_to_dict
 from capsctl.data.geometry import centre_crop
 from capsctl.data.images import ImageFormat
 from capsctl.data.kinds import kind_of
+from capsctl.data.spec import DataSpec
 from capsctl.errors import RunError, first_line
 from capsctl.figures.canvas import check_format
 from capsctl.files import atomic_write, require
@@ -102,30 +103,24 @@ def _safetensors(network: Network) -> bytes:
 
 
 def _onnx(network: Network) -> bytes:
-    """Export the network, and check each output, by its name, against PyTorch's."""
-    onnx, runtime, _ = (_require(name) for name in ("onnx", "onnxruntime", "onnxscript"))
+    """Export the network with its metadata, if onnxruntime then gives the same outputs."""
+    onnx = _require("onnx")
+    _require("onnxruntime")
+    _require("onnxscript")
     set_kernels(network, "reference")
-    model, spec = _Deployed(network).eval(), network.spec
-    generator, is_fixed = torch.Generator().manual_seed(0), kind_of(spec).has_fixed_size
+    model = _Deployed(network).eval()
     axes = {0: torch.export.Dim("batch")}
-    if not is_fixed:
+    if not kind_of(network.spec).has_fixed_size:
         axes |= {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
-
-    def probe(count: int) -> Tensor:
-        """Make noise with the training images' mean and spread."""
-        size = spec.stored_size if is_fixed else (_FREE_SIDE + count, _FREE_SIDE + 9 * count)
-        noise = torch.randn(count, spec.channels, *size, generator=generator)
-        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
-        return (mean + std * noise).clamp(0, 1)
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 model,
-                (probe(2),),
+                (_noise(network.spec, 2),),
                 input_names=["images"],
-                output_names=list(model.named(probe(1))),
+                output_names=list(model.named(_noise(network.spec, 1))),
                 dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
@@ -138,19 +133,36 @@ def _onnx(network: Network) -> bytes:
         del node.metadata_props[:]
     onnx.helper.set_model_props(proto, _metadata(network))
     content = bytes(proto.SerializeToString())
+    _check_against_pytorch(content, model)
+    return content
 
-    engine = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+def _noise(spec: DataSpec, count: int) -> Tensor:
+    """Make random images [count,C,H,W] with the training images' mean and spread.
+
+    If the model takes any size, each `count` gets another.
+    """
+    size = spec.stored_size
+    if not kind_of(spec).has_fixed_size:
+        size = (_FREE_SIDE + count, _FREE_SIDE + 9 * count)
+    noise = torch.randn(count, spec.channels, *size, generator=torch.Generator().manual_seed(count))
+    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
+    return (mean + std * noise).clamp(0, 1)
+
+
+def _check_against_pytorch(content: bytes, model: _Deployed) -> None:
+    """Refuse an ONNX file if any output, asked for by its name, differs from the model's."""
+    engine = _require("onnxruntime").InferenceSession(content, providers=["CPUExecutionProvider"])
     differences = []
     for count in _CHECKED_BATCHES:
-        images = probe(count)
+        images = _noise(model.network.spec, count)
         for name, ours in model.named(images).items():
             (theirs,) = engine.run([name], {"images": images.numpy()})
-            size = ours.abs().max() if name in model.task.outputs_with_units else 1
-            differences.append((ours - torch.from_numpy(theirs)).abs().max() / size)
+            scale = ours.abs().max() if name in model.task.outputs_with_units else 1
+            differences.append((ours - torch.from_numpy(theirs)).abs().max() / scale)
     largest = float(torch.stack(differences).max())
-    if not largest <= TOLERANCE:
+    if not largest <= TOLERANCE:  # which also catches NaN
         raise RunError(
             f"The ONNX model differs from PyTorch by {largest:.1e}, so it was not saved."
         )
     log.info(f"onnxruntime agrees with PyTorch within {largest:.1e} at batch sizes 1 and 7.")
-    return content

@@ -118,10 +118,10 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
         return _foreign(run, catalog, options.split)
     path = Path(options.data)
     is_own_path = config.data.path and path.resolve() == Path(config.data.path).resolve()
-    if not is_own_path and (
-        dataset := run.task.load_other(options.data, config.data, options.split)
-    ):
-        return path.resolve().name, dataset
+    if not is_own_path:
+        dataset = run.task.load_other(options.data, config.data, options.split)
+        if dataset is not None:  # the task reads its own data, as masks do
+            return path.resolve().name, dataset
     if options.data in DATASETS:
         other = with_overrides(config, f"data.name={options.data}", "data.test_limit=null").data
         if problem := _mismatch(spec, named_spec(other)):
