@@ -18,8 +18,10 @@ from capsctl.tasks.evaluator import Groups
 
 _NORMAL_QUANTILE = 1.959963984540054  # 95% of a normal distribution lies this close to its mean
 _FEWEST_FOR_WILSON = 10  # with fewer answers, it misses too often
+_HALF_TRUSTED = 10  # a variance from so many groups counts as much as the expected one
 _RESAMPLES = 1000
 _FEWEST_GROUPS = 5  # fewer show too little of their spread for a bootstrap
+_SMALLEST_SHAPE = 0.15  # below it, one group takes nearly all of a resample's weight
 _MOST_SAMPLES = 100_000  # more take too long to resample
 _WEIGHTS_AT_ONCE = 1 << 21
 
@@ -66,7 +68,7 @@ class Estimate:
     """A figure from 0 to 1 that is an average over samples, with what its interval needs."""
 
     value: float
-    count: float  # how many independent right-or-wrong answers it is worth at most
+    count: float  # how many independent right-or-wrong answers it is expected to be worth
     weights: Tensor  # [n]: how much each sample counts in it
     pulls: Tensor  # [n]: how far each sample moves it, which statisticians call the influence
 
@@ -91,35 +93,48 @@ class Estimate:
 
         The method is Korn and Graubard's (1998). For a share without groups, it gives `count`.
         """
-        squared_weights = groups.bincount(self.weights).square()  # [G]
+        weights, pulls = groups.bincount(self.weights), groups.bincount(self.pulls)  # [G]
         # The size if all the samples of a group were copies of one.
-        as_copies = self.count * float(self.weights.square().sum() / squared_weights.sum())
+        as_copies = self.count * _sum_of_squares(self.weights) / _sum_of_squares(weights)
         if self.value in (0, 1):  # then nothing shows whether a group's samples err together
             return as_copies
-        variance = float(groups.bincount(self.pulls).square().sum())
         size = self.count
-        if variance > 0:
-            design_effect = variance / float(self.pulls.square().sum())  # what the groups add
-            size = min(size / max(1, design_effect), self.value * (1 - self.value) / variance)
-        if size <= as_copies:
+        if (variance := _sum_of_squares(pulls)) > 0:
+            design_effect = variance / _sum_of_squares(self.pulls)  # what the groups add
+            expected = self.count / max(1, design_effect)
+            measured = self.value * (1 - self.value) / variance
+            # A variance that rests on a few groups may be small by luck, so it is only partly
+            # believed if it is smaller than expected.
+            witnesses = min(_equal_groups(weights), _equal_groups(pulls))
+            trust = witnesses / (witnesses + _HALF_TRUSTED)
+            size = min(measured, 1 / (trust / measured + (1 - trust) / expected))
+        if size <= as_copies or len(weights) == len(groups):
             return size
-        # The variance rests mostly on the heaviest groups, which are as good as so many equal ones.
-        equal_groups = float(squared_weights.sum().square() / squared_weights.square().sum())
-        return max(as_copies, size * _worth_of_few(equal_groups))
+        return max(as_copies, size * _worth_of_few(_equal_groups(weights)))
+
+
+def _sum_of_squares(values: Tensor) -> float:
+    return float(values.square().sum())
+
+
+def _equal_groups(terms: Tensor) -> float:
+    """Count the equal terms that a sum of these squares is as good as (Satterthwaite 1946)."""
+    return _sum_of_squares(terms) ** 2 / _sum_of_squares(terms.square())
 
 
 def resampled(figures: Callable[[Tensor], dict[str, Tensor]], groups: Tensor) -> dict[str, Tensor]:
     """Compute `figures`, from weights [R,n] to values [R,...], under random weights of the groups.
 
     This is Rubin's Bayesian bootstrap. Every weight is positive, so no resample lacks a rare
-    class. With few groups the weights vary more, so that the interval is as wide as Student's.
+    class. With few groups the weights vary more, which widens the interval as Student's t does.
     `groups` are the `group_numbers`, and the resamples are the same every time.
     """
     count = int(groups.max()) + 1
     if count < _FEWEST_GROUPS or len(groups) > _MOST_SAMPLES:
         return figures(torch.ones(1, len(groups)))  # one resample gives no interval
-    # Under Dirichlet weights, a mean's variance is the groups' own over count * shape + 1.
-    shape = _worth_of_few(count) - 1 / count
+    # Errors and their squares have long tails, so their spread is known only as well as that of a
+    # third as many normal values. Dirichlet weights divide a variance by count * shape + 1.
+    shape = max(_worth_of_few(count / 3 + 1) - 1 / count, _SMALLEST_SHAPE)
     random, parts = np.random.default_rng(0), []
     for chunk in torch.arange(_RESAMPLES).split(max(1, _WEIGHTS_AT_ONCE // len(groups))):
         weights = torch.from_numpy(random.dirichlet(np.full(count, shape), len(chunk)) * count)

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from capsctl.data.split import Batch
 from capsctl.experiments import significance
-from capsctl.tasks import Scored, intervals, task_for
+from capsctl.tasks import Scored, intervals, overlap, task_for
 from capsctl.tasks.diagnostic import add_diagnostics, area_under_roc
 from capsctl.tasks.regression_evaluators import RegressionEvaluator
 
@@ -159,6 +159,24 @@ def test_ordered_classes_intervals(groups, each, monkeypatch):
 
     large, trials = report(100_001, 1), [report(groups, each) for _ in range(TRIALS)]
     check_coverage({f"{name}_95": large[name] for name in ("kappa", "mae")}, trials)
+
+
+@pytest.mark.parametrize(("groups", "each"), BOOTSTRAPPED)
+def test_masks_intervals(groups, each, monkeypatch):
+    """One class is in every image, and another in a third of them."""
+    monkeypatch.setattr(intervals, "_RESAMPLES", 400)
+    random = np.random.default_rng(0)
+
+    def report(groups, each):
+        areas = (500 * (noise(random, groups, each, 3) / 2).exp()).long()
+        areas[:, 2] *= noise(random, groups, each)[:, 0] > 0.43
+        found = (areas * (1.5 + noise(random, groups, each, 3)).sigmoid()).long()
+        counts = torch.stack([found, areas, areas], dim=2)
+        return overlap.report(counts, ("none", "common", "rare"), group_names(groups, each))
+
+    large, trials = report(100_001, 1), [report(groups, each) for _ in range(TRIALS)]
+    names = ("dice", "iou", "pooled_dice", "pooled_iou")
+    check_coverage({f"{name}_95": large[name] for name in names}, trials)
 
 
 def test_a_bootstrap_of_four_patients_gives_no_interval():
