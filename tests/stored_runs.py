@@ -1,6 +1,7 @@
 """Run folders that later releases must open and resume, and the data that they trained on.
 
-`python tests/stored_runs.py tests/stored/format-N` stores them with the capsctl that is installed.
+`python tests/stored_runs.py tests/stored/format-N [KIND ...]` stores them with the capsctl that is
+installed. Name only the kinds that are new or that the format changes, as some are large.
 """
 
 import json
@@ -116,12 +117,12 @@ def store(target):
     (target / "runs/expected.json").write_text(json.dumps(expected) + "\n")
 
 
-def store_kinds(target):
-    """Store a stopped run of each of `KINDS`, with its answers then and once it has finished."""
+def store_kinds(target, names):
+    """Store a stopped run of these `KINDS`, with its answers then and once it has finished."""
     files, expected = write_data()[:1], {}
-    for name, arguments in KINDS.items():
+    for name in names:
         with _stop_in_step(STOPPED_AT):
-            cli("train", *arguments.split(), "--run-dir", f"kinds/{name}", status=130)
+            cli("train", *KINDS[name].split(), "--run-dir", f"kinds/{name}", status=130)
         cli("train", "--resume", shutil.copytree(f"kinds/{name}", f"whole/{name}"))
         expected[name] = {
             "stopped": answers_of_kind(f"kinds/{name}", files),
@@ -138,4 +139,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, mock.patch("capsctl.config.layers.anchor_paths"):
         os.chdir(scratch)
         store(destination)
-        store_kinds(destination)
+        store_kinds(destination, sys.argv[2:] or KINDS)
