@@ -110,7 +110,7 @@ class Autotuner:
                 seconds[str(variant)] = self.trial.seconds(variant)
             except RunError:
                 raise
-            except Exception as error:  # capture fails in many ways
+            except Exception as error:  # such as too little memory for a graph of it
                 self._drop(variant, error)
         timed = [variant for variant in variants if str(variant) in seconds]
         return sorted(timed, key=lambda variant: seconds[str(variant)])

@@ -6,6 +6,7 @@ until it has given the right gradients for the run's own network and batch.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import torch
@@ -76,7 +77,8 @@ class Trial:
         self.select(variant)
         work: Callable[[], Tensor] = self._loss_after_backward
         if reason_for_no_graph(self.step) is None:
-            work = capture_cuda_graph(work)
+            with suppress(RuntimeError):  # the training will say why it has no graph
+                work = capture_cuda_graph(work)
         work()
         rounds = []
         for _ in range(_ROUNDS):

@@ -24,7 +24,8 @@ def _is_allowed(at: Place) -> bool:
 
 
 def _can_route(at: Place, u: Tensor, weight: Tensor, passes: int) -> bool:
-    return _is_allowed(at) and passes > 0 and weight.numel() < _MOST_NUMBERS
+    outputs = len(u) * weight.shape[1] * weight.shape[3]
+    return _is_allowed(at) and passes > 0 and max(weight.numel(), outputs) < _MOST_NUMBERS
 
 
 def _can_convolve(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) -> bool:
