@@ -210,7 +210,7 @@ def test_init_from_keeps_the_classes_that_both_share(tmp_path, model):
     ],
     ids=" ".join,
 )
-@pytest.mark.parametrize("classes", ["cab", "dbx", "xcyba"])
+@pytest.mark.parametrize("classes", ["dcxa", "cab", "xcyba"])
 def test_a_kept_class_scores_as_it_did(settings, classes):
     """Kept classes are compared by their ratios, which a softmax over others leaves alone."""
     data = "data.name=mnist-sample"
