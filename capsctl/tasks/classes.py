@@ -232,7 +232,7 @@ class ClassTask(Task):
             return []
         return [
             f"Never predicted, though among the test images: {some_of(never, 8)}. "
-            "If that is for want of examples, try data.balance=weights."
+            "Such a class may need more examples, or a longer training."
         ]
 
     def worst_mistakes(self, scored: Scored, count: int) -> Tensor:

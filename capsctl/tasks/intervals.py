@@ -34,9 +34,10 @@ def group_numbers(groups: Groups) -> Tensor:
 
 def wilson(share: float, count: float) -> list[float]:
     """Give Wilson's interval for a share of `count` independent answers, whole or not."""
-    added = _NORMAL_QUANTILE**2 / count
-    centre = (share + added / 2) / (1 + added)
-    reach = math.sqrt(added * share * (1 - share) + added**2 / 4) / (1 + added)
+    z = _NORMAL_QUANTILE
+    divisor = 2 * (count + z**2)
+    centre = (2 * count * share + z**2) / divisor
+    reach = z / divisor * math.sqrt(4 * count * share * (1 - share) + z**2)
     return [centre - reach if share > 0 else 0.0, centre + reach if share < 1 else 1.0]
 
 

@@ -20,13 +20,15 @@ def test_the_grid_is_crossed_and_one_value_is_an_override():
 
 
 def test_the_shipped_sweeps_are_the_papers_tables():
-    assert {name: len(plan_sweep(name, [])) for name in sweep_files()} == {
+    own_data = {"sweeps/segmentation": ["data.path=scans"]}
+    assert {name: len(plan_sweep(name, own_data.get(name, []))) for name in sweep_files()} == {
         "sweeps/capsnet-routing": 15,
         "sweeps/data-efficiency": 30,
         "sweeps/mcnet-ablation": 15,
         "sweeps/mcnet-rivals": 48,
         "sweeps/mcnet-rivals-narrow": 16,
         "sweeps/routers": 30,
+        "sweeps/segmentation": 12,
         "sweeps/when-capsules-help": 60,
     }
     table = plan_sweep("sweeps/capsnet-routing", ["seed=0", "train.epochs=1"])
