@@ -17,7 +17,7 @@ from capsctl.data.image_files import all_files, count_by_suffix
 from capsctl.data.masks import volumes
 from capsctl.data.masks.pairing import find_masks
 from capsctl.data.masks.pairs import is_sample, with_image_column
-from capsctl.data.masks.spec import PREDICTED_BY
+from capsctl.data.masks.spec import IGNORED, PREDICTED_BY
 from capsctl.data.masks.values import as_png, in_mask_values
 from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.reading import read_foreign
@@ -67,7 +67,8 @@ def _samples_in(folder: Path, run: TrainedRun) -> list[str]:
 
 def telling_slice(*masks: np.ndarray) -> int:
     """Choose the slice of classes [S,H,W] that shows the most of the objects in all these masks."""
-    return int(sum(((mask > 0) & (mask < 255)).sum((1, 2)) for mask in masks).argmax())  # type: ignore[union-attr]
+    areas = [np.count_nonzero((mask > 0) & (mask != IGNORED), axis=(1, 2)) for mask in masks]
+    return int(np.sum(areas, axis=0).argmax())
 
 
 class MaskPredictor:

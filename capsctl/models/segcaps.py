@@ -37,15 +37,15 @@ class SegCaps(PixelEncoder):
             "share_kernel": config.share_kernel,
         }
 
-        # Each takes the children's types and dimensions, and then the parents'.
-        def down(*sizes: int, iterations: int = resizing) -> nn.Module:
-            return LocalCapsules(*sizes, 5, 2, iterations, **routing)  # type: ignore[misc]
+        # Each makes a layer from t types of d dimensions to j types of e.
+        def down(t: int, d: int, j: int, e: int, iterations: int = resizing) -> nn.Module:
+            return LocalCapsules(t, d, j, e, 5, 2, iterations, **routing)
 
-        def across(*sizes: int) -> nn.Module:
-            return LocalCapsules(*sizes, 5, 1, others, **routing)  # type: ignore[misc]
+        def across(t: int, d: int, j: int, e: int) -> nn.Module:
+            return LocalCapsules(t, d, j, e, 5, 1, others, **routing)
 
-        def up(*sizes: int) -> nn.Module:
-            return TransposedLocalCapsules(*sizes, 4, 2, resizing, **routing)  # type: ignore[misc]
+        def up(t: int, d: int, j: int, e: int) -> nn.Module:
+            return TransposedLocalCapsules(t, d, j, e, 4, 2, resizing, **routing)
 
         self.first = nn.Conv2d(spec.channels, small, 5, padding=2)
         self.to_half = nn.Sequential(

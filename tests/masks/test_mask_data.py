@@ -56,6 +56,13 @@ def test_split_folders_are_kept_though_their_files_share_names(layout):
     assert np.array_equal([test.case(index).classes[0] for index in range(len(test))], MASKS[8:])
 
 
+def test_a_stray_mask_of_another_split_is_nobodys():
+    write_pairs("d/train", IMAGES[:8], MASKS[:8])
+    write_pairs("d/test", IMAGES[8:], MASKS[8:])
+    Path("d/train/masks/07.png").rename("d/test/masks/07.png")
+    assert "no mask: train/images/07.png" in problem()
+
+
 def reordered_palette(mask, number):
     """An optimiser gives each file a palette of its own."""
     order = np.roll(np.arange(3), number).astype(np.uint8)

@@ -68,10 +68,11 @@ def load_masks(pairs: Pairs, config: DataConfig, seed: int) -> Dataset:
             duplicates = handle_duplicates(catalog, _thumbnails(store), assignments, config, spec)
         splits = _make_splits(store, spec, assignments, config, seed)
         _check_splits(catalog, splits, spec, config)
-    seen = {name: contents.digests_of(splits[name]) for name in ("train", "val") if name in splits}
+    seen: dict[str, Tensor] = {
+        name: contents.digests_of(splits[name]) for name in ("train", "val") if name in splits
+    }
     held_out = rows_in(catalog, assignments, "val", "test")
-    digests = store.index.digests.tolist()
-    seen["held_out"] = contents.record_contents(catalog, digests, {}, held_out)["held_out"]
+    seen["held_out"] = contents.record_contents(catalog, store.digests, {}, held_out)["held_out"]
     spec = spec.model_copy(update={"doubts": tuple(catalog.doubts)})
     return Dataset(spec, splits, assignments, seen, duplicates, catalog.items)
 
@@ -96,7 +97,7 @@ def reload_masks(
     assignments = match_saved_splits(readable, saved)
     if "held_out" in seen:
         held_out = rows_in(catalog, assignments, "val", "test")
-        contents.warn_of_changes(catalog, store.index.digests.tolist(), held_out, seen["held_out"])
+        contents.warn_of_changes(catalog, store.digests, held_out, seen["held_out"])
     splits = _make_splits(store, spec, assignments, config, seed)
     return Dataset(spec, splits, saved, seen, items=catalog.items)
 
@@ -149,7 +150,7 @@ def _assign_splits(
 
 
 def _thumbnails(store: Store) -> Decoded:
-    return Decoded(torch.from_numpy(store.index.thumbnails), store.index.digests.tolist(), {})
+    return Decoded(torch.from_numpy(store.index.thumbnails), store.digests, {})
 
 
 def _decode(pairs: Pairs, config: DataConfig, spec: DataSpec) -> tuple[Store, dict[int, UserError]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capsctl.config.masks import MasksConfig
 from capsctl.data.masks.volumes import stem_of
-from capsctl.data.own.catalog import composed, words_of
+from capsctl.data.own.catalog import composed, split_named_by, words_of
 from capsctl.data.own.doubts import doubt
 from capsctl.errors import UserError, some_of
 
@@ -154,7 +154,15 @@ def _place(name: str) -> frozenset[str]:
 
 
 def _nearest(mask: str, images: list[str]) -> list[str]:
-    """Give the images whose folders have the most words in common with the mask's."""
-    shared = {image: len(_place(image) & _place(mask)) for image in images}
-    most = max(shared.values())
-    return [image for image in images if shared[image] == most]
+    """Give the images, of no other split, whose folders share the most words with the mask's."""
+    split = split_of(mask)
+    possible = [image for image in images if not split or split_of(image) in (split, None)]
+    shared = {image: len(_place(image) & _place(mask)) for image in possible}
+    most = max(shared.values(), default=0)
+    return [image for image in possible if shared[image] == most]
+
+
+def split_of(name: str) -> str | None:
+    """Give the split that the innermost of a file's folders names, if any does."""
+    folders = reversed(name.split("/")[:-1])
+    return next(filter(None, map(split_named_by, folders)), None)

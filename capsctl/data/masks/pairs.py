@@ -9,9 +9,9 @@ import numpy as np
 from capsctl.config.data import ColumnsConfig, DataConfig
 from capsctl.data.image_files import all_files, is_image
 from capsctl.data.image_readers import Embedded, Source
-from capsctl.data.masks.pairing import find_masks, pair_up, relative_folder
+from capsctl.data.masks.pairing import find_masks, pair_up, relative_folder, split_of
 from capsctl.data.masks.volumes import NIFTI_SUFFIXES
-from capsctl.data.own.catalog import SPLIT_NAMES, Catalog, Item, split_named_by, stamp_files
+from capsctl.data.own.catalog import SPLIT_NAMES, Catalog, Item, stamp_files
 from capsctl.data.own.cells import TABLE_SUFFIXES, read_cells
 from capsctl.data.own.columns import bare
 from capsctl.data.own.doubts import doubt, keeping_doubts
@@ -106,15 +106,9 @@ def _from_folder(folder: Path, config: DataConfig) -> Pairs:
         )
     excluded = [name for name, why in catalog.skipped.items() if why == EXCLUDED]
     paired = pair_up(images, masks, config.masks, excluded)
-    catalog.items = [Item(name, (), _split_of(name)) for name in images]
+    catalog.items = [Item(name, (), split_of(name)) for name in images]
     catalog.notes.append(note)
     return Pairs(catalog, {image: folder / mask for image, mask in paired.items()})
-
-
-def _split_of(name: str) -> str | None:
-    """Give the split that the innermost of a file's folders names, if any does."""
-    folders = reversed(name.split("/")[:-1])
-    return next(filter(None, map(split_named_by, folders)), None)
 
 
 def _from_table(path: Path, config: DataConfig) -> Pairs:
@@ -128,18 +122,9 @@ def _from_table(path: Path, config: DataConfig) -> Pairs:
     lacking = []
     for item in catalog.items:
         cell = item.labels[0] if item.labels else ""
-        image = (catalog.folder / item.name).resolve()
-        found = (
-            [
-                file
-                for name in finder.matches(cell)
-                if (file := finder.folder / name).resolve() != image
-            ]
-            for finder in finders
-        )
         if cell in inside:
             masks[item.name] = Embedded(catalog.place(cell), inside[cell])
-        elif cell and len(files := next(filter(None, found), [])) == 1:
+        elif len(files := _files_named(cell, finders, catalog.folder / item.name)) == 1:
             masks[item.name] = files[0]
         elif not is_excluded(item.name, config.exclude):
             lacking.append(f"{catalog.row_of(item)} names '{cell}'")
@@ -150,6 +135,15 @@ def _from_table(path: Path, config: DataConfig) -> Pairs:
         )
     catalog.items = [item._replace(labels=()) for item in catalog.items]
     return Pairs(catalog, masks)
+
+
+def _files_named(cell: str, finders: list[Finder], image: Path) -> list[Path]:
+    """Give the files other than `image` that a cell may name, by the first finder that has any."""
+    for finder in finders if cell else ():
+        files = [finder.folder / name for name in finder.matches(cell)]
+        if others := [file for file in files if file.resolve() != image.resolve()]:
+            return others
+    return []
 
 
 def _header_of(path: Path, config: DataConfig) -> tuple[list[str], list[str], list[str]]:

@@ -70,7 +70,7 @@ def resize_classes(classes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if classes.shape[1:] == size:
         return classes
     planes = (Image.fromarray(plane) for plane in classes)
-    return np.stack([plane.resize(size[::-1], Image.Resampling.NEAREST) for plane in planes])
+    return np.array([plane.resize(size[::-1], Image.Resampling.NEAREST) for plane in planes])
 
 
 def mean_and_std(pixels: np.ndarray) -> tuple[float, float]:

@@ -71,6 +71,10 @@ class Store:
         self.starts = sizes.cumsum() - sizes
         self.array = np.frombuffer(self.content, np.uint8).reshape(sizes.sum(), -1)  # [P,C+1]
 
+    @property
+    def digests(self) -> list[int]:
+        return self.index.digests.tolist()
+
     def tensor(self) -> Tensor:
         with warnings.catch_warnings(action="ignore"):  # that the array is not writable
             return torch.from_numpy(self.array)
@@ -203,5 +207,5 @@ def _describe(case: Case, class_count: int) -> tuple[object, ...]:
         places, own = np.flatnonzero(case.classes == number), anchors[turn :: len(present)]
         own[:] = places[np.linspace(0, len(places) - 1, len(own)).astype(np.int64)]
     middle = case.pixels[len(case.pixels) // 2]
-    thumbnail = np.stack([Image.fromarray(plane).resize(_THUMBNAIL) for plane in middle])
+    thumbnail = np.array([Image.fromarray(plane).resize(_THUMBNAIL) for plane in middle])
     return case.classes.shape, mean_and_std(case.pixels), counts, anchors, thumbnail

@@ -91,7 +91,7 @@ def require_same_orientation(image: Path, mask: Path) -> None:
     if first == second:
         return
     turned = [nibabel.as_closest_canonical(volume).affine for volume in volumes]
-    if not np.allclose(*turned, atol=0.01):
+    if not np.allclose(turned[0], turned[1], atol=0.01):
         raise UserError(
             f"{image} is oriented {first} and its mask {mask} {second}, and they lie in different "
             "places. Save the mask with its image's affine."
