@@ -40,6 +40,14 @@ def some_of(items: Iterable[object], most: int = 5) -> str:
     return listed
 
 
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    """Write a count with its noun, as in "1 image" and "2,000 images".
+
+    `plural` is for where an s does not make it, as in `counted(n, "image is", "images are")`.
+    """
+    return f"1 {singular}" if count == 1 else f"{count:,} {plural or singular + 's'}"
+
+
 def first_line(error: BaseException) -> str:
     """Return a library's error as a short phrase, to put inside one of our messages."""
     if isinstance(error, OSError) and error.strerror:

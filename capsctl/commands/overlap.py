@@ -10,7 +10,7 @@ from torch import Tensor
 from capsctl.config import Config, with_overrides
 from capsctl.data.own.contents import digests_of
 from capsctl.data.split import Split
-from capsctl.errors import UserError
+from capsctl.errors import UserError, counted
 from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.trained import TrainedRun, data_of
 
@@ -50,7 +50,7 @@ def count_seen(run: TrainedRun, split: Split, names: list[str], scored_as: str) 
     trained_on = counts["train"]
     validated_on = counts["val"] if scored_as == "test" else 0
     if trained_on or validated_on:
-        also = f", and {validated_on:,} validation images" if validated_on else ""
+        also = f", and {counted(validated_on, 'validation image')}" if validated_on else ""
         log.warning(
             f"{trained_on:,} of these {len(split):,} images {how} training images of {run.name}"
             f"{also}, so the scores are too good. "

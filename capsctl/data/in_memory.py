@@ -16,7 +16,7 @@ from capsctl.data.own.label_cells import array_as_classes
 from capsctl.data.own.npz import array_catalog
 from capsctl.data.own.numbers import plain_number
 from capsctl.data.own.reading import apply_keys
-from capsctl.errors import UserError, some_of, suggest
+from capsctl.errors import UserError, counted, some_of, suggest
 
 _FORMS = "(images, labels), a torch Dataset of such pairs, or a dict of either for each split"
 
@@ -103,7 +103,8 @@ def _label_array(labels: Any, title: str) -> np.ndarray:
     has_text = any(row.dtype.kind in "SU" for row in rows)
     if missing := [n for n, row in enumerate(rows) if _is_missing(row, has_text)]:
         raise UserError(
-            f"{title} are missing for {len(missing):,} images, in the rows {some_of(missing, 10)}. "
+            f"{title} are missing for {counted(len(missing), 'image')}, in the rows "
+            f"{some_of(missing, 10)}. "
             "Leave those images out. With data.multi_label, an image without labels has []."
         )
     is_ragged = len({row.shape for row in rows}) > 1 or any(isinstance(s, set) for s in labels)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from capsctl.errors import counted
 from capsctl.figures.console import say, table
 
 _IDLE_BELOW = 0.01  # a capsule's mean presence
@@ -11,7 +12,8 @@ def show_summary(report: dict[str, Any]) -> None:
     """Print how the accuracy was reached, or that there is none, and the clusters' sizes."""
     if report["accuracy"] is None:
         where = f"{report['data']}, {report['split']}"
-        say(f"{where} has no labels, so there is no accuracy. Its {report['total']:,} images:")
+        images = counted(report["total"], "image")
+        say(f"{where} has no labels, so there is no accuracy. Its {images}:")
     else:
         say(
             "That is unsupervised: k-means and its matching to classes were fitted on training "

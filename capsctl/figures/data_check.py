@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from capsctl.errors import counted
 from capsctl.figures.console import say, table
 
 _MOST_CLASSES_LISTED = 30
@@ -20,7 +21,8 @@ def show_data(report: dict[str, Any]) -> None:
         say("Values   each DICOM file's own window gives black and white")
     else:
         say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
-    say(f"Skipped  {len(report['skipped']):,} files. Duplicates: {len(report['duplicates']):,}\n")
+    skipped = counted(len(report["skipped"]), "file")
+    say(f"Skipped  {skipped}. Duplicates: {len(report['duplicates']):,}\n")
 
     title, rows = _target_rows(report) if report["targets"] else _class_rows(report)
     rows.append(_counts("all images", report["counts"]))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from capsctl.errors import counted
 from capsctl.figures.canvas import Figure, fitting_size, new_figure, show_image, styled
 from capsctl.figures.class_text import percent
 from capsctl.figures.console import say, table
@@ -21,7 +22,7 @@ _POSE_AXES = {
 
 def show_inspection(report: dict[str, Any]) -> None:
     """Print what `inspect` found in a classifier, as a few tables."""
-    say(f"{report['run']} on {report['images']:,} test images of {report['data']}\n")
+    say(f"{report['run']} on {counted(report['images'], 'test image')} of {report['data']}\n")
     _show_shares(report)
     _show_couplings(report["couplings"])
     if "pooling" in report:

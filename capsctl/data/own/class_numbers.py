@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capsctl.data.own.catalog import Catalog, Item, composed
 from capsctl.data.spec import DataSpec
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 
 def class_numbers(catalog: Catalog, items: list[Item], spec: DataSpec) -> list[tuple[int, ...]]:
@@ -26,7 +26,7 @@ def class_numbers(catalog: Catalog, items: list[Item], spec: DataSpec) -> list[t
     for item, row in zip(items, rows, strict=True):
         if len(row) != spec.objects and not spec.multi_label:
             raise UserError(
-                f"{catalog.source} gives {item.name} {len(item.labels)} labels, "
+                f"{catalog.source} gives {item.name} {counted(len(item.labels), 'label')}, "
                 f"and this model takes {spec.objects}."
             )
     return [tuple(numbers[label] for label in row) for row in rows]

@@ -20,7 +20,7 @@ from capsctl.data.own.contents import DROPPED
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.look_alikes import Pair, find_look_alikes
 from capsctl.data.spec import DataSpec
-from capsctl.errors import RunError, UserError, some_of
+from capsctl.errors import RunError, UserError, counted, some_of
 from capsctl.files import cache_folder, inert, write_json, write_text
 
 log = logging.getLogger(__name__)
@@ -135,16 +135,17 @@ def _as_csv(sets: list[list[Item]], splits: dict[str, str], dropped: set[str]) -
 def _warn(sets: list[list[Item]], splits: dict[str, str], dropped: set[str], table: str) -> None:
     """Say how many copies there are, and keep a doubt if they bear on the test score."""
     sentences = [
-        f"{sum(map(len, sets)):,} images are duplicates, in {len(sets):,} sets of ones that are "
-        "identical, or only resized, compressed again or mirrored."
+        f"{sum(map(len, sets)):,} images are duplicates, in {counted(len(sets), 'set')} of ones "
+        "that are identical, or only resized, compressed again or mirrored."
     ]
     one_of_each_split = [{splits[item.name]: item.name for item in items} for items in sets]
     if leaks := [" = ".join(names.values()) for names in one_of_each_split if len(names) > 1]:
-        sentences.append(f"{len(leaks):,} of the sets lie across splits: {some_of(leaks, 3)}.")
+        sets_lie = counted(len(leaks), "of the sets lies", "of the sets lie")
+        sentences.append(f"{sets_lie} across splits: {some_of(leaks, 3)}.")
     if conflicts := [items for items in sets if len({frozenset(i.labels) for i in items}) > 1]:
-        sentences.append(f"{len(conflicts):,} have different labels.")
+        sentences.append(f"{counted(len(conflicts), 'has', 'have')} different labels.")
     if dropped:
-        sentences.append(f"{len(dropped):,} copies are dropped.")
+        sentences.append(f"{counted(len(dropped), 'copy is', 'copies are')} dropped.")
     else:
         sentences.append("data.duplicates=drop keeps one image of each set.")
     repeats_test_images = any([splits[i.name] for i in items].count("test") > 1 for items in sets)

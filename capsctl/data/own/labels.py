@@ -10,7 +10,7 @@ from capsctl.data.own.catalog import Catalog, Item, composed, split_named_by, wo
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import UNCERTAIN_ADVICE
 from capsctl.data.own.numbers import finite_number, plain_number
-from capsctl.errors import UserError, some_of, suggest
+from capsctl.errors import UserError, counted, some_of, suggest
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def apply_label_map(catalog: Catalog, label_map: Mapping[str, str | None]) -> No
         )
     catalog.class_names = list(filter(None, map(renamed, catalog.class_names)))
     if left_out:
-        catalog.notes.append(f"data.label_map leaves out {len(left_out):,} images")
+        catalog.notes.append(f"data.label_map leaves out {counted(len(left_out), 'image')}")
         catalog.leave_out(left_out, "data.label_map leaves out its label")
     values = set(map(plain_number, present))
     catalog.absent_labels = [old for old in exact if old and plain_number(old) not in values]
@@ -112,13 +112,13 @@ def require_one_label_each(catalog: Catalog, config: DataConfig) -> None:
         return
     if several := [item for item in catalog.items if len(item.labels) > 1]:
         raise UserError(
-            f"{catalog.source} gives {len(several):,} images several labels, such as "
+            f"{catalog.source} gives {counted(len(several), 'image')} several labels, such as "
             f"{several[0].name}. If that is meant, set data.multi_label=true. If they are numbers "
             "to predict, set data.task=regression."
         )
     if unlabelled := [catalog.row_of(item) for item in catalog.items if not item.labels]:
         raise UserError(
-            f"{catalog.source} gives {len(unlabelled):,} images no label: "
+            f"{catalog.source} gives {counted(len(unlabelled), 'image')} no label: "
             f"{some_of(unlabelled, 10)}. "
             """Leave them out with "data.label_map={'': null}". If an image may have any number """
             "of labels, set data.multi_label=true."
@@ -245,7 +245,8 @@ def _warn_of_mark(items: list[Item], mark: str, is_finding: bool) -> None:
     count = len([item for item in items if mark in item.labels])
     uncertain = " If it means uncertain, set data.uncertain." if is_finding else ""
     doubt(
-        f"'{mark}' is a class, with {count:,} images, but may mark a missing or withheld label. "
+        f"'{mark}' is a class, with {counted(count, 'image')}, but may mark a missing or "
+        "withheld label. "
         f"""Leave them out with "data.label_map={{'{mark}': null}}".{uncertain} If it is a """
         "class, set data.task=classes."
     )

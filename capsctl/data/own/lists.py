@@ -11,7 +11,7 @@ from capsctl.data.own.finder import NameIndex, in_split_folder
 from capsctl.data.own.mentions import LookUp, find_mentions
 from capsctl.data.own.numbers import plain_number
 from capsctl.data.own.table import read_table
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 IN_NO_LIST = "it is in none of data.lists"
 
@@ -85,8 +85,9 @@ def _warn_of_other_labels(file: Path, table: Catalog, known: dict[str, Item]) ->
     differing = [item.name for item in table.items if item.labels != known[item.name].labels]
     if differing and len(table.classes()) > 1 and set(table.classes()) <= classes:
         doubt(
-            f"{file.name} gives {len(differing):,} images other labels than the data does, and is "
-            f"not followed in that: {some_of(differing, 3)}. Are they the images that it means?"
+            f"{file.name} gives {counted(len(differing), 'image')} other labels than the data "
+            f"does, and is not followed in that: {some_of(differing, 3)}. "
+            "Are they the images that it means?"
         )
 
 
@@ -101,8 +102,8 @@ def apply_lists(catalog: Catalog, config: DataConfig, members: dict[str, set[str
         names = members.get(split) or _members(file, split, catalog)
         if split == "test" and (shared := sorted(names & set(splits))):
             doubt(
-                f"{len(shared):,} images of data.lists.test are in another list too, and only "
-                f"count as test images: {some_of(shared, 3)}."
+                f"data.lists.test shares {counted(len(shared), 'image')} with another list. Such "
+                f"images are only tested on: {some_of(shared, 3)}."
             )
         splits |= dict.fromkeys(names, split)
         catalog.notes.append(f"{split} as listed in {file.name}")
@@ -148,8 +149,8 @@ def _members(file: Path, split: str, catalog: Catalog) -> set[str]:
         )
     if absent := _without_header(unknown):
         doubt(
-            f"{len(absent):,} entries of {file.name} name no image, so the {split} split is "
-            f"smaller than listed: {some_of(absent, 3)}."
+            f"{counted(len(absent), 'entry', 'entries')} of {file.name} matched no image, so the "
+            f"{split} split is smaller than listed: {some_of(absent, 3)}."
         )
     return members
 

@@ -26,7 +26,7 @@ from capsctl.data.own.targets import targets_for
 from capsctl.data.own.unused import account_for_files
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, Split
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
             f"{len(problems):,} of the images cannot be read. Mend or remove them, or set "
             f"data.skip_unreadable=true:\n  {listing}"
         )
-    log.warning(f"Skipping {len(problems):,} unreadable images:\n  {listing}")
+    log.warning(f"Skipping {counted(len(problems), 'unreadable image')}:\n  {listing}")
     catalog.skipped |= {catalog.items[row].name: why for row, why in decoded.problems.items()}
     return decoded
 

@@ -15,7 +15,7 @@ from capsctl.data.own.flags import Labels
 from capsctl.data.own.label_cells import array_as_text, column_cells
 from capsctl.data.own.numbers import finite_number
 from capsctl.data.spec import DataSpec
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 _MOST_RANGES = 10
 _IMAGES_A_RANGE = 20  # at least, so that each range can be shared among three splits
@@ -63,8 +63,8 @@ def require_finite(catalog: Catalog) -> None:
         if len(bad) == len(cells):
             advice = "For words that have an order, set data.task=ordinal."
         raise UserError(
-            f"{catalog.source}: '{target}' is missing, infinite or no number for {len(bad):,} "
-            f"images: {some_of(rows, 10)}. {advice}"
+            f"{catalog.source}: '{target}' is missing, infinite or no number for "
+            f"{counted(len(bad), 'image')}: {some_of(rows, 10)}. {advice}"
         )
 
 
@@ -86,8 +86,9 @@ def warn_of_stand_in(values: np.ndarray, target: str, label_map: Container[str])
     mark = f"{distinct[0]:g}"
     is_apart = len(distinct) > 3 and distinct[1] >= 0 and re.fullmatch("-1|-9+", mark)
     if is_apart and mark not in label_map:
+        images = counted(int((values == distinct[0]).sum()), "image")
         doubt(
-            f"{target} is {mark} for {(values == distinct[0]).sum():,} images, and otherwise "
+            f"{target} is {mark} for {images}, and otherwise "
             "never negative, so that may mark a missing value. Leave those images out with "
             f"'data.label_map={{{mark}: null}}', or keep them with '{{{mark}: {mark}}}'."
         )

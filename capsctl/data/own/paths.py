@@ -9,7 +9,7 @@ from functools import cache
 from capsctl.data.own.catalog import Catalog, Item, UnfitKeyError, composed, split_of_cell
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.numbers import plain_number
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def apply_exclude(catalog: Catalog, globs: Sequence[str] | None) -> None:
         return
     catalog.leave_out([i.name for i in catalog.items if is_excluded(i.name, globs)], EXCLUDED)
     if count := list(catalog.skipped.values()).count(EXCLUDED):
-        catalog.notes.append(f"data.exclude leaves out {count:,} files")
+        catalog.notes.append(f"data.exclude leaves out {counted(count, 'file')}")
     if not catalog.items:
         raise UnfitKeyError("exclude", f"data.exclude leaves no image of {catalog.source}.")
 
@@ -64,11 +64,12 @@ def apply_pattern(catalog: Catalog, pattern: str, labelled: bool) -> None:
     if roles:
         catalog.notes.append(f"data.pattern gives each file's {' and '.join(roles)}")
     if names := lacking.get("group"):
-        log.warning(f"data.pattern finds no group for {len(names):,} images: {some_of(names, 3)}.")
+        images = counted(len(names), "image")
+        log.warning(f"data.pattern finds no group for {images}: {some_of(names, 3)}.")
     if names := lacking.get("label"):
         doubt(
-            f"{len(names):,} images are left out, as data.pattern finds no label for them: "
-            f"{some_of(names, 3)}. If they are no samples, add them to data.exclude."
+            f"{counted(len(names), 'image is', 'images are')} left out, as data.pattern finds no "
+            f"label: {some_of(names, 3)}. Add any that are no samples to data.exclude."
         )
         catalog.leave_out(names, "data.pattern finds no label in its path")
 

@@ -24,7 +24,7 @@ from capsctl.data.own.folders import NO_IMAGE, NO_LABEL
 from capsctl.data.own.lists import IN_NO_LIST, as_table, look_up_in
 from capsctl.data.own.mentions import LIST_SUFFIXES, Mentions, find_mentions
 from capsctl.data.own.paths import is_excluded
-from capsctl.errors import UserError, some_of
+from capsctl.errors import UserError, counted, some_of
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class UnusedTable(NamedTuple):
     mentions: Mentions
 
     def __str__(self) -> str:
-        return f"{self.name} ({len(self.mentions.found):,} entries)"
+        return f"{self.name} ({counted(len(self.mentions.found), 'entry', 'entries')})"
 
 
 def account_for_files(catalog: Catalog, config: DataConfig) -> list[UnusedTable]:
@@ -89,11 +89,12 @@ def _warn_of_images_left_out(catalog: Catalog) -> None:
     if names := [name for name, reason in catalog.skipped.items() if reason == NO_LABEL]:
         giver = "no table or class folder" if catalog.tables else "no class folder"
         doubt(
-            f"{len(names):,} images are left out, as {giver} gives their labels: "
-            f"{some_of(names, 3)}. If that is right, add them to data.exclude."
+            f"{counted(len(names), 'image is', 'images are')} left out, as {giver} gives their "
+            f"labels: {some_of(names, 3)}. If that is right, add them to data.exclude."
         )
     if names := [name for name, reason in catalog.skipped.items() if reason == IN_NO_LIST]:
-        log.warning(f"{len(names):,} images are in no list, and left out: {some_of(names, 3)}.")
+        images_are = counted(len(names), "image is", "images are")
+        log.warning(f"{images_are} in no list, and left out: {some_of(names, 3)}.")
 
 
 def _note_unlisted_images(catalog: Catalog, config: DataConfig) -> None:
@@ -110,9 +111,8 @@ def _note_unlisted_images(catalog: Catalog, config: DataConfig) -> None:
     ]
     if unlisted:
         catalog.skipped |= dict.fromkeys(unlisted, "no usable row of the table names it")
-        log.info(
-            f"{len(unlisted):,} images beside the table's are not in it: {some_of(unlisted, 3)}."
-        )
+        images = counted(len(unlisted), "image")
+        log.info(f"The table has no row for {images} beside its own: {some_of(unlisted, 3)}.")
 
 
 def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
