@@ -16,6 +16,7 @@ from capsctl.data.own.label_cells import array_as_classes
 from capsctl.data.own.npz import array_catalog
 from capsctl.data.own.numbers import plain_number
 from capsctl.data.own.reading import apply_keys
+from capsctl.data.own.targets import targets_for
 from capsctl.errors import UserError, counted, some_of, suggest
 
 _FORMS = "(images, labels), a torch Dataset of such pairs, or a dict of either for each split"
@@ -167,7 +168,7 @@ def as_catalog(data: Any, classes: Sequence[str], config: DataConfig | None = No
     names = {name for array in labels for name in array_as_classes(array, array.size, "labels")}
     if not (names <= known and all(array.ndim == 1 for array in labels)):
         arrays.setdefault("classes", np.array(classes))
-    labelled = bool(labels) or not config.clusters
+    labelled = bool(labels) or targets_for(config).learns_from_labels
     catalog = array_catalog(arrays, Path("arrays"), labelled, config)
     apply_keys(catalog, config, labelled)
     return catalog

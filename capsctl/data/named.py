@@ -31,7 +31,8 @@ def _source(config: DataConfig) -> Source:
 def _spec(config: DataConfig, source: Source) -> DataSpec:
     """Describe the source's data, at `data.image_size` if that is set."""
     size = config.image_size or source.shape[1:]
-    return make_spec(config, source.classes, source.shape[0], size, source.objects)
+    spec = make_spec(config, source.classes, source.shape[0], size, source.objects)
+    return spec.model_copy(update={"input": source.input})
 
 
 def named_spec(config: DataConfig) -> DataSpec:

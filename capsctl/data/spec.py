@@ -90,7 +90,6 @@ def make_spec(
         raise UserError("A cluster is of whole images, and these have two objects each.")
     return DataSpec(
         task=config.task or "classes",
-        input="points" if config.name == "constellations" else "images",
         classes=classes or tuple(f"cluster {number}" for number in range(config.clusters or 0)),
         clusters=config.clusters,
         labelled=bool(classes),

@@ -106,10 +106,16 @@ def require_known_labels(catalog: Catalog) -> None:
         raise UserError(f"data.label_map names '{label}', which is no image's label. {advice}")
 
 
-def require_one_label_each(catalog: Catalog, config: DataConfig) -> None:
-    """Refuse images with several labels or none, unless `data.multi_label` allows them."""
-    if config.multi_label:
-        return
+def drop_blank_and_repeated(catalog: Catalog) -> None:
+    """Clear each image's labels of the blanks and repeats that `data.label_map` may leave."""
+    for row, item in enumerate(catalog.items):
+        kept = tuple(dict.fromkeys(filter(None, item.labels)))
+        if kept != item.labels:
+            catalog.items[row] = item._replace(labels=kept)
+
+
+def require_one_label_each(catalog: Catalog) -> None:
+    """Refuse images with several labels or none."""
     if several := [item for item in catalog.items if len(item.labels) > 1]:
         raise UserError(
             f"{catalog.source} gives {counted(len(several), 'image')} several labels, such as "
@@ -125,11 +131,10 @@ def require_one_label_each(catalog: Catalog, config: DataConfig) -> None:
         )
 
 
-def require_two_classes(catalog: Catalog, config: DataConfig) -> None:
-    """Refuse data with nothing to tell apart. A single label that some images lack is enough."""
+def require_two_classes(catalog: Catalog) -> None:
+    """Refuse data with nothing to tell apart."""
     classes = catalog.classes()
-    is_one_finding = config.multi_label and any(not item.labels for item in catalog.items)
-    if len(classes) > 1 or (classes and is_one_finding):
+    if len(classes) > 1:
         return
     found = f"only the class '{classes[0]}'" if classes else "no labels"
     raise UserError(
@@ -185,10 +190,10 @@ def check_joined(catalog: Catalog) -> None:
     doubt(message)
 
 
-def check_findings(catalog: Catalog, config: DataConfig) -> None:
+def check_findings(catalog: Catalog) -> None:
     """Catch a single column of yes and no whose values have become the names of labels."""
     values = {plain_number(name) for name in catalog.classes()}
-    if not (config.multi_label and catalog.label_column and values <= {"1", "0", "-1"}):
+    if not (catalog.label_column and values <= {"1", "0", "-1"}):
         return
     if any(len(item.labels) > 1 for item in catalog.items):
         return

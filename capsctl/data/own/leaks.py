@@ -50,9 +50,10 @@ def warn_of_leaks(catalog: Catalog, splits: Mapping[str, str], config: DataConfi
         or config.subfolders == "groups"
     )
     items = [item for item in catalog.items if splits.get(item.name) in SPLITS]
-    if user_chose_groups or config.clusters or not catalog.has_files:
+    targets = targets_for(config)
+    if user_chose_groups or not (targets.learns_from_labels and catalog.has_files):
         return
-    strata = targets_for(config).strata(items)
+    strata = targets.strata(items)
     found = [_try(guess, items, strata) for guess in _guesses([item.name for item in items])]
     identity = min(filter(None, found), default=None, key=lambda identity: identity.rank)
     if identity is None:

@@ -20,7 +20,7 @@ from capsctl.data.own.leaks import warn_of_leaks
 from capsctl.data.own.non_samples import check_samples, refuse_class_of_masks
 from capsctl.data.own.reading import read_catalog
 from capsctl.data.own.split_checks import check_groups_in_splits
-from capsctl.data.own.splitting import assign_splits, without_folders
+from capsctl.data.own.splitting import assign_splits
 from capsctl.data.own.survey import own_spec, survey, warn_of_dropped_parts, with_value_range
 from capsctl.data.own.targets import targets_for
 from capsctl.data.own.unused import account_for_files
@@ -40,8 +40,7 @@ def new_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
         unused = account_for_files(catalog, config)
         refuse_class_of_masks(catalog, unused, config)
         require_known_labels(catalog)
-        if catalog.classes() or not config.clusters:
-            targets_for(config).check(catalog)
+        targets_for(config).check(catalog)
         return own_spec(config, catalog)
 
 
@@ -196,13 +195,12 @@ def _make_splits(
     seed: int,
 ) -> dict[str, Split]:
     """Make each split that has images, within `data.train_limit` and `data.test_limit`."""
-    splits = {}
+    splits, targets = {}, targets_for(config)
     for name in SPLITS:
         rows = rows_in(catalog, assignments, name)
-        if config.clusters:
-            rows.sort(key=lambda row: without_folders(catalog.items[row]))
+        rows.sort(key=lambda row: targets.sorting_key(catalog.items[row]))
         if rows:
-            splits[name] = targets_for(config).make_split(catalog, decoded.images, spec, rows)
+            splits[name] = targets.make_split(catalog, decoded.images, spec, rows)
     if "train" in splits:
         splits["train"] = training_subset(splits["train"], config, seed)
     if "test" in splits:

@@ -9,7 +9,7 @@ from capsctl.data.own.catalog import Catalog, UnfitKeyError
 from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
 from capsctl.data.own.folders import list_folder, read_folders, read_unlabelled
-from capsctl.data.own.labels import apply_label_map, split_joined
+from capsctl.data.own.labels import apply_label_map
 from capsctl.data.own.lists import IN_NO_LIST, add_listed_images, apply_lists
 from capsctl.data.own.npz import read_npz
 from capsctl.data.own.paths import EXCLUDED, apply_exclude, apply_pattern, pattern_gives
@@ -100,12 +100,12 @@ def apply_keys(
     if config.resplit:
         catalog.items = [item._replace(split=None) for item in catalog.items]
         catalog.notes.append("the given splits are pooled, and cut anew")
-    if config.multi_label:
-        split_joined(catalog, config.label_separator)
+    targets = targets_for(config)
+    targets.separate(catalog)
     if labelled:
         if config.label_map:
             apply_label_map(catalog, config.label_map)
-        targets_for(config).tidy(catalog)
+        targets.tidy(catalog)
     if not catalog.items:
         raise UserError(f"{catalog.source} has no image left: {'; '.join(catalog.notes[1:])}.")
 

@@ -16,22 +16,29 @@ log = logging.getLogger(__name__)
 _RESPLIT = "data.resplit=true pools the given splits and cuts new ones"
 
 
-def check_classes_in_splits(
-    catalog: Catalog, members: Mapping[str, Sequence[Item]], config: DataConfig
-) -> None:
-    """Refuse a class that has no training image, and warn of one that has no test image."""
-    classes = {
+def _classes_of(members: Mapping[str, Sequence[Item]]) -> dict[str, set[str]]:
+    return {
         split: {label for item in items for label in item.labels}
         for split, items in members.items()
     }
-    everything = sorted({label for item in catalog.items for label in item.labels})
-    unseen = [name for name in everything if name not in classes["train"]]
-    if unseen and not config.clusters:
+
+
+def require_trained_classes(
+    catalog: Catalog, members: Mapping[str, Sequence[Item]], config: DataConfig
+) -> None:
+    """Refuse a class that has no training image."""
+    classes = _classes_of(members)
+    if unseen := sorted(set(catalog.classes()) - classes["train"]):
         raise UserError(
             f"{config.path} has no training image of the classes {some_of(unseen)}. "
             + _why_unseen(unseen, classes)
         )
-    untested = [name for name in everything if name not in classes["test"]]
+
+
+def warn_of_untested_classes(catalog: Catalog, members: Mapping[str, Sequence[Item]]) -> None:
+    """Warn of a class that has no test image."""
+    classes = _classes_of(members)
+    untested = sorted(set(catalog.classes()) - classes["test"])
     if not untested:
         return
     message = f"No test image has the classes {some_of(untested)}, so no figure covers them."

@@ -20,11 +20,6 @@ def _numbered(values: Iterable[str]) -> Tensor:
     return torch.from_numpy(np.unique(list(values), return_inverse=True)[1])
 
 
-def without_folders(item: Item) -> tuple[str, str]:
-    """Return a sorting key for clustering, where an image's class folder must change nothing."""
-    return item.name.rpartition("/")[2], item.name
-
-
 def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[str, str]:
     """Keep the splits that were given, and cut the missing ones from the training images."""
     group_splits = {item.group: item.split for item in items if item.group and item.split}
@@ -32,6 +27,7 @@ def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[
     if config.folds is not None:  # the folds take in any validation images that were given
         splits = {name: "train" if split == "val" else split for name, split in splits.items()}
 
+    targets = targets_for(config)
     for missing in [name for name in ("test", "val") if name not in splits.values()]:
         pool = [item for item in items if splits[item.name] == "train"]
         if not pool:
@@ -40,12 +36,8 @@ def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[
             )
         if missing == "val" and not (config.folds or config.val_fraction):
             continue
-        if config.clusters:
-            pool.sort(key=without_folders)
-            strata: list[tuple[str, ...]] = [("",)] * len(pool)
-        else:
-            pool.sort(key=lambda item: item.name)
-            strata = targets_for(config).strata(pool)
+        pool.sort(key=lambda item: (targets.sorting_key(item), item.name))
+        strata = targets.strata(pool)
         splits |= {pool[index].name: missing for index in _cut(pool, strata, missing, config, seed)}
     if "test" not in splits.values():
         raise UserError(
@@ -65,7 +57,7 @@ def _cut(
     groups = _numbered(f"group {i.group}" if i.group else f"image {i.name}" for i in pool)
     units = Units(strata, groups.numpy(), seed)
     usual = None
-    if not config.multi_label:
+    if targets_for(config).has_one_stratum:
         classes = _numbered(row[0] for row in strata)
         given_groups = groups if any(item.group for item in pool) else None
         with suppress(UserError):

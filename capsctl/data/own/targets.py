@@ -1,10 +1,9 @@
-"""How labels are read for each `data.task`: as classes, as ordered classes, or as numbers.
+"""How labels are read for each kind of task: as classes, sets of them, grades or numbers.
 
 This is the one place where the user's data is read differently by task. The other modules ask
 `targets_for`, and call what it gives. N images, J classes, T targets.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,8 @@ import torch
 from torch import Tensor
 
 from capsctl.config.data import DataConfig
-from capsctl.data.own import labels, measurements
-from capsctl.data.own.catalog import Catalog, Item, composed
+from capsctl.data.own import grades, labels, measurements
+from capsctl.data.own.catalog import Catalog, Item
 from capsctl.data.own.cells import Table
 from capsctl.data.own.class_numbers import class_numbers, label_sets
 from capsctl.data.own.columns import ColumnChooser
@@ -25,16 +24,19 @@ from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import Labels
 from capsctl.data.own.label_cells import classes_in_array, classes_in_table
 from capsctl.data.own.numbers import finite_number, plain_number
-from capsctl.data.own.split_checks import check_classes_in_splits
+from capsctl.data.own.split_checks import require_trained_classes, warn_of_untested_classes
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import LabelSets, Split
-from capsctl.errors import UserError, some_of, suggest
+from capsctl.errors import UserError, some_of
 
 Members = Mapping[str, Sequence[Item]]  # the images of each split
 
 
 class Targets(ABC):
     """The steps from a user's labels to a split's targets, in the order in which they are taken."""
+
+    has_one_stratum = True  # for each image, as scikit-learn's stratified splits need
+    learns_from_labels = True  # if not, related images on both sides of a split give nothing away
 
     def __init__(self, config: DataConfig) -> None:
         self.config = config
@@ -51,6 +53,9 @@ class Targets(ABC):
     def from_array(self, array: np.ndarray, count: int, place: str, names: list[str]) -> Labels:
         """Read the labels of `count` images. `names` is the source's list of classes, if any."""
 
+    def separate(self, catalog: Catalog) -> None:  # noqa: B027 (most labels are whole already)
+        """Cut cells that hold several labels into those, before `data.label_map` renames them."""
+
     @abstractmethod
     def tidy(self, catalog: Catalog) -> None:
         """Bring the labels of a whole catalog into their final form."""
@@ -58,6 +63,10 @@ class Targets(ABC):
     @abstractmethod
     def check(self, catalog: Catalog) -> None:
         """Refuse labels that a new run cannot learn from, and warn of doubtful ones."""
+
+    def sorting_key(self, item: Item) -> tuple[str, ...]:
+        """Return what puts the images of a split in order. Equal keys leave them as they are."""
+        return ()
 
     @abstractmethod
     def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
@@ -79,7 +88,7 @@ class Targets(ABC):
 
 
 class Classes(Targets):
-    """Labels that are names. An image has one, or with `data.multi_label` any number."""
+    """Labels that are names. Each image has one."""
 
     def find_columns(self, chooser: ColumnChooser) -> list[int]:
         return chooser.find_classes()
@@ -107,31 +116,27 @@ class Classes(Targets):
         return found._replace(rows=named(found.rows), uncertain=uncertain, class_names=names)
 
     def tidy(self, catalog: Catalog) -> None:
-        for row, item in enumerate(catalog.items):  # `data.label_map` may merge or blank labels
-            kept = tuple(dict.fromkeys(filter(None, item.labels)))
-            if kept != item.labels:
-                catalog.items[row] = item._replace(labels=kept)
-        if not self.config.multi_label:
-            unsure = [item.name for item in catalog.items if item.uncertain]
-            catalog.leave_out(unsure, "its label is uncertain")
+        labels.drop_blank_and_repeated(catalog)
+        unsure = [item.name for item in catalog.items if item.uncertain]
+        catalog.leave_out(unsure, "its label is uncertain")
 
     def check(self, catalog: Catalog) -> None:
         config = self.config
-        labels.require_one_label_each(catalog, config)
-        labels.check_findings(catalog, config)
-        if labels.looks_measured(catalog) and not config.multi_label:
-            if config.task is None and not config.clusters:
+        labels.require_one_label_each(catalog)
+        if labels.looks_measured(catalog):
+            if config.task is None and self.learns_from_labels:
                 labels.warn_if_measured(catalog)
         elif config.multi_label is None:
             labels.check_joined(catalog)
-        labels.require_two_classes(catalog, config)
+        labels.require_two_classes(catalog)
         labels.warn_of_odd_names(catalog, config)
 
     def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
         return [item.labels for item in items]
 
     def check_splits(self, catalog: Catalog, members: Members) -> None:
-        check_classes_in_splits(catalog, members, self.config)
+        require_trained_classes(catalog, members, self.config)
+        warn_of_untested_classes(catalog, members)
 
     def make_split(
         self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
@@ -156,54 +161,61 @@ class Classes(Targets):
         return {"classes": list(spec.classes), "class_counts": by_class, "targets": {}}
 
 
+class SeveralLabels(Classes):
+    """Labels that are names, of which an image has any number: `data.multi_label`."""
+
+    has_one_stratum = False
+
+    def separate(self, catalog: Catalog) -> None:
+        labels.split_joined(catalog, self.config.label_separator)
+
+    def tidy(self, catalog: Catalog) -> None:
+        labels.drop_blank_and_repeated(catalog)
+
+    def check(self, catalog: Catalog) -> None:
+        labels.check_findings(catalog)
+        # A single label is enough if some images lack it.
+        if not catalog.classes() or all(item.labels for item in catalog.items):
+            labels.require_two_classes(catalog)
+        labels.warn_of_odd_names(catalog, self.config)
+
+
+class ScoringLabels(Classes):
+    """Labels, if there are any, that only score `data.clusters`, and so must change no split."""
+
+    learns_from_labels = False
+
+    def check(self, catalog: Catalog) -> None:
+        if catalog.classes():
+            super().check(catalog)
+
+    def sorting_key(self, item: Item) -> tuple[str, ...]:
+        return item.name.rpartition("/")[2], item.name  # the class's folder counts last
+
+    def strata(self, items: Sequence[Item]) -> list[tuple[str, ...]]:
+        return [("",)] * len(items)
+
+    def check_splits(self, catalog: Catalog, members: Members) -> None:
+        warn_of_untested_classes(catalog, members)
+
+
 class OrderedClasses(Classes):
     """Labels that are grades, such as mild, moderate and severe."""
 
     def tidy(self, catalog: Catalog) -> None:
         super().tidy(catalog)
-        if order := self._order(catalog):
+        if order := grades.order_of(catalog.classes(), self.config.class_order):
             catalog.class_names = order
             catalog.notes.append(f"from lowest to highest: {some_of(catalog.classes(), 12)}")
 
-    def _order(self, catalog: Catalog) -> list[str] | None:
-        """Return the classes from lowest to highest, if the user or their numbers say that."""
-        classes = catalog.classes()
-        if self.config.class_order:
-            spellings = {plain_number(name): name for name in classes} | {c: c for c in classes}
-            return [spellings.get(name, name) for name in map(composed, self.config.class_order)]
-        values = {name: _grade_of(name) for name in classes}
-        if None in values.values() or len(set(values.values())) < len(values):
-            return None
-        return sorted(classes, key=lambda name: values[name] or 0)
-
     def check(self, catalog: Catalog) -> None:
-        labels.require_one_label_each(catalog, self.config)
-        labels.require_two_classes(catalog, self.config)
+        labels.require_one_label_each(catalog)
+        labels.require_two_classes(catalog)
         labels.warn_of_odd_names(catalog, self.config)
-        classes, order = catalog.classes(), self._order(catalog)
-        if not self.config.class_order and None not in map(finite_number, classes):
-            grades = measurements.values_of(catalog.items)[:, 0]
-            measurements.warn_of_stand_in(grades, "The grade", self.config.label_map or ())
-        setting = f"'data.class_order=[{','.join(classes[:30])}]'"
-        if order is None and set(classes) <= set(catalog.class_names):
-            if list(classes) == sorted(classes):
-                doubt(f"The classes' order is the alphabet's. Confirm or change it: {setting}.")
-        elif order is None:
-            raise UserError(
-                f"The names of {catalog.source}'s classes do not say their order. List them from "
-                f"lowest to highest by rearranging {setting}. data.label_map leaves out or merges "
-                "any that are no grade."
-            )
-        elif absent := [name for name in order if name not in classes]:
-            raise UserError(
-                f"data.class_order names '{absent[0]}', which is no image's label. "
-                f"{suggest(absent[0], classes)}"
-            )
-        elif unplaced := [name for name in classes if name not in order]:
-            raise UserError(
-                f"data.class_order lacks the classes {some_of(unplaced)}. Add them, or leave "
-                "their images out with data.label_map."
-            )
+        if not self.config.class_order and None not in map(finite_number, catalog.classes()):
+            values = measurements.values_of(catalog.items)[:, 0]
+            measurements.warn_of_stand_in(values, "The grade", self.config.label_map or ())
+        grades.check_order(catalog, self.config.class_order)
 
 
 class Numbers(Targets):
@@ -274,18 +286,14 @@ class Numbers(Targets):
 
 
 def targets_for(config: DataConfig) -> Targets:
-    """Choose how labels are read, by `data.task`."""
+    """Choose how labels are read, by `data.clusters`, `data.multi_label` and `data.task`."""
+    if config.clusters:
+        return ScoringLabels(config)
+    if config.multi_label:
+        return SeveralLabels(config)
     kinds: dict[str, type[Targets]] = {
         "classes": Classes,
         "ordinal": OrderedClasses,
         "regression": Numbers,
     }
     return kinds[config.task or "classes"](config)
-
-
-def _grade_of(name: str) -> float | None:
-    """Return the number that a name is, or else the first one in it, as in `2_moderate`."""
-    if (value := finite_number(name)) is not None:
-        return value
-    match = re.search(r"(?:^-)?\d+(?:\.\d+)?", name)
-    return float(match[0]) if match else None

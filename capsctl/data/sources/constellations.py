@@ -69,5 +69,10 @@ def _load(config: DataConfig) -> dict[str, Labelled]:
 
 
 CONSTELLATIONS = Source(
-    _load, tuple(_SHAPES), (3, 1, _POINTS), lambda *_: Constellations(), generated_test=True
+    _load,
+    tuple(_SHAPES),
+    (3, 1, _POINTS),
+    lambda *_: Constellations(),
+    generated_test=True,
+    input="points",
 )

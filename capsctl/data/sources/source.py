@@ -18,3 +18,4 @@ class Source:
     scene: Callable[[str, Split, DataConfig], Scene] | None = None  # for generated samples
     generated_test: bool = False  # whether its test images are made anew from the stored ones
     objects: int = 1  # in each image
+    input: str = "images"  # the kind of input, as `DataSpec.input` names it
