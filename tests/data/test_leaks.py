@@ -54,6 +54,7 @@ IDENTITIES = {
     ),
     "copies": lambda n, c: f"{c}/IMG_{person(n)}{f' ({n})' if n // 3 % 4 else ''}.png",
     "no separator": lambda n, c: f"{c}/p{person(n)}s{n}.png",
+    "a side's letter": lambda n, c: f"{c}/9001{person(n)}{'LRAP'[n // 3 % 4]}.png",
     "before a date": lambda n, c: f"{c}/{person(n)}_20210304_{n}.png",
 }
 LETTERS = str.maketrans("0123456789", "ghijklmnop")
@@ -84,6 +85,10 @@ CLEAN = {
     "hashes": lambda n, c: f"{c}/{digest(n)[:16]}.png",
     "uneven": lambda n, c: f"{c if n < 9 else 'rest'}/{digest(n)[:12]}_{n % 11}.png",
     "uuids": lambda n, c: f"{c}/{uuid.UUID(digest(n)[:32])}.png",
+    "a class with a mask's word": lambda n, c: f"{c.replace('one', 'Mustang GT')}/{n // 3}.png",
+    "after a short split": lambda n, c: (
+        f"{['train', 'test'][n // 60]}/{c}/{['Tr', 'Te'][n // 60]}-{c[:2]}_{n % 60 // 3:04}.png"
+    ),
     "faces": lambda n, c: f"{['mask', 'no_mask', 'wrong mask'][n % 3]}/{n // 3}.png",
 }
 
@@ -148,6 +153,7 @@ def test_a_doubt_is_kept_through_a_resume_and_repeated_beside_the_score():
 
 MASKS = {
     "beside": ("{c}/{n}.png", "{c}/{n}_mask.png"),
+    "without a separator": ("{c}/{n}.png", "{c}/{n}Mask.png"),
     "before": ("{c}/{n}.png", "{c}/seg_{n}.png"),
     "by suffix": ("{c}/{n}.bmp", "{c}/{n}.png"),
     "by another ending": ("{c}/{n}.png", "{c}/{n}_lung.png"),
@@ -173,6 +179,12 @@ def test_images_and_masks_as_two_classes_still_train_with_a_warning():
     save(lambda n, name: f"images/{n}.png")
     save(lambda n, name: f"masks/{n}.png", lambda n, image: mask(image))
     assert warned(check("d"), "120 of the 240", "data.exclude=masks")
+
+
+def test_numbered_masks_are_told_by_their_pixels_beside_a_class_of_any_name():
+    save(lambda n, name: f"cells/{n}.png")
+    save(lambda n, name: f"gt/{n}.png", lambda n, image: mask(image))
+    assert warned(check("d"), "look like masks", "data.exclude=gt")
 
 
 @pytest.mark.parametrize("place", ["{version}/{name}/{n}.png", "{version}/{n}.png"])

@@ -191,3 +191,22 @@ def test_lists_that_no_key_could_use_get_no_such_advice():
     assert warned(report, "test.csv", "without labels") and not warned(report, "data.lists.test=")
     assert warned(report, "list_eval_partition.txt")
     assert "every image" in refused("check-data", path, "data.lists.test=list_eval_partition.txt")
+
+
+@pytest.mark.parametrize("path", ["d", "d/SUN"])
+def test_lists_beside_any_folder_are_found_though_their_paths_start_with_a_slash(path):
+    save(lambda n, name: f"SUN/{name}/{n}.png")
+    write("Training_01.txt", [f"/{name}/{n}.png" for n, name in ITEMS[:90]])
+    write("Testing_01.txt", [f"/{name}/{n}.png" for n, name in ITEMS[90:]])
+    assert in_split(check(path, *advice(check(path), "data.lists")), "test") == set(range(90, 120))
+
+
+def test_the_advice_takes_its_lists_from_one_partition():
+    save(lambda n, name: f"{name}/{n}.png")
+    paths = [f"{name}/{n}.png" for n, name in ITEMS]
+    write("train1.txt", paths[:90])
+    write("test1.txt", paths[90:])
+    write("train2.txt", paths[31:])
+    write("test2.txt", paths[:31])
+    chosen = advice(check("d"), "data.lists")
+    assert chosen == ["data.lists.train=train1.txt", "data.lists.test=test1.txt"]

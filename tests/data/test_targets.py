@@ -194,3 +194,39 @@ def test_grades_from_python_are_values_and_not_places_in_any_precision():
     for values in (np.float32([0.1, 2, 1]), np.float64([1, 2, 1])):
         items = as_catalog((PIXELS[:3], values), grades, config).items
         assert [float(item.labels[0]) for item in items] == pytest.approx(values)
+
+
+@pytest.mark.parametrize(
+    "grades",
+    [["tilt_-30", "tilt_-5", "tilt_10"], ["0,25 mm", "0,5 mm", "1 mm"], ["g-1", "g-2", "g-10"]],
+)
+def test_signs_and_decimal_commas_count_in_the_names_of_grades(grades):
+    path = table("path;label", lambda n, name: f"images/{n:03}.png;{grades[n % 3]}")
+    assert check(path, "data.task=ordinal")["classes"] == grades
+
+
+def test_grades_in_several_units_need_an_order_and_the_printed_one_is_valid():
+    grades = ["0,5mm", "900um", ">2mm"]
+    path = table("path;label", lambda n, name: f"images/{n:03}.png;{grades[n % 3]}")
+    message = refused("check-data", path, "data.task=ordinal")
+    (setting,) = advice({"warnings": [message]}, "data.class_order")
+    assert check(path, "data.task=ordinal", setting)["classes"] == grades
+
+
+def test_numbers_with_a_unit_are_not_passed_over_for_another_column():
+    path = table("path,weight,sex", lambda n, name: f"images/{n:03}.png,{40 + n} kg,{n % 2}")
+    command = ["check-data", path, "data.task=regression"]
+    assert "data.columns.label" in refused(*command)
+    assert "without units" in refused(*command, "data.columns.label=weight")
+
+
+def test_a_999_far_above_the_rest_is_named():
+    path = table("path,age", lambda n, name: f"images/{n:03}.png,{n or 999}")
+    assert warned(check(path, "data.task=regression"), "999 for 1 image,", "{999: null}")
+    assert not check(path, "data.task=regression", "data.label_map={999: 999}")["warnings"]
+
+
+def test_a_patterns_label_replaces_all_of_a_tables_targets():
+    path = table("path,x,y", lambda n, name: f"images/{n:03}.png,{n % 5},{n % 7}")
+    keys = ["data.task=regression", "data.columns.label=[x,y]", r"data.pattern=(?P<label>\d+)"]
+    assert list(check(path, *keys)["targets"]) == ["value"]

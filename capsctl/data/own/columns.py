@@ -31,6 +31,7 @@ _GROUP = re.compile(rf"({GROUP_WORDS})(id|uid|no|nr|number|code|name)?")
 _SPLIT_FLAG = re.compile(
     r"(is|in|for|use)?(train|val|test|holdout)(id|idation|ing)?(set|image|data)?"
 )
+_NUMBER_WITH_UNIT = re.compile(r"[$€£]?[-+]?\d[\d.,]* ?[^\d\s.,]+|[$€£] ?\d[\d.,]*")
 _ROW_NUMBERS = ("", "index", "unnamed0")  # what pandas calls its column of them
 _CELLS_SAMPLED = 50
 _MOST_SPLITS = 6
@@ -231,10 +232,12 @@ class ColumnChooser:
         named = self._by_name("label")
         if named and (named[0] in numeric or not numeric):
             return named
-        if len(numeric) == 1 or len(self.free) == 1:
+        # The target may also be a column of numbers with a unit, as in `71 kg`.
+        with_units = [at for at in self.free if self._holds_only(at, _NUMBER_WITH_UNIT.fullmatch)]
+        if (len(numeric) == 1 and not with_units) or len(self.free) == 1:
             return numeric or self.free
         message = self._unclear("has no column that is clearly the number to predict", "label")
-        if numeric:
+        if len(numeric) > 1:
             message += f" It may list several, as in {self._as_list(numeric)}"
         raise UserError(message)
 

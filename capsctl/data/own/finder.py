@@ -73,7 +73,7 @@ class NameIndex:
 
     def files(self, cell: str) -> list[str]:
         """Return the files that a cell may name."""
-        *folders, base = _parts(as_path(cell))
+        *folders, base = _parts(as_path(cell).lstrip("/"))  # some lists start each path with one
         return self._files.look_up([*folders, plain_number(base)]) if base else []
 
     def files_of_any_format(self, cell: str) -> list[str]:

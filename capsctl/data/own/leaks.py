@@ -23,6 +23,7 @@ _SEPARATORS = "_-. "
 _NAMED_ID = re.compile(rf"(?i)(?<![a-z])((?:{GROUP_WORDS}|sub|subj|pat)[-_ ]?(?:id)?[-_ ]?)\d")
 # A year, a day, an hour or a minute, as cameras write them. Such photographs need not be related.
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d( at)?([-_. T]?\d\d?){0,2})?)?$")
+_SPLIT_WORD = re.compile(r"(?i)train(ing)?|test(ing)?|val(id\w*?)?|^(tr|te|ts|va)(?![a-z])")
 _FEWEST_IDS = 6  # fewer are kinds of something, such as five folds or four magnifications
 _MANY_IDS = 10
 
@@ -100,7 +101,8 @@ def _guesses(names: Sequence[str]) -> Iterator[_Guess]:
             before = _repeat(word + separator, count + 1)
             yield _Guess(f"{before}(?P<group>{word})[^/]*$", "word")
     yield _Guess(r"(?:^|/)(?P<group>[^/\d]*\d+)[-_. ][^/]*$", "start")  # up to the first number
-    yield _Guess(r"(?:^|/)(?P<group>[A-Za-z]+\d+)[A-Za-z]+\d*\.\w+$", "start")  # as in p12s3.png
+    # As in p12s3.png, or in 9001695L.png for a left knee.
+    yield _Guess(r"(?:^|/)(?P<group>[A-Za-z]*\d+)[A-Za-z]+\d*\.\w+$", "start")
     yield _Guess(r"(?:^|[-_/ ])(?P<group>\d+)\.\w+$", "word")  # flipped_12.png beside 12.png
 
 
@@ -187,7 +189,7 @@ def _are_related(
     """Say whether images that share a value do so by more than their class or a counter.
 
     Files are often numbered anew in each class and split, so that cat/1.jpg and dog/1.jpg are
-    unrelated, and so are train_1.jpg and test_1.jpg.
+    unrelated, and so are train_1.jpg and test_1.jpg, or Tr-1.jpg and Te-1.jpg.
     """
     if plain_number(value) in map(plain_number, items[rows[0]].labels):
         return False
@@ -196,9 +198,7 @@ def _are_related(
     names_by_class = defaultdict(set)
     for row in rows:
         stem = items[row].name.rpartition("/")[2].rpartition(".")[0]
-        names_by_class[strata[row]].add(
-            re.sub(r"(?i)train(ing)?|test(ing)?|val(id\w*?)?", "", stem)
-        )
+        names_by_class[strata[row]].add(_SPLIT_WORD.sub("", stem))
     return any(len(names) > 1 for names in names_by_class.values())
 
 

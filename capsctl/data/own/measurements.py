@@ -60,7 +60,9 @@ def require_finite(catalog: Catalog) -> None:
         marks = list(dict.fromkeys(cells[row] for row in bad))[:5]
         left_out = ", ".join(f"'{mark}': null" for mark in marks)
         advice = f"""Mend them, or leave them out with "data.label_map={{{left_out}}}"."""
-        if len(bad) == len(cells):
+        if len(bad) == len(cells) and re.search(r"\d", cells[0]):
+            advice = "Write the numbers without units. For grades, set data.task=ordinal."
+        elif len(bad) == len(cells):
             advice = "For words that have an order, set data.task=ordinal."
         raise UserError(
             f"{catalog.source}: '{target}' is missing, infinite or no number for "
@@ -81,16 +83,23 @@ def _check_commas(cells: list[str], target: str) -> None:
 
 
 def warn_of_stand_in(values: np.ndarray, target: str, label_map: Container[str]) -> None:
-    """Warn of a -1, a -999 or the like among values [N] that are otherwise never negative."""
+    """Warn of a -1, a 999 or the like that lies apart from the other values [N]."""
     distinct = np.unique(values)
-    mark = f"{distinct[0]:g}"
-    is_apart = len(distinct) > 3 and distinct[1] >= 0 and re.fullmatch("-1|-9+", mark)
-    if is_apart and mark not in label_map:
-        images = counted(int((values == distinct[0]).sum()), "image")
+    if len(distinct) <= 3:
+        return
+    lowest, highest = f"{distinct[0]:g}", f"{distinct[-1]:g}"
+    if re.fullmatch("-1|-9+", lowest) and distinct[1] >= 0:
+        mark, otherwise = lowest, "never negative"
+    elif re.fullmatch("99+", highest) and distinct[-1] > 3 * abs(distinct[:-1]).max():
+        mark, otherwise = highest, f"at most {distinct[-2]:g}"
+    else:
+        return
+    if mark not in label_map:
+        images = counted(int((values == float(mark)).sum()), "image")
         doubt(
-            f"{target} is {mark} for {images}, and otherwise "
-            "never negative, so that may mark a missing value. Leave those images out with "
-            f"'data.label_map={{{mark}: null}}', or keep them with '{{{mark}: {mark}}}'."
+            f"{target} is {mark} for {images}, and otherwise {otherwise}, so that may mark a "
+            f"missing value. Leave those images out with 'data.label_map={{{mark}: null}}', or "
+            f"keep them with '{{{mark}: {mark}}}'."
         )
 
 

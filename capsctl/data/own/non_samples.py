@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import string
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -22,6 +23,7 @@ _MASK_WORD = re.compile(
     r"(?i)(?<![a-z])(masks?|seg|segs|segmentations?|segmented|gt|ground[-_ ]?truths?|labels?"
     r"|anno|annotations?|trimaps?|outlines?|contours?|manual|superpixels)(?![a-z])"
 )
+_IMAGE_WORD = re.compile(r"(?i)image|img|input|photo|picture|frame|original|raw|rgb|scan")
 _FOR_MASKS = "masks are learned only by the preset segment (data.task=masks)"
 _FEWEST_NAMES = 8  # that two folders must share
 _PAIRS_COMPARED = 64
@@ -54,7 +56,7 @@ def check_samples(catalog: Catalog, images: Tensor, config: DataConfig) -> None:
     if config.exclude == () or not catalog.has_files:
         return
     items = catalog.items
-    message = _masks_by_word(items, config)
+    message = _masks_by_word(items, config, images)
     if message is None and not pattern_gives(config.pattern, "group"):
         message = _versions_in_folders(items, images, config) or _versions_by_ending(items, config)
     if message is not None:
@@ -72,7 +74,9 @@ def _stem(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[0]
 
 
-def _masks_by_word(items: list[Item], config: DataConfig) -> str | None:
+def _masks_by_word(
+    items: list[Item], config: DataConfig, images: Tensor | None = None
+) -> str | None:
     """Describe the images that a word such as `mask` in their paths sets apart from the others."""
     rows_by_glob = defaultdict(set)
     for row, item in enumerate(items):
@@ -80,18 +84,43 @@ def _masks_by_word(items: list[Item], config: DataConfig) -> str | None:
         for folder in filter(_MASK_WORD.search, folders):
             rows_by_glob[folder].add(row)
         if match := _MASK_WORD.search(base):
-            start = f"*{base[match.start() - 1]}" if match.start() else ""
+            before = base[match.start() - 1].strip(string.digits)  # a digit differs among the masks
+            start = f"*{before}" if match.start() else ""
             rows_by_glob[f"{start}{match[0]}*"].add(row)
     for glob, rows in sorted(rows_by_glob.items(), key=lambda entry: -len(entry[1]))[:10]:
         masks = [items[row] for row in sorted(rows)]
         others = [item for row, item in enumerate(items) if row not in rows]
-        if len(masks) >= 3 and others and _have_partners(masks, others, glob):
+        if len(masks) < 3 or not others or not _have_partners(masks, others, glob):
+            continue
+        if images is None or not _is_ordinary_class(items, rows, images):
             return (
                 f"{len(masks):,} of the {len(items):,} images look like masks, such as "
                 f"{masks[0].name}, but are read as samples, and {_FOR_MASKS}. Leave them out "
                 f"with {_setting(glob, config)}."
             )
     return None
+
+
+def _is_ordinary_class(items: list[Item], rows: set[int], images: Tensor) -> bool:
+    """Say whether these rows are a class, such as `manual` or `Mustang GT`, and not masks.
+
+    Their names then match the other images' only as both are numbered, and they are about as
+    detailed as those, where masks would be flat.
+    """
+    other_rows = [row for row in range(len(items)) if row not in rows]
+    other_labels = {items[row].labels for row in other_rows}
+    if any(items[row].labels in other_labels for row in rows):
+        return False
+    if any(_IMAGE_WORD.search(label) for labels in other_labels for label in labels):
+        return False
+    are_numbered = _are_counters([items[row].name for row in rows])
+    return are_numbered and _detail(images, sorted(rows)) > 0.8 * _detail(images, other_rows)
+
+
+def _detail(images: Tensor, rows: list[int]) -> float:
+    """Measure the share of pixels that differ from their right neighbour, in some of these rows."""
+    sample = images[rows[:: max(1, len(rows) // _PAIRS_COMPARED)]]  # [n,C,H,W]
+    return float((sample[..., 1:] != sample[..., :-1]).float().mean())
 
 
 def _have_partners(masks: list[Item], others: list[Item], glob: str) -> bool:

@@ -61,6 +61,8 @@ def apply_pattern(catalog: Catalog, pattern: str, labelled: bool) -> None:
                 catalog.items[row] = _with_role(catalog.items[row], role, match[role])
             else:
                 lacking[role].append(catalog.items[row].name)
+    if "label" in roles:
+        catalog.target_names = []  # the pattern's one label replaces all of a table's
     if roles:
         catalog.notes.append(f"data.pattern gives each file's {' and '.join(roles)}")
     if names := lacking.get("group"):

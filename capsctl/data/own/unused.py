@@ -120,9 +120,10 @@ def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
     home = catalog.home
     if catalog.source.is_dir():
         names = [name for name, reason in catalog.skipped.items() if reason == NO_IMAGE]
-        if _HOLDS_ONLY_IMAGES.fullmatch(home.resolve().name.lower()):  # its lists lie beside it
-            beside = _files_near(home.resolve().parent, skip=home.resolve())
-            names += [f"../{name}" for name in beside if _SPEAKS_OF_SPLITS.search(Path(name).stem)]
+        # A folder called `images` is a part of a data set. Others may lie among unrelated ones.
+        levels = 2 if _HOLDS_ONLY_IMAGES.fullmatch(home.resolve().name.lower()) else 0
+        beside = _files_near(home.resolve().parent, levels, skip=home.resolve())
+        names += [f"../{name}" for name in beside if _SPEAKS_OF_SPLITS.search(Path(name).stem)]
     else:
         # A file that only differs in its suffix is the same table in another format.
         names = [n for n in _files_near(home) if n.rpartition(".")[0] != catalog.source.stem]
@@ -137,8 +138,8 @@ def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
     ]
 
 
-def _files_near(top: Path, skip: Path | None = None) -> Iterator[str]:
-    """Yield what may be lists in a folder and two levels below it, passing over capsctl's runs."""
+def _files_near(top: Path, levels: int = 2, skip: Path | None = None) -> Iterator[str]:
+    """Yield what may be lists in a folder and so many levels below it, but not in a run."""
     folders = [Path()]
     for folder in itertools.islice(folders, _MOST_FOLDERS_LISTED):  # the list grows meanwhile
         entries = []
@@ -153,7 +154,7 @@ def _files_near(top: Path, skip: Path | None = None) -> Iterator[str]:
             if entry.name.startswith((".", "~$")) or top / path == skip:
                 continue
             if entry.is_dir():
-                if len(path.parts) <= 2:
+                if len(path.parts) <= levels:
                     folders.append(path)
             elif path.suffix and path.suffix.lower() in LIST_SUFFIXES:
                 yield path.as_posix()
@@ -227,16 +228,23 @@ def _adds_labels(table: UnusedTable, catalog: Catalog, config: DataConfig) -> bo
 
 
 def list_settings(lists: list[UnusedTable]) -> str:
-    """Write the settings that would use one list for each split."""
+    """Write the settings that would use one list for each split.
 
-    def merit(table: UnusedTable) -> tuple[bool, bool, int]:
+    Of several partitions, as in train1.txt to test10.txt, lists that share no image go together.
+    """
+    taken: set[str] = set()
+
+    def merit(table: UnusedTable) -> tuple[bool, bool, bool, int]:
+        is_apart = taken.isdisjoint(table.mentions.names)
         is_plain = table.name.lower().endswith(TABLE_SUFFIXES)
-        return is_plain, table.mentions.has_other_columns, len(table.mentions.found)
+        return is_apart, is_plain, table.mentions.has_other_columns, len(table.mentions.found)
 
     settings = []
     for split in SPLITS:
         if candidates := [table for table in lists if table.split == split]:
-            settings.append(shlex.quote(f"data.lists.{split}={max(candidates, key=merit).name}"))
+            best = max(candidates, key=merit)
+            taken |= best.mentions.names
+            settings.append(shlex.quote(f"data.lists.{split}={best.name}"))
     return " ".join(settings)
 
 
