@@ -295,5 +295,6 @@ def targets_for(config: DataConfig) -> Targets:
         "classes": Classes,
         "ordinal": OrderedClasses,
         "regression": Numbers,
+        "masks": Classes,  # their catalog has no labels, so it is split as a single class is
     }
     return kinds[config.task or "classes"](config)
