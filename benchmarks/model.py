@@ -19,7 +19,7 @@ from capsctl.models import Network
 from capsctl.run.folder import Run
 from capsctl.runtime.allocator import allow_tuning
 from capsctl.runtime.devices import set_up
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 from capsctl.runtime.signals import handlers_allowed
 from capsctl.training.loop import Trainer
 from capsctl.training.recorder import RunRecorder
@@ -37,7 +37,7 @@ def make_trainer(preset: str, overrides: list[str], images: int) -> Trainer:
     split = Split.of(pixels, torch.randint(len(spec.classes), (images,)))
     network = Network(config, spec)
     runtime.place(network)
-    return Trainer(network, Dataset(spec, {"train": split}), runtime, Team())
+    return Trainer(network, Dataset(spec, {"train": split}), runtime, ProcessGroup())
 
 
 def time_evaluation(trainer: Trainer, size: int, repeats: int) -> float:

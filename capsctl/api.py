@@ -170,7 +170,7 @@ def _as_a_command() -> Iterator[None]:
     """Run a block with the CLI's messages and plug-ins, and then restore the process."""
     from capsctl.runtime.devices import borrowed_process
 
-    with console.attached(quiet=not training.is_leader()), borrowed_process():
+    with console.attached(quiet=not training.is_main_process()), borrowed_process():
         load_plugins()
         try:
             yield

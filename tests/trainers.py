@@ -6,7 +6,7 @@ from capsctl.config import load_config
 from capsctl.data.loading import load_dataset
 from capsctl.models import Network
 from capsctl.runtime.devices import set_up
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 from capsctl.training.loop import Trainer
 
 from helpers import TINY
@@ -21,4 +21,4 @@ def make_trainer(*overrides):
     torch.manual_seed(0)
     network = Network(config, dataset.spec)
     runtime.place(network)
-    return Trainer(network, dataset, runtime, Team())
+    return Trainer(network, dataset, runtime, ProcessGroup())

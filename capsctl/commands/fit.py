@@ -17,7 +17,7 @@ from capsctl.commands.fine_tuning import start_from
 from capsctl.commands.views import view_for
 from capsctl.config import Config
 from capsctl.data.kinds import kind_of
-from capsctl.data.loading import Check, fingerprint, load_dataset, measured
+from capsctl.data.loading import Check, fingerprint, load_dataset, with_statistics
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError
@@ -27,10 +27,10 @@ from capsctl.run.checkpoint import Checkpoint
 from capsctl.run.folder import Run
 from capsctl.run.trained import data_of
 from capsctl.runtime.devices import Runtime, set_up
-from capsctl.runtime.distributed import Team, join_team
+from capsctl.runtime.distributed import ProcessGroup, join_process_group
 from capsctl.tasks import task_for
 from capsctl.training.loop import Trainer
-from capsctl.training.memory import make_fit
+from capsctl.training.memory import fit_in_memory
 from capsctl.training.recorder import Recorder, RunRecorder
 
 log = logging.getLogger(__name__)
@@ -42,14 +42,14 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
     Under `torchrun`, only the first process has a `run` to write into.
     """
     runtime = set_up(config.runtime)
-    with join_team(runtime.device) as team:
+    with join_process_group(runtime.device) as processes:
 
-        def fit_in_memory(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
-            return make_fit(config, spec, runtime, team.size, images)
+        def plan_memory(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
+            return fit_in_memory(config, spec, runtime, processes.size, images)
 
-        dataset = _load_data(config, start, fit_in_memory)
-        runtime, kernels = fit_in_memory(dataset.spec, len(dataset.splits["train"]))
-        trainer = _make_trainer(config, dataset, start, runtime, team)
+        dataset = _load_data(config, start, plan_memory)
+        runtime, kernels = plan_memory(dataset.spec, len(dataset.splits["train"]))
+        trainer = _make_trainer(config, dataset, start, runtime, processes)
         if run is not None and trainer.finished and run.is_finished:
             return _test_again(run, config, dataset)
         faster = trainer.accelerate()
@@ -62,7 +62,7 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
         return
 
     facts, step, features = (
-        _training_facts(trainer, dataset, team),
+        _training_facts(trainer, dataset, processes),
         trainer.step,
         trainer.stages.memory,
     )
@@ -92,7 +92,7 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
     `check` refuses a run that would not fit in memory, before the images are decoded.
     """
     if start is None:
-        dataset = measured(load_dataset(config.data, config.seed, check=check))
+        dataset = with_statistics(load_dataset(config.data, config.seed, check=check))
         dataset = replace(dataset, spec=task_for(dataset.spec).fitted_to(dataset.splits["train"]))
     else:
         dataset = data_of(start, config)
@@ -112,7 +112,11 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
 
 
 def _make_trainer(
-    config: Config, dataset: Dataset, start: Checkpoint | None, runtime: Runtime, team: Team
+    config: Config,
+    dataset: Dataset,
+    start: Checkpoint | None,
+    runtime: Runtime,
+    processes: ProcessGroup,
 ) -> Trainer:
     """Build the network with its first weights, and the trainer with any state to go on from."""
     if start is None:
@@ -126,7 +130,7 @@ def _make_trainer(
         network = start.network(config)
         network.refitted = None  # it only fits the weights as they are now
     runtime.place(network)
-    trainer = Trainer(network, dataset, runtime, team)
+    trainer = Trainer(network, dataset, runtime, processes)
     if start is not None:
         with reading(start.path, "a checkpoint to resume"):
             trainer.load_state_dict(start.step, start.training)
@@ -163,7 +167,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     splits = [name for name in ("train", "val", "test") if name in dataset.splits]
     sizes = ", ".join(f"{len(dataset.splits[name]):,} {name}" for name in splits)
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
-    processes = f", {trainer.team.size} processes" if trainer.team.size > 1 else ""
+    several = f", {trainer.processes.size} processes" if trainer.processes.size > 1 else ""
     resumed = f", resuming after step {trainer.step:,}" if trainer.step else ""
     steps, tuning = trainer.stages.first, trainer.total - trainer.stages.first
     floor = " (train.min_steps)" if steps == config.train.min_steps else ""
@@ -179,7 +183,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
         later = f"; then {tuning:,} steps on augmented ones" if tuning else ""
         plan = f"frozen, on plain images{later}"
         log.info(f"Backbone {backbone.name} at {backbone.size[0]}x{backbone.size[1]}: {plan}")
-    log.info(f"Device   {trainer.runtime.describe(kernels)}{processes}")
+    log.info(f"Device   {trainer.runtime.describe(kernels)}{several}")
     log.info(f"Steps    {steps:,} of {config.train.batch_size} images{floor}{resumed}")
 
 
@@ -192,10 +196,10 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
     if dataset.duplicates:
         write_text(run.duplicates_file, dataset.duplicates)
     pictures = view_for(trainer.task.name).training_pictures
-    return RunRecorder(run, trainer.product, trainer.step, pictures)
+    return RunRecorder(run, trainer.evaluated_model, trainer.step, pictures)
 
 
-def _training_facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str, Any]:
+def _training_facts(trainer: Trainer, dataset: Dataset, processes: ProcessGroup) -> dict[str, Any]:
     """Gather what `results.json` says of the training itself."""
     metric = trainer.selecting if trainer.selection.has_best else None
     facts: dict[str, Any] = {}
@@ -217,5 +221,5 @@ def _training_facts(trainer: Trainer, dataset: Dataset, team: Team) -> dict[str,
             "python": platform.python_version(),
             "torch": version("torch"),
         },
-        "hardware": trainer.runtime.hardware() | {"processes": team.size},
+        "hardware": trainer.runtime.hardware() | {"processes": processes.size},
     }

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from capsctl.run.checkpoint import Checkpoint
 
 
-def is_leader() -> bool:
+def is_main_process() -> bool:
     """Say whether this is the first process. Under `torchrun`, no other writes or prints."""
     return os.environ.get("RANK", "0") == "0"
 
@@ -41,7 +41,7 @@ def train(
 
     `arrays` are saved in the folder and become its data.
     """
-    if not is_leader():
+    if not is_main_process():
         return _fit(config, None, start)
     existed = run_dir is not None and run_dir.exists()
     run = Run.fresh(name) if run_dir is None else Run(run_dir)
@@ -90,7 +90,7 @@ def resume(source: Path, overrides: Sequence[str] = (), run_dir: Path | None = N
         return train(config, run_dir, "resumed", start)
     if not run.is_planned and not run.checkpoint_files():
         raise UserError(f"{source} is not a run folder: it has no config and no checkpoint.")
-    if not is_leader():
+    if not is_main_process():
         return _resume_in(run, overrides)
     with run.locked(), _resume_hint(run):
         return _resume_in(run, overrides)
@@ -101,7 +101,7 @@ def _resume_in(run: Run, overrides: Sequence[str]) -> Run | None:
     from capsctl.commands.resuming import resume_point
 
     config, start = resume_point(run, overrides)
-    return _fit(config, run if is_leader() else None, start)
+    return _fit(config, run if is_main_process() else None, start)
 
 
 def _fit(config: Config, run: Run | None, start: "Checkpoint | None") -> Run | None:

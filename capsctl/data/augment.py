@@ -75,7 +75,7 @@ def erase(images: Tensor, keys: Tensor, share: float) -> Tensor:
     return torch.where(covered[:, None], images.mean((2, 3), keepdim=True), images)
 
 
-def other_views(images: Tensor, config: TTAConfig, fill: Sequence[float] = ()) -> list[Tensor]:
+def tta_copies(images: Tensor, config: TTAConfig, fill: Sequence[float] = ()) -> list[Tensor]:
     """Make the copies for test-time augmentation, without the images themselves.
 
     Each image is shifted in each of four directions, and all of those may be mirrored.

@@ -41,7 +41,7 @@ def reload_dataset(
     return loader_for(config).reload(seed, spec, saved, seen)
 
 
-def measured(dataset: Dataset) -> Dataset:
+def with_statistics(dataset: Dataset) -> Dataset:
     """Add the training images' statistics and fingerprint to a data set's spec."""
     train, spec = dataset.splits["train"], dataset.spec
     sample = _spread(train, _VALUES_MEASURED // (spec.channels * spec.size[0] * spec.size[1]))

@@ -124,7 +124,7 @@ def _shrunk(images: Tensor) -> Tensor:
     )
 
 
-def perturbation_grid(
+def perturbation_picture(
     images: Tensor,
     offsets: Sequence[float],
     name: str,

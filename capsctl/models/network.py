@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capsctl.config import Config
 from capsctl.config.models import CapsuleModelConfig
 from capsctl.config.registry import MODELS
-from capsctl.data.augment import other_views
+from capsctl.data.augment import tta_copies
 from capsctl.data.kinds import kind_of
 from capsctl.data.spec import DataSpec, check_shift
 from capsctl.errors import UserError
@@ -98,7 +98,7 @@ class Network(nn.Module):
 
     def mean_over_views(self, scores: Tensor, images: Tensor) -> Tensor:
         """Average the plain images' `scores` with those of the other views that `tta` asks for."""
-        views = other_views(images, self.config.tta, self.spec.fill)
+        views = tta_copies(images, self.config.tta, self.spec.fill)
         if not views:
             return scores
         if is_exporting():  # one copy of the network in the graph for all of them

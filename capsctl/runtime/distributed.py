@@ -14,7 +14,7 @@ from capsctl.errors import RunError, first_line
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """The process group of a training, as this process sees it.
 
     A training without `torchrun` is a group of one, in which no method needs to communicate.
@@ -25,7 +25,7 @@ class Team:
     host_group: Any = None  # a gloo group for values on the CPU, so that they never wait for a GPU
 
     @property
-    def is_leader(self) -> bool:
+    def is_main_process(self) -> bool:
         """Say whether this is the process of rank 0, which alone writes the run's files."""
         return self.rank == 0
 
@@ -55,7 +55,7 @@ class Team:
         dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self.host_group)
         return int(tensor)
 
-    def copy_buffers_from_leader(self, model: nn.Module) -> None:
+    def copy_buffers_from_main_process(self, model: nn.Module) -> None:
         """Give every process rank 0's buffers, such as the running statistics of batch norm."""
         if self.size > 1:
             for buffer in model.buffers():
@@ -63,15 +63,15 @@ class Team:
 
 
 @contextmanager
-def join_team(device: torch.device) -> Iterator[Team]:
+def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """Connect to the other processes that `torchrun` started, for the length of the block."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team()
+        yield ProcessGroup()
         return
     use_nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has no NCCL
     dist.init_process_group("nccl" if use_nccl else "gloo")
     try:
-        yield Team(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+        yield ProcessGroup(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error):
             raise RunError(

@@ -14,7 +14,7 @@ from torch import Tensor
 from capsctl.data.batches import plain_batches
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Split
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 
 Groups = Sequence[str | None]  # each sample's group, such as its patient, if it has one
 
@@ -64,9 +64,11 @@ class Tally(ABC):
             column[start:end] = rows
         self._count = end
 
-    def merge(self, team: Team, count: int) -> None:
+    def merge(self, processes: ProcessGroup, count: int) -> None:
         """Keep this process's first `count` samples, and add those of all the other processes."""
-        self._columns = {name: team.join(c[:count].clone()) for name, c in self._columns.items()}
+        self._columns = {
+            name: processes.join(c[:count].clone()) for name, c in self._columns.items()
+        }
         self._count = len(self._columns["targets"])
 
     def column(self, name: str) -> Tensor:

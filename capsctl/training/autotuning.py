@@ -40,7 +40,7 @@ class Autotuner:
 
     def __init__(self, step: TrainingStep, indices: Tensor, keys: Tensor, earlier: Timings) -> None:
         self.step, self.runtime = step, step.runtime
-        own = max(1, len(step.team.share(indices)))
+        own = max(1, len(step.processes.share(indices)))
         pieces = step.pieces_of(step.feed(indices[:own], keys[:own]))
         self.trial, self.pieces = Trial(step, pieces[0]), len(pieces)
         self.timings = earlier
@@ -66,7 +66,7 @@ class Autotuner:
         """Name the tuned kernels that a variant would run in this network."""
         network = skeleton(self.step.config, self.step.network.spec)
         policy = variant.policy(self.runtime)
-        return plan_step(network, self.runtime, self.step.team.size, policy).kernels
+        return plan_step(network, self.runtime, self.step.processes.size, policy).kernels
 
     def fastest(self, steps_left: int) -> Variant:
         """Time the variants that have no timing yet, and return the fastest that is right."""

@@ -30,7 +30,7 @@ def reason_for_no_graph(step: TrainingStep) -> str | None:
         return "runtime.kernels=reference"
     if not step.runtime.config.cuda_graph:
         return "runtime.cuda_graph=false"
-    if step.team.size > 1:
+    if step.processes.size > 1:
         return "it cannot hold an exchange between processes"
     return None
 

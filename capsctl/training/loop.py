@@ -23,7 +23,7 @@ from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.run.checkpoint import plain_tensors
 from capsctl.runtime.devices import Runtime
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 from capsctl.runtime.signals import StopRequest, run_stoppable
 from capsctl.tasks.scoring import default_batch_size
 from capsctl.training.acceleration import Accelerated, accelerate
@@ -45,8 +45,10 @@ _DIAGNOSED_IMAGES = 64
 class Trainer:
     """Trains a network step by step, and validates, logs and saves it along the way."""
 
-    def __init__(self, network: Network, dataset: Dataset, runtime: Runtime, team: Team) -> None:
-        self.network, self.runtime, self.team = network, runtime, team
+    def __init__(
+        self, network: Network, dataset: Dataset, runtime: Runtime, processes: ProcessGroup
+    ) -> None:
+        self.network, self.runtime, self.processes = network, runtime, processes
         self.config, self.task = network.config, network.task
         settings = self.config.train
 
@@ -63,11 +65,11 @@ class Trainer:
         decay = settings.average_decay
         self.average = MovingAverage(network, decay) if decay else None
         # The evaluated model, which is validated, shown and saved: the EMA, if there is one.
-        self.product = self.average.network if self.average else network
-        networks = [network, self.product] if self.average else [network]
+        self.evaluated_model = self.average.network if self.average else network
+        networks = [network, self.evaluated_model] if self.average else [network]
         self.stages = Stages(networks, self.sampler.steps_per_epoch)
         self.total = self.stages.total
-        self.training_step = TrainingStep(network, self.train, runtime, team)
+        self.training_step = TrainingStep(network, self.train, runtime, processes)
         self.run_step: Callable[[Tensor, Tensor], Tensor] = self.training_step
 
         self.health = HealthCheck(self.task, dataset.splits["train"], self.total)
@@ -115,7 +117,7 @@ class Trainer:
             if stop.signal_number:
                 raise Stopped(stop.signal_number, f"Stopped and saved at step {self.step}.")
 
-        run_stoppable(work, impatient=self.team.size == 1)
+        run_stoppable(work, impatient=self.processes.size == 1)
         if reason := self._reason_to_stop():
             log.info(f"Stopped early at step {self.step}: {reason}.")
         if verdict := self.stages.verdict(self.step, self.selection):
@@ -150,7 +152,7 @@ class Trainer:
                 self.seconds = time.perf_counter() - started
 
                 # If any process got a signal, all of them stop after this same step.
-                signal_number = self.team.largest(stop.signal_number)
+                signal_number = self.processes.largest(stop.signal_number)
                 if is_best:
                     self._save(recorder, "best")
                 if self.finished or signal_number or cadence.checkpoint_is_due(self.step):
@@ -170,9 +172,9 @@ class Trainer:
         if self.step == self.stages.first:  # the backbone thaws, so the CUDA graph is out of date
             self.accelerate()
         self.window.begin_step()
-        lr = self.stages.rate(self.step)
+        lr = self.stages.learning_rate(self.step)
         self.training_step.set_schedule(lr, self.step / self.total)
-        _seed_dropout(self.runtime.device, self.config.seed, self.step, self.team.rank)
+        _seed_dropout(self.runtime.device, self.config.seed, self.step, self.processes.rank)
         indices, keys = self.sampler(self.step)
         sums = self.run_step(indices, keys)
         self.step += 1
@@ -227,8 +229,8 @@ class Trainer:
     def _validate(self) -> dict[str, float]:
         """Score the evaluated model on the validation images."""
         assert self.val is not None
-        results = validate(self.product.eval(), self.val, self.team)
-        self.product.train()
+        results = validate(self.evaluated_model.eval(), self.val, self.processes)
+        self.evaluated_model.train()
         if not all(math.isfinite(value) for name, value in results.items() if "loss" in name):
             raise diverged("The validation loss is not finite", self.step)
         return results
@@ -238,9 +240,9 @@ class Trainer:
         split = self.val or self.train
         count = min(_DIAGNOSED_IMAGES, len(split), default_batch_size(self.config))
         indices = torch.linspace(0, len(split) - 1, count).long()
-        self.product.eval()
-        recorder.look_inside(self.step, plain_batch(split, indices, self.network.spec))
-        self.product.train()
+        self.evaluated_model.eval()
+        recorder.diagnostics(self.step, plain_batch(split, indices, self.network.spec))
+        self.evaluated_model.train()
 
     def _save(self, recorder: Recorder, name: str) -> None:
         """Write the checkpoint "best" or "last", unless the training has diverged."""

@@ -79,7 +79,7 @@ def plan_step(
     return StepPlan(int(memory), list(dict.fromkeys(kernels)))
 
 
-def make_fit(
+def fit_in_memory(
     config: Config, spec: DataSpec, runtime: Runtime, processes: int, images: int
 ) -> tuple[Runtime, list[str]]:
     """Choose a runtime under which the training fits in memory, and give it with its kernels.

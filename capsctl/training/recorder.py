@@ -30,7 +30,7 @@ class Recorder:
     def metrics(self, step: int, values: dict[str, float]) -> None:
         """Log a step's figures. The names of validation's start with `val_`."""
 
-    def look_inside(self, step: int, batch: Batch) -> None:
+    def diagnostics(self, step: int, batch: Batch) -> None:
         """Log pictures of what the network makes of a batch, and figures of its routing."""
 
     def checkpoint(self, name: str, step: int, training: dict[str, Any]) -> None:
@@ -67,7 +67,7 @@ class RunRecorder(Recorder):
         self._write(self.events.scalars, step, {_tag(name): x for name, x in values.items()})
 
     @torch.no_grad()
-    def look_inside(self, step: int, batch: Batch) -> None:
+    def diagnostics(self, step: int, batch: Batch) -> None:
         network = self.network
         for tag, rows in self.pictures(network, batch.images).items():
             self._write(self.events.image_rows, tag, step, rows)

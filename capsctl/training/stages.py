@@ -44,7 +44,7 @@ class Stages:
         """Say whether a backbone is frozen at this step."""
         return bool(self.backbones) and step < self.first
 
-    def rate(self, step: int) -> float:
+    def learning_rate(self, step: int) -> float:
         """Give this step's learning rate. Each stage runs through the whole schedule."""
         if step < self.first:
             return learning_rate(self.config, step, self.first)

@@ -12,7 +12,7 @@ from capsctl.data.kinds import kind_of
 from capsctl.data.split import Batch, Split
 from capsctl.models import Network
 from capsctl.runtime.devices import Runtime
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 from capsctl.tasks import task_for
 from capsctl.training.feed import Feed, Samples
 from capsctl.training.optimizer import Optimizer
@@ -47,8 +47,10 @@ class Objective(nn.Module):
 class TrainingStep:
     """Trains a network on one batch of a split, at each call."""
 
-    def __init__(self, network: Network, split: Split, runtime: Runtime, team: Team) -> None:
-        self.network, self.split, self.runtime, self.team = network, split, runtime, team
+    def __init__(
+        self, network: Network, split: Split, runtime: Runtime, processes: ProcessGroup
+    ) -> None:
+        self.network, self.split, self.runtime, self.processes = network, split, runtime, processes
         config = self.config = network.config
         self.feed, self.kind = Feed(split), kind_of(network.spec)
         self.optimizer = Optimizer(network, config.train, runtime)
@@ -65,7 +67,7 @@ class TrainingStep:
         self.objective = Objective(network, weights)
         self.measures = self.objective.measures
         self.shared: DistributedDataParallel | None = None
-        if team.size > 1:
+        if processes.size > 1:
             staged = config.model.is_staged  # its backbone has no gradients at first
             self.shared = DistributedDataParallel(self.objective, find_unused_parameters=staged)
 
@@ -118,9 +120,9 @@ class TrainingStep:
 
     def __call__(self, indices: Tensor, keys: Tensor) -> Tensor:
         """Train on the global batch of these samples, and return the sums of its `measures`."""
-        own_indices, own_keys = self.team.share(indices), self.team.share(keys)
+        own_indices, own_keys = self.processes.share(indices), self.processes.share(keys)
         if len(own_indices) == 0:  # a process without samples must still join the exchange
-            return self.team.sum(0 * self.learn(self.feed(indices[:1], keys[:1]), scale=0))
+            return self.processes.sum(0 * self.learn(self.feed(indices[:1], keys[:1]), scale=0))
         # Divided by the global size, as DistributedDataParallel then averages over the processes.
-        scale = self.team.size / len(indices)
-        return self.team.sum(self.learn(self.feed(own_indices, own_keys), scale))
+        scale = self.processes.size / len(indices)
+        return self.processes.sum(self.learn(self.feed(own_indices, own_keys), scale))

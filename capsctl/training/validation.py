@@ -9,24 +9,24 @@ from capsctl.config.schema import TrainConfig
 from capsctl.data.split import Split
 from capsctl.metrics import Metric
 from capsctl.models import Network
-from capsctl.runtime.distributed import Team
+from capsctl.runtime.distributed import ProcessGroup
 from capsctl.tasks.scoring import default_batch_size
 
 
-def validate(network: Network, split: Split, team: Team) -> dict[str, float]:
+def validate(network: Network, split: Split, processes: ProcessGroup) -> dict[str, float]:
     """Score each sample once, in one of the processes, and give the figures to log.
 
     What the task chooses on validation data, such as thresholds, goes into `network.spec`.
     """
-    team.copy_buffers_from_leader(network)
+    processes.copy_buffers_from_main_process(network)
     task = network.task
     validator = task.validator(network)
-    own_indices = team.share(torch.arange(len(split), device=split.keys.device))
+    own_indices = processes.share(torch.arange(len(split), device=split.keys.device))
     # A process without a share scores one sample, to have columns of the right shape to merge.
     part = split.select(own_indices if len(own_indices) else own_indices.new_zeros(1))
     for _ in validator.read(part, network.spec, default_batch_size(network.config)):
         pass
-    validator.merge(team, len(own_indices))
+    validator.merge(processes, len(own_indices))
     figures = {task.validated_loss: validator.mean("loss"), "images": len(split)}
     if math.isfinite(figures[task.validated_loss]):
         network.spec = validator.tuned(network.spec)

@@ -246,10 +246,13 @@ def test_an_autoencoder_runs_under_torchrun_and_in_a_sweep():
     launcher = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = f"--master-port={free.getsockname()[1]}"
-    process = spawn("train", *small, "--run-dir", "team", launcher=(*launcher, port))
+    process = spawn("train", *small, "--run-dir", "processes", launcher=(*launcher, port))
     errors = process.communicate()[1]
     assert process.returncode == 0, errors
-    assert results(Path("team"))["accuracy"] == cli("eval", "team", "--json").json["accuracy"]
+    assert (
+        results(Path("processes"))["accuracy"]
+        == cli("eval", "processes", "--json").json["accuracy"]
+    )
     cli("sweep", *small, "seed=0,1", "--run-dir", "sweep")
     cli("report", "sweep", "--out", "page.html")
     assert [results(Path(f"sweep/seed={seed}"))["total"] for seed in (0, 1)] == [20, 20]

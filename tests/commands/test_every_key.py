@@ -143,8 +143,8 @@ def test_each_key_changes_something(outcome, start):
     [
         ("runtime.kernels=tuned", "capsctl.runtime.devices.Runtime.policy", Policy()),
         ("runtime.precision=bfloat16", "capsctl.runtime.devices.Runtime.autocast", nullcontext),
-        ("tta.flip=true", "capsctl.models.network.other_views", lambda *arguments: []),
-        ("tta.shift=1", "capsctl.models.network.other_views", lambda *arguments: []),
+        ("tta.flip=true", "capsctl.models.network.tta_copies", lambda *arguments: []),
+        ("tta.shift=1", "capsctl.models.network.tta_copies", lambda *arguments: []),
     ],
 )
 def test_a_key_that_is_only_echoed_is_caught(outcome, monkeypatch, change, target, ignoring):

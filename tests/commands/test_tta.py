@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import capsctl
 from capsctl.config.schema import TTAConfig
-from capsctl.data.augment import other_views
+from capsctl.data.augment import tta_copies
 
 from helpers import TINY_FAST, cli, digits, refused, results, train, write_images
 
@@ -22,7 +22,7 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("shift", [0, 1])
 def test_the_views_are_as_many_as_reports_say_and_all_differ(flip, shift):
     config, image = TTAConfig(flip=flip, shift=shift), torch.arange(1.0, 13).view(1, 1, 3, 4)
-    views = [image, *other_views(image, config)]
+    views = [image, *tta_copies(image, config)]
     assert len(views) == len(torch.cat(views).unique(dim=0)) == config.views
 
 

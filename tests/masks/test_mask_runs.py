@@ -16,7 +16,7 @@ import capsctl
 from capsctl.config import load_config
 from capsctl.config.keys import config_keys
 from capsctl.data.kinds import kind_of
-from capsctl.data.loading import load_dataset, measured
+from capsctl.data.loading import load_dataset, with_statistics
 from capsctl.models import Network
 from capsctl.tasks import overlap, task_for
 from capsctl.training.feed import Feed
@@ -83,14 +83,17 @@ def test_empty_masks_are_left_out_and_false_alarms_score_nothing():
     assert float(overlap.parts_of_dice(counts).mean()) == pytest.approx(report["dice"])
 
 
-def test_groups_widen_the_interval():
-    both = torch.arange(12).repeat_interleave(9)
-    counts = torch.stack([both, *[torch.full_like(both, 12)] * 2], 1)[:, None].repeat(1, 2, 1)
-    widths = [
-        np.diff(overlap.report(counts, ("a", "b"), groups)["dice_95"])
-        for groups in ([None] * len(both), [f"patient {n}" for n in both.tolist()])
-    ]
-    assert 2.3 < widths[1] / widths[0] < 3.5
+def test_copies_within_a_group_do_not_narrow_the_interval():
+    def width(both, groups):
+        counts = torch.stack([both, *[torch.full_like(both, 12)] * 2], 1)[:, None].repeat(1, 2, 1)
+        low, high = overlap.report(counts, ("a", "b"), groups)["dice_95"]
+        return high - low
+
+    originals = torch.arange(12)
+    copies = originals.repeat_interleave(9)
+    grouped = width(copies, [f"patient {n}" for n in copies.tolist()])
+    assert grouped == pytest.approx(width(originals, [None] * 12), rel=0.1)
+    assert grouped > 2.3 * width(copies, [None] * len(copies))
 
 
 def test_other_data_is_scored_by_the_runs_values(run, folder):
@@ -235,7 +238,7 @@ def step_of(model, folder):
     preset, *settings = SMALL_SEGMENTERS[model]
     moves = ["data.augment.rotate=9", "data.augment.flip=true", "data.augment.erase=0.2"]
     config = load_config(preset, [*settings, *moves, f"data.path={folder}", "data.crop=16"])
-    dataset = measured(load_dataset(config.data, 0))
+    dataset = with_statistics(load_dataset(config.data, 0))
     split = dataset.splits["train"]
     return config, task_for(dataset.spec).fitted_to(split), split
 

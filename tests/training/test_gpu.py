@@ -16,7 +16,7 @@ from capsctl.data.loading import describe_data
 from capsctl.runtime.devices import Runtime
 from capsctl.training import acceleration
 from capsctl.training.graph import try_graph
-from capsctl.training.memory import make_fit, plan_step, skeleton
+from capsctl.training.memory import fit_in_memory, plan_step, skeleton
 from capsctl.training.recorder import Recorder
 from capsctl.training.step import Objective
 from capsctl.training.variants import Variant
@@ -72,7 +72,7 @@ def test_ems_memory_is_that_of_the_kernel_that_will_run(monkeypatch):
     for memory, kernels in ((1e12, []), (16e9, ["blocked EM routing"])):
         monkeypatch.setattr(Runtime, "memory", lambda self, memory=memory: memory)
         gpu = Runtime(config.runtime, torch.device("cuda"))
-        runtime, chosen = make_fit(config, describe_data(config.data), gpu, 1, 10**6)
+        runtime, chosen = fit_in_memory(config, describe_data(config.data), gpu, 1, 10**6)
         assert chosen == kernels and runtime.policy.lean == bool(kernels)
 
 

@@ -205,7 +205,10 @@ def test_without_nccl_gpus_talk_through_gloo(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(distributed.dist, "is_nccl_available", lambda: False)
     monkeypatch.setattr(distributed.dist, "init_process_group", start)
-    with pytest.raises(LookupError, match="gloo"), distributed.join_team(torch.device("cuda")):
+    with (
+        pytest.raises(LookupError, match="gloo"),
+        distributed.join_process_group(torch.device("cuda")),
+    ):
         pass
 
 

@@ -260,7 +260,9 @@ class View(ABC):
     def save_grid(self, grid: perturb.Grid, out: Path) -> None:
         """Save a grid of perturbations with its labels."""
         name = f"class {short(self.network.spec.classes[grid.capsule], 40)}"
-        save_figure(pictures.perturbation_grid(grid.images, grid.offsets, name, grid.shares), out)
+        save_figure(
+            pictures.perturbation_picture(grid.images, grid.offsets, name, grid.shares), out
+        )
 
     def explained_caption(self, capsule: int, score: float) -> Caption:
         """Write what a map of `capsctl explain` is about."""

@@ -151,7 +151,7 @@ class RegressionView(View):
         """Save the grid, and note how far each row's last column moves the predicted value."""
         name = short(self.task.spec.classes[grid.capsule], 30)
         notes = [f"{name} {four_digits(change, '+')}" for change in self._value_changes(grid)]
-        figure = pictures.perturbation_grid(grid.images, grid.offsets, name, grid.shares, notes)
+        figure = pictures.perturbation_picture(grid.images, grid.offsets, name, grid.shares, notes)
         save_figure(figure, out)
 
     def _value_changes(self, grid: perturb.Grid) -> list[float]:

@@ -111,8 +111,8 @@ def _note_unlisted_images(catalog: Catalog, config: DataConfig) -> None:
     ]
     if unlisted:
         catalog.skipped |= dict.fromkeys(unlisted, "no usable row of the table names it")
-        images = counted(len(unlisted), "image")
-        log.info(f"The table has no row for {images} beside its own: {some_of(unlisted, 3)}.")
+        how_many = counted(len(unlisted), "image")
+        log.info(f"The table has no row for {how_many} beside its own: {some_of(unlisted, 3)}.")
 
 
 def _other_files(catalog: Catalog, config: DataConfig) -> list[str]:
