@@ -1,4 +1,4 @@
-"""Bounds on untrusted input, each far above real use. docs/reliability.md lists them."""
+"""Bounds on untrusted input, each far above real use. docs/reference/guarantees.md lists them."""
 
 CONFIG_BYTES = 256 * 1024
 CONFIG_DEPTH = 16  # of nesting, and of `extends`

@@ -1,4 +1,4 @@
-"""Write the tables in docs/do-capsules-help.md, as `capsctl report --against` gives them.
+"""Write the tables in when-capsules-help.md, as `capsctl report --against` gives them.
 
 A mark such as `<!-- report: routers/* against dense -->` names result files under docs/results.
 """
@@ -12,7 +12,7 @@ from capsctl.experiments.rows import group
 from capsctl.figures.tables import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGE = DOCS / "do-capsules-help.md"
+PAGE = DOCS / "evidence/when-capsules-help.md"
 TABLE = re.compile(r"(<!-- report: (\S+) against (\S+) -->\n).*?(<!-- end -->\n)", re.DOTALL)
 HEADER = ("", "Test accuracy, %", "Difference", "95% interval", "p (Holm)", "Parameters", "Seconds")
 

@@ -1,4 +1,4 @@
-"""Write the key reference in docs/config.md from the schema."""
+"""Write the key reference in docs/reference/keys.md from the schema."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from capsctl.config.keys import Key, config_keys
 from capsctl.config.registry import MODELS
 from capsctl.config.schema import Config
 
-PAGE = Path(__file__).parents[1] / "docs/config.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/keys.md"
 MARK = "<!-- From here on, scripts/config_page.py writes this page. -->\n"
 
 

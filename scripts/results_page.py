@@ -1,4 +1,4 @@
-"""Write the tables in docs/results.md from the result files that docs/results/index.yaml lists."""
+"""Write the tables in docs/evidence/results.md from the result files."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def accuracy_cell(runs: list[dict[str, Any]], entry: Entry) -> str:
     """Return the cell with the runs' mean accuracy, links to their files, and further figures."""
     names = entry["files"]
     links = [
-        f"[{run['accuracy']:.2%}](results/{name}.json)"
+        f"[{run['accuracy']:.2%}](../results/{name}.json)"
         for run, name in zip(runs, names, strict=True)
     ]
     lines = [f"**{links[0]}** of {runs[0]['total']:,}"]
@@ -125,7 +125,7 @@ def backbone_row(row: Entry) -> tuple[str, ...]:
 
     def cell(accuracies: list[float], files: list[str]) -> str:
         links = [
-            f"[{100 * a:.1f}](results/{f}.json)" for a, f in zip(accuracies, files, strict=True)
+            f"[{100 * a:.1f}](../results/{f}.json)" for a, f in zip(accuracies, files, strict=True)
         ]
         return f"**{statistics.mean(accuracies):.1%}**<br>{', '.join(links)}"
 
@@ -171,7 +171,7 @@ def robustness_rows(entry: Entry) -> Table:
     path = f"results/{entry['evaluation']}.json"
     reports = json.loads((DOCS / path).read_text())
     runs = [accuracy_by_test(report) for report in reports]
-    images = f"[{reports[0]['total']:,}]({path})"
+    images = f"[{reports[0]['total']:,}](../{path})"
     return [(test, images, *(f"{run[test]:.1%}" for run in runs)) for test in runs[0]]
 
 
@@ -204,8 +204,8 @@ def page() -> str:
         lines = (f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
         return opening_mark + "".join(lines) + closing_mark
 
-    return TABLE.sub(fill, (DOCS / "results.md").read_text())
+    return TABLE.sub(fill, (DOCS / "evidence/results.md").read_text())
 
 
 if __name__ == "__main__":
-    (DOCS / "results.md").write_text(page())
+    (DOCS / "evidence/results.md").write_text(page())

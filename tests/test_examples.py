@@ -1,4 +1,4 @@
-"""The examples run as docs/extending.md says."""
+"""The examples run as docs/contribute/plugins.md says."""
 
 import os
 import re
@@ -66,7 +66,7 @@ def test_the_notebook_runs_and_shows_progress(monkeypatch):
 
 
 def test_the_code_in_the_docs_registers_what_it_says():
-    text = (ROOT / "docs/extending.md").read_text()
+    text = (ROOT / "docs/contribute/plugins.md").read_text()
     Path("docs_plugin.py").write_text(
         "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     )

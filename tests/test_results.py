@@ -1,4 +1,4 @@
-"""docs/results.md says what the result files say, and its commands give those runs."""
+"""docs/evidence/results.md says what the result files say, and its commands give those runs."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def recipe(config):
 
 
 def test_the_page_matches_the_result_files():
-    assert SCRIPT["page"]() == (ROOT / "docs/results.md").read_text()
+    assert SCRIPT["page"]() == (ROOT / "docs/evidence/results.md").read_text()
 
 
 def test_every_result_file_has_a_row():
@@ -44,7 +44,7 @@ def test_a_rows_command_gives_the_config_that_was_run(entry):
 
 
 def test_the_comparisons_match_their_result_files_and_those_their_commands():
-    page = (ROOT / "docs/do-capsules-help.md").read_text()
+    page = (ROOT / "docs/evidence/when-capsules-help.md").read_text()
     assert runpy.run_path(str(ROOT / "scripts/comparison_page.py"))["page"]() == page
     planned = {}
     commands = re.findall(r"^capsctl sweep (\S+) (.*) --run-dir runs/(\S+)", page, re.M)

@@ -97,7 +97,7 @@ class DataConfig(Section):
 
     name: str | None = key(
         None,
-        "A [named data set](data.md)",
+        "A [named data set](datasets.md)",
         clears=("data.path", "data.label", "data.source.", "published."),
     )
     source: dict[str, Any] = key(
@@ -114,7 +114,7 @@ class DataConfig(Section):
     download: bool = key(True, "Fetch missing files", incidental=True, local=True, **_MOVABLE)
     path: str | None = key(
         None,
-        "[Your own](own-images.md) folder, table or NPZ",
+        "[Your own](../guides/own-images.md) folder, table or NPZ",
         path=True,
         clears=("data.name", "data.label", "data.source.", "published."),
         **_MOVABLE,
@@ -126,7 +126,7 @@ class DataConfig(Section):
     task: Literal["classes", "regression", "ordinal", "masks"] | None = key(
         None,
         "What is learned: `classes` (which is what unset means), numbers by `regression`, "
-        "`ordinal` classes, which have an order, or [`masks`](masks.md)",
+        "`ordinal` classes, which have an order, or [`masks`](../guides/masks.md)",
         needs=(LABELS, _OWN_OR_CLASSES),
         neutral="classes",
         later=True,
@@ -145,7 +145,7 @@ class DataConfig(Section):
     )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
         None,
-        "How many [clusters](autoencoders.md) to find. Labels are then only for scoring",
+        "How many [clusters](../guides/no-labels.md) to find. Labels are then only for scoring",
         needs=(_CLUSTERING,),
         later=True,
     )

@@ -16,7 +16,7 @@ _PREDICTING = {"fixed": "", "adjustable": True}
 
 
 class MasksConfig(Section):
-    """[Masks](masks.md), for `data.task=masks`."""
+    """[Masks](../guides/masks.md), for `data.task=masks`."""
 
     shared: ClassVar = {
         "fixed": "the run would mix two sets of masks",

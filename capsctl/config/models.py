@@ -65,7 +65,7 @@ class ModelConfig(Section):
     name: str = key("capsnet", "A built-in model, or a plug-in's", clears=("model.", "published."))
     init_from: str | None = key(
         None,
-        "A [run to start from](transfer.md#starting-from-an-earlier-run); the classes may differ",
+        "A [run to start from](../guides/few-images.md); the classes may differ",
         path="if it exists",
         later=True,
     )
@@ -105,7 +105,7 @@ class VectorCapsuleConfig(CapsuleModelConfig):
     )
     routing: str = key(
         "dynamic",
-        "One of [the routers](models.md#routers), or a [plug-in's](extending.md)",
+        "One of [the routers](models.md#routers), or a [plug-in's](../contribute/plugins.md)",
         needs=(CAPSULES,),
         clears=("model.router.", "published."),
     )
@@ -227,7 +227,8 @@ class FastConfig(VectorCapsuleConfig):
     pretrained: bool = key(True, "Download its published weights to start from", needs=_BACKBONE)
     transfer: Literal["joint", "staged"] = key(
         "joint",
-        "[`staged`](transfer.md) trains the head first; `joint` trains everything from the start",
+        "[`staged`](../guides/few-images.md) trains the head first; `joint` trains everything "
+        "from the start",
         needs=_BACKBONE,
         neutral="staged",
         later=True,

@@ -27,7 +27,7 @@ class Need(NamedTuple):
 class Facts:
     """All that the program must know of a key, beyond its type and default."""
 
-    meaning: str = ""  # its line in docs/config.md
+    meaning: str = ""  # its line in docs/reference/keys.md
     needs: tuple[Need, ...] = ()  # if one is not met, the key is idle: it would change nothing
     neutral: object = None  # a value that is accepted where the key is idle, if not the default
     fixed: str = ""  # why a resumed run cannot change it

@@ -14,7 +14,7 @@ class SegmenterConfig(ModelConfig):
 
     routing: str = key(
         "dynamic",
-        "One of [the routers](models.md#routers), or a [plug-in's](extending.md)",
+        "One of [the routers](models.md#routers), or a [plug-in's](../contribute/plugins.md)",
         needs=(CAPSULES,),
         clears=("model.router.", "published."),
     )

@@ -1,6 +1,6 @@
 """`report --against`: whether a row's score differs from another's by more than chance.
 
-docs/statistics.md says which test applies when.
+docs/reference/statistics.md says which test applies when.
 """
 
 import math

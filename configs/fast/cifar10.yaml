@@ -1,5 +1,5 @@
 # A small capsule network on CIFAR-10, in 45 minutes on a CPU
-# From no paper: a modern recipe (see docs/results.md). Aims at 89%, with each test image also
+# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 89%, with each test image also
 # seen mirrored and moved by a pixel. It was tuned and measured on a JPEG copy of CIFAR-10, not on
 # the original files.
 extends: fast/mnist

@@ -1,5 +1,5 @@
 # A small capsule network on MultiMNIST, two overlapping digits, in about 45 minutes on a CPU
-# From no paper: a modern recipe (see docs/results.md). Aims at 94% exact pairs, with each test
+# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 94% exact pairs, with each test
 # image also seen moved by a pixel. The crop trims an almost empty margin, for speed.
 extends: fast/mnist
 data:

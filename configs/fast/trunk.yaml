@@ -1,4 +1,4 @@
-# Four convolutions on which heads and routers are compared (docs/do-capsules-help.md)
+# Four convolutions on which heads and routers are compared (docs/evidence/when-capsules-help.md)
 # From no paper. It has no augmentation and no decoder, so that only the head differs between runs.
 data:
   name: mnist

@@ -1,4 +1,4 @@
-# The rows of each table in docs/results.md. After a change: python scripts/results_page.py
+# The rows of each table in docs/evidence/results.md. After a change: python scripts/results_page.py
 fast:
   - title: With `seed=0`, 1 and 2
     files: [fast-mnist-0, fast-mnist-1, fast-mnist-2]

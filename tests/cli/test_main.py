@@ -132,16 +132,18 @@ def test_the_public_interface_only_grows():
 def test_the_docs_cover_every_flag_and_key():
     assert (
         runpy.run_path(str(ROOT / "scripts/config_page.py"))["page"]()
-        == (ROOT / "docs/config.md").read_text()
+        == (ROOT / "docs/reference/keys.md").read_text()
     ), "run scripts/config_page.py"
-    commands, config = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "config.md"))
+    commands, config = (
+        (ROOT / "docs/reference" / name).read_text() for name in ("commands.md", "keys.md")
+    )
     assert [flag for flag in flags() if flag.split()[1] not in commands] == []
     keys = {key for model in MODELS for key in config_keys(model)}
     assert [key for key in keys if f"`{key}`" not in config] == []
 
 
 def test_the_docs_python_example_runs(trained, digit_folder):
-    text = (ROOT / "docs/python.md").read_text().replace("runs/my-run", str(trained))
+    text = (ROOT / "docs/reference/python.md").read_text().replace("runs/my-run", str(trained))
     scope = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block.replace("scan.png", str(digit_folder / "0/0000.png")), scope)

@@ -206,7 +206,7 @@ def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
 
 @pytest.mark.slow
 def test_many_classes_learn_with_the_default_model(tmp_path):
-    """A short run on small images; the full sets are measured in docs/results.md."""
+    """A short run on small images; the full sets are measured in docs/evidence/results.md."""
     images, labels = digit_pairs(100, 40, (14, 28))
     np.savez("d.npz", images=images, labels=labels)
     settings = "data.path=d.npz", "train.max_steps=150", "train.refit_steps=0"
