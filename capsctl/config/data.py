@@ -6,88 +6,31 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
+from capsctl.config.augment import AugmentConfig
+from capsctl.config.data_needs import (
+    ANY_CLASSES,
+    CLUSTERING,
+    GENERATED,
+    LABELS,
+    MOVABLE,
+    NEW_OWN,
+    NO_CANVAS,
+    OTHER_DATA,
+    OWN,
+    OWN_OR_CLASSES,
+    PAIRS,
+    PLAIN_CLASSES,
+    named,
+)
 from capsctl.config.masks import NO_MASKS, MasksConfig
 from capsctl.config.registry import DATASETS, checked_options
 from capsctl.config.section import Count, Need, Section, Share, key
+from capsctl.config.tables import ColumnsConfig, ListsConfig
+
+__all__ = ["AugmentConfig", "ColumnsConfig", "DataConfig", "ListsConfig", "ResizeRule", "Side"]
 
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 ResizeRule = Literal["stretch", "pad", "crop"]
-
-OTHER_DATA = "the run would mix two sets or orders of data"
-# The data may move: its fingerprint, not its path, shows whether it is the same.
-_MOVABLE = {"fixed": "", "adjustable": True}
-_PAIRS = ("multimnist", "multimnist-sample", "multimnist-novel")
-_GENERATED = (*_PAIRS, "affnist-generated", "mnist-scrambled", "constellations")
-_OWN = Need("data.path", "data.name", lambda c: c.data.path)
-_NEW_OWN: dict[str, Any] = {"needs": (_OWN,), "later": True}
-LABELS = Need(
-    "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
-)
-_PLAIN_CLASSES = Need("data.task=classes", "data.task", lambda c: c.data.task in (None, "classes"))
-_ANY_CLASSES = Need(
-    "data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression"
-)
-_OWN_OR_CLASSES = Need(
-    "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes", "masks")
-)
-_CLUSTERING = Need("model.name=scae", "model.name", lambda c: c.model.name == "scae")
-_NO_CANVAS = Need(
-    "a data set that is not drawn on a canvas of its own",
-    "data.name",
-    lambda c: not c.data.has_canvas,
-)
-
-
-def _named(*names: str) -> tuple[Need]:
-    """Make the need of a key that only applies to these named data sets."""
-    text = f"data.name={' or '.join(names)}"
-    return (Need(text, "data.name data.path", lambda c: c.data.name in names),)
-
-
-class AugmentConfig(Section):
-    """Augmentation. Each image gets its own uniform draw, up to these amounts either way."""
-
-    shared: ClassVar = {"fixed": OTHER_DATA}
-
-    shift: int = key(0, "Whole pixels", ge=0, le=limits.IMAGE_SIDE)
-    flip: bool = key(False, "Mirror half of the images")
-    translate: Share = key(0, "A share of the side")
-    rotate: float = key(0, "Degrees", ge=0, le=180)
-    scale: Share = key(0, "A factor of 1 plus or minus this")
-    shear: Share = key(0, "Horizontal shift for each pixel of height")
-    brightness: Share = key(0, "Added to pixels in [0, 1]")
-    contrast: Share = key(0, "A factor of 1 plus or minus this")
-    erase: Share = key(0, "A patch of this share of each side is hidden from the network")
-
-
-class ColumnsConfig(Section):
-    """A table's columns, by name, or by number from 1 if it has no header. Without these keys,
-    they are recognised by their names and content."""
-
-    shared: ClassVar = {"fixed": OTHER_DATA, "needs": (_OWN,), "later": True}
-
-    path: str | None = key(None, "The file's path, name or id")
-    label: str | tuple[str, ...] | None = key(
-        None,
-        "The label, a list of columns of 0 and 1, or for regression a list of numbers' columns",
-    )
-    split: str | None = key(None, "train, val or test, or a flag such as `is_valid`; or `none`")
-    group: str | None = key(None, "What must stay on one side of a split; or `none`")
-
-
-class ListsConfig(Section):
-    """Files that list the members of a split, by path, name, folder or group. A path that does not
-    exist as typed starts at the data's folder."""
-
-    shared: ClassVar = _NEW_OWN | _MOVABLE | {"path": "if it exists"}
-
-    train: str | None = key(None, "With it, images that are in no list are left out")
-    val: str | None = key(None, "The validation images")
-    test: str | None = key(None, "The test images")
-
-    def given(self) -> dict[str, str]:
-        """Return the file of each split that has one."""
-        return {split: file for split, file in self if file}
 
 
 class DataConfig(Section):
@@ -109,25 +52,25 @@ class DataConfig(Section):
         path=True,
         incidental=True,
         local=True,
-        **_MOVABLE,
+        **MOVABLE,
     )
-    download: bool = key(True, "Fetch missing files", incidental=True, local=True, **_MOVABLE)
+    download: bool = key(True, "Fetch missing files", incidental=True, local=True, **MOVABLE)
     path: str | None = key(
         None,
         "[Your own](../guides/own-images.md) folder, table or NPZ",
         path=True,
         clears=("data.name", "data.label", "data.source.", "published."),
-        **_MOVABLE,
+        **MOVABLE,
     )
     label: str | None = key(
-        None, "What results call the data", text=True, incidental=True, **_MOVABLE
+        None, "What results call the data", text=True, incidental=True, **MOVABLE
     )
 
     task: Literal["classes", "regression", "ordinal", "masks"] | None = key(
         None,
         "What is learned: `classes` (which is what unset means), numbers by `regression`, "
         "`ordinal` classes, which have an order, or [`masks`](../guides/masks.md)",
-        needs=(LABELS, _OWN_OR_CLASSES),
+        needs=(LABELS, OWN_OR_CLASSES),
         neutral="classes",
         later=True,
     )
@@ -146,64 +89,64 @@ class DataConfig(Section):
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
         None,
         "How many [clusters](../guides/no-labels.md) to find. Labels are then only for scoring",
-        needs=(_CLUSTERING,),
+        needs=(CLUSTERING,),
         later=True,
     )
     use_labels: bool = key(
         True,
         "`false` ignores the folders or columns that look like labels",
-        needs=(_OWN, _CLUSTERING),
+        needs=(OWN, CLUSTERING),
         later=True,
     )
     columns: ColumnsConfig = Field(default_factory=ColumnsConfig)
     image_dir: str | None = key(
-        None, "Where a table's images lie", path="if it exists", **_NEW_OWN | _MOVABLE
+        None, "Where a table's images lie", path="if it exists", **NEW_OWN | MOVABLE
     )
     sheet: str | tuple[str, ...] | None = key(
         None,
         "A workbook's sheet, or a list of sheets to read together. Without it, the active one",
-        **_NEW_OWN,
+        **NEW_OWN,
     )
     pattern: str | None = key(
         None,
         "A regular expression, searched in each file's relative path. Its named groups `label`, "
         "`group` and `split` say those",
         text=True,
-        **_NEW_OWN,
+        **NEW_OWN,
     )
     exclude: tuple[str, ...] | None = key(
         None,
         "A glob, or a list of them, of the files and folders that are no samples. `[]` says that "
         "all images are samples",
-        **_NEW_OWN,
+        **NEW_OWN,
     )
     masks: MasksConfig = Field(default_factory=MasksConfig)
     lists: ListsConfig = Field(default_factory=ListsConfig)
-    resplit: bool = key(False, "Pool the given splits, and cut new ones", **_NEW_OWN)
+    resplit: bool = key(False, "Pool the given splits, and cut new ones", **NEW_OWN)
     label_map: dict[str, str | None] | None = key(
         None,
         "Old labels to new ones, as in `{kitten: cat, unsure: null}`, where null leaves those "
         "images out. `''` is a blank label",
-        needs=(_OWN, NO_MASKS),
+        needs=(OWN, NO_MASKS),
         later=True,
     )
     uncertain: Literal["negative", "positive", "ignore"] | None = key(
         None,
         "What -1 means among labels of 0 and 1: `negative`, `positive`, or `ignore` to neither "
         "learn nor score it",
-        needs=(_OWN, LABELS, _PLAIN_CLASSES),
+        needs=(OWN, LABELS, PLAIN_CLASSES),
         later=True,
     )
     subfolders: Literal["merge", "classes", "groups"] | None = key(
         None,
         "What the folders inside a class's folder are. Without it, merged with a warning",
-        needs=(_OWN, NO_MASKS),
+        needs=(OWN, NO_MASKS),
         later=True,
     )
     multi_label: bool | None = key(
         None,
         "`true`: any number of labels an image. `false`: joined labels are one class's name",
-        needs=(_OWN, LABELS, _PLAIN_CLASSES),
+        needs=(OWN, LABELS, PLAIN_CLASSES),
         neutral=False,
         later=True,
     )
@@ -212,7 +155,7 @@ class DataConfig(Section):
         "What joins the labels in a cell. Without it, a bar, semicolon, comma or space",
         text=True,
         needs=(
-            _OWN,
+            OWN,
             Need("data.multi_label=true", "data.multi_label", lambda c: c.data.multi_label),
         ),
         later=True,
@@ -220,23 +163,23 @@ class DataConfig(Section):
     value_range: tuple[float, float] | None = key(
         None,
         "The stored values that mean black and white. Without it, found from the training images",
-        **_NEW_OWN,
+        **NEW_OWN,
     )
     channel_axis: Annotated[int, Field(ge=-4, le=3)] | None = key(
         None,
         "Which axis of a TIFF's or an NPZ's array holds the channels, where that is unclear: "
         "counted from 0, or -1 for the last",
-        **_NEW_OWN,
+        **NEW_OWN,
     )
     duplicates: Literal["warn", "drop"] = key(
         "warn",
         "`drop` keeps one image of each set of copies: a test image, or else a validation image, "
         "if the set has one",
-        **_NEW_OWN,
+        **NEW_OWN,
     )
 
     image_size: tuple[Side, Side] | None = key(
-        None, "A side, or `[height, width]`. Without it, the data's own", needs=(_NO_CANVAS,)
+        None, "A side, or `[height, width]`. Without it, the data's own", needs=(NO_CANVAS,)
     )
     resize: ResizeRule = key(
         "stretch", "`pad` adds background, and `crop` cuts off the excess", needs=(NO_MASKS,)
@@ -245,10 +188,10 @@ class DataConfig(Section):
         None, "The network sees a crop of this size: random in training, else central"
     )
     channels: Annotated[int, Field(ge=1, le=3)] | None = key(
-        None, "1 or 3. Without it, the images decide", needs=(_OWN,)
+        None, "1 or 3. Without it, the images decide", needs=(OWN,)
     )
     background: Literal["white", "black"] = key("white", "Behind transparency and padding")
-    skip_unreadable: bool = key(False, "Leave out broken images", needs=(_OWN,), adjustable=True)
+    skip_unreadable: bool = key(False, "Leave out broken images", needs=(OWN,), adjustable=True)
     standardize: Literal["none", "image", "dataset"] = key(
         "none",
         "By each image alone, or by the training set's channel statistics. A staged backbone takes "
@@ -263,7 +206,7 @@ class DataConfig(Section):
         needs=(Need("data.folds=null", "data.folds", lambda c: c.data.folds is None),),
     )
     test_fraction: float = key(
-        0.15, "The share tested on, unless a test split is given", gt=0, lt=1, needs=(_OWN,)
+        0.15, "The share tested on, unless a test split is given", gt=0, lt=1, needs=(OWN,)
     )
     folds: Annotated[int, Field(ge=2, le=1000)] | None = key(
         None, "k-fold validation in place of `val_fraction`; the test split stays fixed"
@@ -280,30 +223,30 @@ class DataConfig(Section):
     balance: Literal["none", "weights", "sampling"] = key(
         "none",
         "For uneven classes; `best.pt` then follows balanced accuracy",
-        needs=(LABELS, _ANY_CLASSES),
+        needs=(LABELS, ANY_CLASSES),
     )
 
     generated_test_size: int = key(
-        10_000, "Test images", ge=1, le=100_000_000, needs=_named(*_GENERATED), adjustable=True
+        10_000, "Test images", ge=1, le=100_000_000, needs=named(*GENERATED), adjustable=True
     )
     digit_shift: int = key(
         4,
         "How far each digit moves; the authors' code uses 6",
         ge=0,
         le=6,
-        needs=_named(*_PAIRS),
+        needs=named(*PAIRS),
         adjustable=True,
     )
     antialias: bool = key(
         True,
         "`false` resizes as the authors' code does: from 96 to 48, it keeps every second pixel",
-        needs=_named("smallnorb"),
+        needs=named("smallnorb"),
         later=True,
     )
     viewpoints: Literal["all", "novel-azimuth", "novel-elevation"] = key(
         "all",
         "Test on poses that training lacks",
-        needs=_named("smallnorb"),
+        needs=named("smallnorb"),
         clears=("published.",),
     )
 
@@ -372,7 +315,7 @@ class DataConfig(Section):
     @property
     def has_canvas(self) -> bool:
         """Say whether the data set draws its samples on a canvas of a fixed size."""
-        return self.name in (*_GENERATED, "affnist", "mnist-40")
+        return self.name in (*GENERATED, "affnist", "mnist-40")
 
     @property
     def title(self) -> str:

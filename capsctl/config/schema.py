@@ -7,7 +7,8 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from capsctl import limits
 from capsctl.config import relatives  # noqa: F401 (registers those models)
 from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
-from capsctl.config.data import LABELS, OTHER_DATA, AugmentConfig, DataConfig
+from capsctl.config.data import AugmentConfig, DataConfig
+from capsctl.config.data_needs import LABELS, OTHER_DATA
 from capsctl.config.masks import NO_MASKS
 from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
 from capsctl.config.registry import MODELS

@@ -9,6 +9,7 @@ from torch import Tensor
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.data import DataConfig
 from capsctl.data.batches import plain_batches
+from capsctl.data.kinds import kind_of
 from capsctl.data.kinds.loaders import Check, loader_for
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset, LabelSets, Split
@@ -46,30 +47,10 @@ def with_statistics(dataset: Dataset) -> Dataset:
     train, spec = dataset.splits["train"], dataset.spec
     sample = _spread(train, _VALUES_MEASURED // (spec.channels * spec.size[0] * spec.size[1]))
     images = torch.cat([batch.images for batch in plain_batches(sample, spec, 1024)])
-    std, mean = torch.std_mean(images, dim=(0, 2, 3), correction=0)
-    facts = {
-        # Rounded, so that the number of threads cannot change the model.
-        "mean": tuple(round(value, 4) for value in mean.tolist()),
-        "std": tuple(round(value, 4) for value in std.tolist()),
-        "brightness_std": round(images.mean((1, 2, 3)).std(correction=0).item(), 4),
-        "fingerprint": fingerprint(train),
-        "fill": () if dataset.assignments is None else _background(images),
-    }
+    facts = kind_of(spec).statistics(images) | {"fingerprint": fingerprint(train)}
+    if dataset.assignments is None:  # a named data set keeps the black background of its paper
+        facts["fill"] = ()
     return replace(dataset, spec=spec.model_copy(update=facts))
-
-
-def _background(images: Tensor) -> tuple[float, ...]:
-    """Find the colour of most pixels at the edges of images [B,C,H,W].
-
-    If there is no such colour, or it is black, the result is empty.
-    """
-    edges = torch.cat([images[..., 0], images[..., -1], images[..., 0, :], images[..., -1, :]], 2)
-    edges = edges.transpose(0, 1).flatten(1)  # [C,pixels]
-    colour = edges.median(1, keepdim=True).values
-    has_colour = (edges - colour).abs().amax(0) < 0.1  # [pixels]
-    if has_colour.float().mean() >= 0.5 and colour.max() > 0.05:
-        return tuple(round(value, 4) for value in colour[:, 0].tolist())
-    return ()
 
 
 def fingerprint(split: Split) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from capsctl import limits
 from capsctl.config.data import DataConfig, Side
 from capsctl.config.section import Section
 from capsctl.data.masks.spec import MaskSpec
@@ -17,7 +18,7 @@ class DataSpec(Section):
     input: Literal["images", "points"] = "images"
     # Ordinal classes are in rising order. For regression, these are the targets' names.
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
-    channels: int = Field(ge=1, le=4)
+    channels: int = Field(ge=1, le=limits.CHANNELS)
     stored_size: tuple[Side, Side]  # images are resized to this...
     size: tuple[Side, Side]  # ...and the network sees a crop of this size
     objects: int = Field(1, ge=1, le=2)  # labelled things in one image
@@ -34,6 +35,7 @@ class DataSpec(Section):
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]
+    channel_ranges: tuple[tuple[float, float], ...] = ()  # of floats: what a decoder can draw
     brightness_std: float = 1.0  # of the images' mean values
     fingerprint: str = ""
     value_range: tuple[float, float] | None = None  # the stored values of black and white...
@@ -58,6 +60,8 @@ class DataSpec(Section):
             raise ValueError("mean and std need one value for each channel")
         if len(self.fill) not in (0, self.channels):
             raise ValueError("fill needs one value for each channel")
+        if len(self.channel_ranges) not in (0, self.channels):
+            raise ValueError("channel_ranges needs one range for each channel")
         if self.thresholds is not None and len(self.thresholds) != len(self.classes):
             raise ValueError("thresholds needs one value for each class")
         return self

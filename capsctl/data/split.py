@@ -19,7 +19,7 @@ from capsctl.data.spec import DataSpec
 class Batch(NamedTuple):
     """What the network is given, and what it should answer."""
 
-    images: Tensor  # [B,C,H,W] in [0, 1]
+    images: Tensor  # [B,C,H,W]: pixels in [0, 1], or measurements in their own units
     targets: Tensor  # [B,...], in a form that only the task reads
     parts: Tensor  # [B,K,C,H,W]: each object alone, which is what the decoder should draw
 
@@ -63,7 +63,7 @@ class Split:
     work alike for classes and for measurements.
     """
 
-    images: Tensor  # uint8 [N,C,H,W]; splits may share it, and it may be memory-mapped
+    images: Tensor  # [N,C,H,W], uint8 or floats; splits may share it, and it may be memory-mapped
     rows: Tensor  # [n]: the image that each sample is made from
     targets: Tensor  # [n,...]
     strata: Tensor  # [n]: the number of each sample's class, set of labels, or range of values

@@ -19,7 +19,6 @@ from capsctl.models.building import build_encoder
 from capsctl.nn import ClassIndependentDecoder, DeconvDecoder, DenseDecoder
 from capsctl.nn.decoders import resize_to
 from capsctl.nn.refitted import RefittedDecoder
-from capsctl.nn.standardize import StandardizeChannels
 from capsctl.ops.kernels import is_exporting
 from capsctl.tasks import Task, require_classes, task_for
 
@@ -27,7 +26,10 @@ _REFITTED_SIDE = 64
 
 
 class Network(nn.Module):
-    """Maps images [B,C,H,W] in [0, 1] to an `Output`. A config and a `DataSpec` fix it."""
+    """Maps inputs [B,C,H,W] to an `Output`. A config and a `DataSpec` fix it.
+
+    Pixels lie in [0, 1], and measurements are in their own units.
+    """
 
     def __init__(self, config: Config, spec: DataSpec) -> None:
         super().__init__()
@@ -35,6 +37,7 @@ class Network(nn.Module):
         self.config, self.spec = config, spec
         task = self.task
         self.standardize = _standardizer(config, spec)
+        self.drawing_scale = kind_of(spec).drawing_scale()
         # An encoder makes a capsule for each of its spec's classes.
         self.encoder = build_encoder(
             config.model, spec.model_copy(update={"classes": task.capsule_names})
@@ -161,7 +164,7 @@ class Network(nn.Module):
             raise UserError("This model has no capsules of classes to decode. Use one that has.")
         shape = _drawn_shape(spec, model.decoder_resolution or _REFITTED_SIDE)
         return RefittedDecoder(
-            self._capsule_count, self.encoder.class_dim, shape, _brightness(spec)
+            self._capsule_count, self.encoder.class_dim, shape, kind_of(spec).drawn_mean()
         )
 
     def trained_weights(self) -> dict[str, Tensor]:
@@ -172,7 +175,7 @@ class Network(nn.Module):
 
 def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
     if config.data.standardize == "dataset":
-        return StandardizeChannels(spec.mean, spec.std)
+        return kind_of(spec).dataset_standardizer()
     if config.data.standardize == "image":
         return kind_of(spec).image_standardizer()
     return nn.Identity()
@@ -182,10 +185,6 @@ def _drawn_shape(spec: DataSpec, longest_side: int | None) -> tuple[int, int, in
     zoom = min(1.0, (longest_side or max(spec.size)) / max(spec.size))
     height, width = (max(1, round(side * zoom)) for side in spec.size)
     return spec.channels, height, width
-
-
-def _brightness(spec: DataSpec) -> float:
-    return sum(spec.mean) / (spec.channels * spec.objects)  # a decoder draws one object at a time
 
 
 def _decoder(
@@ -199,5 +198,5 @@ def _decoder(
         return ClassIndependentDecoder(class_dim, shape)
     if not config.decoder_norm:
         return DenseDecoder(features, shape, config.decoder_widths)
-    widths = config.decoder_widths
-    return DenseDecoder(features, shape, widths, norm=True, brightness=_brightness(spec))
+    widths, brightness = config.decoder_widths, kind_of(spec).drawn_mean()
+    return DenseDecoder(features, shape, widths, norm=True, brightness=brightness)

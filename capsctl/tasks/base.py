@@ -178,7 +178,8 @@ class Task(ABC):
     def reconstruct(self, network: Network, inputs: Tensor) -> Tensor:
         """Give the network's own picture [n,C,H,W] of each input."""
         network.require_decoder()
-        return self.draw(network, network.classify(inputs)).sum(1).clamp(max=1)
+        drawn = self.draw(network, network.classify(inputs)).sum(1).clamp(max=1)
+        return network.drawing_scale.to_units(drawn)
 
     def with_reconstruction(
         self, network: Network, output: Output, batch: Batch, loss: Tensor
@@ -187,7 +188,8 @@ class Task(ABC):
         config, error = network.config.loss, torch.zeros_like(loss)
         if network.decoder is not None:
             drawn = network.draw(output.capsules, self.decoder_mask(batch.targets))
-            error = reconstruction_loss(drawn, batch.parts, reduction="none")
+            parts = network.drawing_scale.to_drawn(batch.parts)
+            error = reconstruction_loss(drawn, parts, reduction="none")
         pixels = batch.images[0].numel()
         weight = config.reconstruction_weight * (config.reconstruction_pixels or pixels) / pixels
         return loss + weight * error, error

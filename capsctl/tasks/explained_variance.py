@@ -38,12 +38,13 @@ class ExplainedVariance:
             return
         drawn = self.task.draw(self.network, output, batch.targets)
         mask = self.task.decoder_mask(batch.targets)
-        if drawn.shape != batch.parts.shape:  # pairs from a file, whose objects are not known apart
+        parts = self.network.drawing_scale.to_drawn(batch.parts)
+        if drawn.shape != parts.shape:  # pairs from a file, whose objects are not known apart
             drawn, mask = drawn.sum(1, keepdim=True).clamp(max=1), mask.any(1, keepdim=True)
-        pixels = batch.parts.flatten(0, 1).flatten(1).cpu().double()
+        pixels = parts.flatten(0, 1).flatten(1).cpu().double()
         mask = F.pad(mask.flatten(0, 1).cpu().double(), (0, 1), value=1)
         self.count += len(pixels)
-        self.error += float((drawn - batch.parts).square().sum())
+        self.error += float((drawn - parts).square().sum())
         self.squares += float(pixels.square().sum())
         self.mask_mask += mask.T @ mask
         self.mask_pixel += mask.T @ pixels

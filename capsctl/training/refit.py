@@ -60,7 +60,8 @@ def _examples(network: Network, split: Split, wanted: int, size: tuple[int, int]
         objects = batch.parts.shape[1]
         capsules = network(batch.images).capsules.repeat_interleave(objects, 0)  # [B*K,J,E]
         masks = task.decoder_mask(batch.targets).flatten(0, 1)
-        pixels = resize_to(batch.parts.flatten(0, 1), size, antialias=True)
+        parts = network.drawing_scale.to_drawn(batch.parts)
+        pixels = resize_to(parts.flatten(0, 1), size, antialias=True)
         rows.append((masks, capsules[masks], pixels.half()))
     return _Examples(*(torch.cat(column) for column in zip(*rows, strict=True)))
 

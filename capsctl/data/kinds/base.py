@@ -1,6 +1,7 @@
 """What every kind of input provides. B samples, K objects in a sample."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.data.images import ImageFormat
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch
-from capsctl.nn.standardize import StandardizeImage
+from capsctl.nn.standardize import DrawingScale, StandardizeChannels, StandardizeImage
 
 
 class InputKind(ABC):
@@ -42,6 +43,29 @@ class InputKind(ABC):
         or copy from the host, as a CUDA graph holds it.
         """
 
+    def statistics(self, inputs: Tensor) -> dict[str, Any]:
+        """Measure training inputs [n,C,H,W], and give the fields of `DataSpec` that result."""
+        std, mean = torch.std_mean(inputs, dim=(0, 2, 3), correction=0)
+        return {
+            # Rounded, so that the number of threads cannot change the model.
+            "mean": tuple(round(value, 4) for value in mean.tolist()),
+            "std": tuple(round(value, 4) for value in std.tolist()),
+            "brightness_std": round(inputs.mean((1, 2, 3)).std(correction=0).item(), 4),
+            "fill": _background(inputs),
+        }
+
+    def drawing_scale(self) -> DrawingScale:
+        """Make what converts between the inputs' units and the [0, 1] that a decoder draws in."""
+        return DrawingScale()
+
+    def drawn_mean(self) -> float:
+        """Give the mean value that a decoder should draw. It draws one object at a time."""
+        return sum(self.spec.mean) / (self.spec.channels * self.spec.objects)
+
+    def dataset_standardizer(self) -> nn.Module:
+        """Make the network's first layer for `data.standardize=dataset`."""
+        return StandardizeChannels(self.spec.mean, self.spec.std)
+
     def image_standardizer(self) -> nn.Module:
         """Make the network's first layer for `data.standardize=image`."""
         return StandardizeImage()
@@ -57,3 +81,17 @@ class InputKind(ABC):
     @abstractmethod
     def describe(self) -> str:
         """Say in a few words what one sample is, for the start of a training."""
+
+
+def _background(images: Tensor) -> tuple[float, ...]:
+    """Find the colour of most pixels at the edges of images [B,C,H,W].
+
+    If there is no such colour, or it is black, the result is empty.
+    """
+    edges = torch.cat([images[..., 0], images[..., -1], images[..., 0, :], images[..., -1, :]], 2)
+    edges = edges.transpose(0, 1).flatten(1)  # [C,pixels]
+    colour = edges.median(1, keepdim=True).values
+    has_colour = (edges - colour).abs().amax(0) < 0.1  # [pixels]
+    if has_colour.float().mean() >= 0.5 and colour.max() > 0.05:
+        return tuple(round(value, 4) for value in colour[:, 0].tolist())
+    return ()
