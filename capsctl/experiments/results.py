@@ -50,6 +50,7 @@ class _Scores(BaseModel):
 class Results(_Scores):
     """The part of `results.json` that reports use."""
 
+    name: str | None = None  # of the run, where one file holds many
     parameters: int
     time: _Time
     classes: list[str] = []
@@ -99,7 +100,22 @@ def find_entries(paths: Sequence[Path]) -> list[Entry]:
         if not sources:
             raise UserError(f"{path} holds no runs and no result files.")
         found |= {source.resolve(): source for source in sources}
-    return [_read_run(Run(path)) if path.is_dir() else _read_file(path) for path in found.values()]
+    return [entry for path in found.values() for entry in _read_source(path)]
+
+
+def _read_source(path: Path) -> list[Entry]:
+    """Read a run's folder, a result file, or JSON Lines with one run's name and results a line."""
+    if path.is_dir():
+        return [_read_run(Run(path))]
+    if path.suffix == ".jsonl":
+        with reading(path, "a run's results"):
+            lines = [line for line in path.read_bytes().splitlines() if line.strip()]
+            if not lines:
+                raise ValueError("it is empty")
+        found = [_parse_results(line, path) for line in lines]
+        return [_entry_of(results.name or path.stem, results, path) for results in found]
+    name = path.resolve().parent.name if path.stem == "results" else path.stem
+    return [_entry_of(name, _read_results(path), path)]
 
 
 def _runs_under(folder: Path) -> Iterator[Path]:
@@ -113,7 +129,7 @@ def _runs_under(folder: Path) -> Iterator[Path]:
             continue
         if child.is_dir():
             yield from _runs_under(child)
-        elif child.suffix == ".json" and b'"training_seconds"' in child.read_bytes():
+        elif child.suffix in (".json", ".jsonl") and b'"training_seconds"' in child.read_bytes():
             yield child
 
 
@@ -131,23 +147,26 @@ def _read_run(run: Run) -> Entry:
     return Entry(run.path.resolve().name, _with_arrays(settings, arrays), results, run)
 
 
-def _read_file(file: Path) -> Entry:
-    """Read a result file that lies in no run's folder."""
-    results = _read_results(file)
+def _entry_of(name: str, results: Results, file: Path) -> Entry:
+    """Make an entry of the results in a file that lies in no run's folder."""
     try:
         settings = flat_config(config_from_dict(results.config, str(file)))
     except UserError:
         settings = _unchecked(results.config)
         if not _names_a_plugin(settings):
             raise
-    name = file.resolve().parent.name if file.stem == "results" else file.stem
     return Entry(name, _with_arrays(settings, results.arrays), results, None)
 
 
 def _read_results(file: Path) -> Results:
     with reading(file, "a run's results"):
+        return _parse_results(file.read_bytes(), file)
+
+
+def _parse_results(content: bytes, file: Path) -> Results:
+    with reading(file, "a run's results"):
         try:
-            return Results.model_validate(json.loads(file.read_bytes()))
+            return Results.model_validate(json.loads(content))
         except ValidationError as error:
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise ValueError(f"it has no valid '{where}'") from error
