@@ -140,9 +140,8 @@ def predict(
 
     refuse_overwrite(preview, paths)
     refuse_overwrite(capsules, paths)
-    opened = open_run(run, settings or [])
-    predictor = predictor_for(opened, top_k, invert, preview, capsules, drawing, out)
-    view = view_of(opened)
+    view = view_of(open_run(run, settings or []))
+    predictor = predictor_for(view, top_k, invert, preview, capsules, drawing, out)
     columns, rows = view.csv_header(top_k), predictor.predict_paths(paths)
     if csv:
         predictions.write_csv(rows, columns, view.csv_cells)

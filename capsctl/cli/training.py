@@ -61,7 +61,7 @@ def check_data(
     settings = load_config(preset, [f"data.path={path}", *(overrides or [])])
     from capsctl.commands.views import view_for
 
-    view = view_for(settings.data.task or "classes")
+    view = view_for(settings.data.task or "classes", settings.data.input)
     report = view.check_data(settings, preview)
     if json:
         print_json(report)

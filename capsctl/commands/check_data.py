@@ -20,6 +20,10 @@ from capsctl.data.own.survey import survey
 from capsctl.data.own.targets import targets_for
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError
+from capsctl.figures.canvas import save_figure
+from capsctl.figures.names import distinct, folded
+from capsctl.figures.painter import Painter
+from capsctl.figures.pictures import Caption
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +49,7 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
         catalog = read_catalog(Path(str(config.data.path)), config.data)
         dataset = load_own(catalog, config.data, config.seed)
     if preview is not None:
-        _draw_preview(catalog, dataset, preview)
+        draw_preview(catalog, dataset, Painter(dataset.spec), preview)
     spec = dataset.spec
     members: dict[str, list[Item]] = {split: [] for split in SPLITS}
     for name, split in dataset.splits.items():
@@ -77,12 +81,8 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
     }
 
 
-def _draw_preview(catalog: Catalog, dataset: Dataset, path: Path) -> None:
+def draw_preview(catalog: Catalog, dataset: Dataset, painter: Painter, path: Path) -> None:
     """Draw some training images of each class, or range of values, with their labels and names."""
-    from capsctl.figures.canvas import save_figure
-    from capsctl.figures.names import distinct, folded
-    from capsctl.figures.pictures import Caption, image_rows
-
     if path.exists() and any(
         path.resolve() == (catalog.folder / item.name).resolve() for item in catalog.items
     ):
@@ -90,13 +90,13 @@ def _draw_preview(catalog: Catalog, dataset: Dataset, path: Path) -> None:
     train = dataset.splits["train"]
     chosen = balanced_order(train.strata, 0)[:_IMAGES_PREVIEWED]
     chosen = chosen[train.strata[chosen].argsort(stable=True)]
-    items = [catalog.items[row] for row in train.rows[chosen].tolist()]
+    items = [dataset.items[row] for row in train.rows[chosen].tolist()]
     labels = [", ".join(item.labels) or "no label" for item in items]
-    figure = image_rows(
+    figure = painter.rows(
         {"": plain_batch(train, chosen, dataset.spec).images},
         [Caption(folded(name, 14)) for name in distinct(labels, 28)],
         [Caption(folded(name, 14)) for name in distinct([Path(i.name).name for i in items], 28)],
-        "Training images, as the network will see them",
+        f"Training {dataset.spec.input}, as the network will see them",
     )
     save_figure(figure, path)
     log.info(f"Wrote {path}")

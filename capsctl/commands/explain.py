@@ -12,17 +12,15 @@ from torch import Tensor
 
 from capsctl.analysis.occlusion import occlusion_map
 from capsctl.commands.captions import file_captions
-from capsctl.commands.inputs import Input, expand_paths, refuse_overwrite
+from capsctl.commands.inputs import Input, refuse_overwrite
 from capsctl.commands.views import view_of
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.data.split import Split
 from capsctl.errors import UserError
 from capsctl.figures.canvas import Figure, check_format, save_figure
-from capsctl.figures.pictures import image_rows, with_heat
 from capsctl.files import atomic_write
 from capsctl.progress import track
-from capsctl.run.classifier import Classifier
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks.scoring import default_batch_size
 
@@ -57,8 +55,7 @@ def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> 
     maps = torch.stack([view.heat(row.falls, row.capsule) for row in found])
     below = [view.explained_caption(row.capsule, row.score) for row in found]
     title = view.explanation if len(found) > 3 else ""  # it needs the width of four images
-    rows = {"input": images, "map": with_heat(images, maps)}
-    return image_rows(rows, file_captions(names), below, title)
+    return view.painter.with_maps(images, maps, file_captions(names), below, title)
 
 
 def sample_sheet(run: TrainedRun, split: Split, names: Sequence[str], count: int) -> Figure:
@@ -78,9 +75,10 @@ def explain(
     drawing: bool = False,
 ) -> Path:
     """Save a picture for each image, and a sheet of the first ones, and give their folder."""
-    if reason := view_of(run).why_no_explanation:
+    view = view_of(run)
+    if reason := view.why_no_explanation:
         raise UserError(reason)
-    chosen = None if class_name is None else view_of(run).capsule_named(class_name)
+    chosen = None if class_name is None else view.capsule_named(class_name)
     out = out or run.figure_path("explain")
     if _lies_among(out, paths):
         raise UserError(
@@ -89,14 +87,13 @@ def explain(
     if maps is not None:
         check_format(maps, (".npz",))
         refuse_overwrite(maps, paths)
-    model = Classifier(run)
-    files = list(expand_paths(paths, run.network))
+    files = view.inputs_in(paths)
     digits = len(str(len(files)))
     found: list[tuple[Input, Explained]] = []
     with track("Explaining", len(files)) as advance:
         for number, file in enumerate(files, start=1):
             try:
-                image = model.prepare([file.source], invert=invert, drawing=drawing)[0]
+                image = view.read([file.source], invert, drawing)[0]
             except UserError as error:
                 log.warning(str(error))
                 continue

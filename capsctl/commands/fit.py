@@ -177,7 +177,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
         log.info("Values   each DICOM file's own window is black to white")
     elif spec.value_range:
         log.info("Values   {:g} is black and {:g} is white".format(*spec.value_range))
-    view_for(trainer.task.name).announce(config, spec)
+    view_for(trainer.task.name, spec.input).announce(config, spec)
     log.info(f"Model    {config.model.name}, {parameters:,} parameters")
     if (backbone := trainer.network.staged_backbone) is not None:
         later = f"; then {tuning:,} steps on augmented ones" if tuning else ""
@@ -195,7 +195,7 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
         write_json(run.splits_file, dataset.assignments)
     if dataset.duplicates:
         write_text(run.duplicates_file, dataset.duplicates)
-    pictures = view_for(trainer.task.name).training_pictures
+    pictures = view_for(trainer.task.name, dataset.spec.input).training_pictures
     return RunRecorder(run, trainer.evaluated_model, trainer.step, pictures)
 
 

@@ -18,7 +18,6 @@ from capsctl.data.own.reading import read_foreign
 from capsctl.data.own.records import holds_images_in_parquet
 from capsctl.errors import UserError
 from capsctl.models import Network
-from capsctl.run.classifier import Classifier
 from capsctl.run.trained import TrainedRun
 
 log = logging.getLogger(__name__)
@@ -49,11 +48,9 @@ class ImageChoice:
     drawing: bool = False
 
 
-def pick_image(run: TrainedRun, choice: ImageChoice) -> Tensor:
-    """Give the chosen file or test image as the network sees it, [1,C,H,W]."""
-    if choice.file is not None:
-        return Classifier(run).prepare([choice.file], invert=choice.invert, drawing=choice.drawing)
-    split, index = run.split("test"), choice.index or 0
+def tested_image(run: TrainedRun, index: int) -> Tensor:
+    """Give one test image as the network sees it, [1,C,H,W]."""
+    split = run.split("test")
     if not 0 <= index < len(split):
         raise UserError(f"--index must be from 0 to {len(split) - 1}, for this run's test images.")
     return plain_batch(split, torch.tensor([index]), run.network.spec).images

@@ -17,6 +17,7 @@ from capsctl.data.split import Split
 from capsctl.errors import UserError
 from capsctl.figures import diagnostics
 from capsctl.figures.canvas import save_figure
+from capsctl.figures.painter import Painter
 from capsctl.models import Network
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
@@ -30,7 +31,7 @@ _CLASSES_MAPPED = 3
 
 
 def inspect_routing(
-    run: TrainedRun, task: ClassTask, image: Tensor, limit: int, out: Path | None
+    run: TrainedRun, task: ClassTask, painter: Painter, image: Tensor, limit: int, out: Path | None
 ) -> dict[str, Any]:
     """Measure routing on a balanced subset of the test images, and map the votes in `image`."""
     network, config = run.network, run.config
@@ -61,9 +62,7 @@ def inspect_routing(
 
     figures = {
         "routing.png": diagnostics.routing_chart(report, statistics.highest.tolist()),
-        "votes.png": diagnostics.votes_picture(
-            image[0], report["votes"], rows.centres, columns.centres
-        ),
+        "votes.png": painter.votes(image[0], report["votes"], rows.centres, columns.centres),
         "pose.png": diagnostics.pose_chart(report["pose"]),
     }
     report["figures"] = []

@@ -12,6 +12,7 @@ from torch import Tensor
 from capsctl.data.batches import plain_batches
 from capsctl.errors import UserError
 from capsctl.figures.canvas import FORMATS, check_format
+from capsctl.figures.painter import Grid
 from capsctl.models import Network
 from capsctl.nn.refitted import ClassAxes
 from capsctl.run.trained import TrainedRun
@@ -38,16 +39,6 @@ class Steps(NamedTuple):
         if self.step is not None:
             step = self.step
         return offsets_for(extent, step)
-
-
-class Grid(NamedTuple):
-    """The pictures of one capsule as it is moved along each of E directions."""
-
-    images: Tensor  # [E,S,C,H,W]
-    capsule: int
-    offsets: Sequence[float]
-    directions: Tensor  # [E,E]
-    shares: list[float] | None  # of the variance, if the directions are principal axes
 
 
 def offsets_for(extent: float, step: float) -> list[float]:
@@ -118,13 +109,14 @@ def perturbation_grid(
     """Decode a capsule as it moves along each coordinate, or along each principal axis."""
     if not principal:
         images = perturbations(run.network, image, capsule, offsets)
-        return Grid(images, capsule, offsets, torch.eye(len(images), device=image.device), None)
+        coordinates = torch.eye(len(images), device=image.device)
+        return Grid(images, capsule, offsets, coordinates, None, image[0])
     axes = class_axes(run, capsule)
     spread = axes.spread[capsule]
     directions = axes.directions[capsule] * spread[:, None]
     images = perturbations(run.network, image, capsule, offsets, directions)
     shares = (spread.square() / spread.square().sum()).tolist()
-    return Grid(images, capsule, offsets, directions, shares)
+    return Grid(images, capsule, offsets, directions, shares, image[0])
 
 
 def warn_if_far_from_spread(run: TrainedRun, chosen: int, extent: float) -> None:

@@ -1,8 +1,11 @@
 """`capsctl predict`: answers for any number of files, a batch at a time."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,14 +14,14 @@ from torch import Tensor
 from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths
 from capsctl.commands.predict_masks import MaskPredictor
-from capsctl.commands.views import view_of
-from capsctl.commands.views.base import Row
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure
-from capsctl.figures.pictures import Caption, image_rows
+from capsctl.figures.pictures import Caption
 from capsctl.files import atomic_write
-from capsctl.run.classifier import Classifier, in_batches
-from capsctl.run.trained import TrainedRun
+from capsctl.run.classifier import in_batches
+
+if TYPE_CHECKING:
+    from capsctl.commands.views.base import Row, View
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +33,14 @@ class Predictor:
 
     def __init__(
         self,
-        run: TrainedRun,
+        view: View,
         top_k: int | None = None,
         invert: bool = False,
         preview: Path | None = None,
         capsules: Path | None = None,
         drawing: bool = False,
     ) -> None:
-        self.model, self.view = Classifier(run), view_of(run)
+        self.model, self.view = view.model_class(view.run), view
         if preview is not None:
             check_format(preview)
         if capsules is not None:
@@ -89,7 +92,8 @@ class Predictor:
         if self.preview_path is not None and self._previewed:
             files, images, below = zip(*self._previewed[:_PREVIEWED], strict=True)
             above = file_captions([file.title for file in files])
-            figure = image_rows({"": torch.stack(images)}, above, below, "What the network saw")
+            rows = {"": torch.stack(images)}
+            figure = self.view.painter.rows(rows, above, below, "What the network saw")
             save_figure(figure, self.preview_path)
             log.info(f"Wrote {self.preview_path}")
         if self.capsules_path is not None and self._capsules:
@@ -101,7 +105,7 @@ class Predictor:
 
 
 def predictor_for(
-    run: TrainedRun,
+    view: View,
     top_k: int | None,
     invert: bool,
     preview: Path | None,
@@ -110,11 +114,11 @@ def predictor_for(
     out: Path | None,
 ) -> Predictor | MaskPredictor:
     """Choose what answers for this run, and refuse the options that it has no use for."""
-    writes_files = view_of(run).file_predictor
+    writes_files = view.file_predictor
     if writes_files is None:
         if out is not None:
             raise UserError("--out is for masks. To keep these answers, add --csv > FILE.")
-        return Predictor(run, top_k, invert, preview, capsules, drawing)
+        return view.predictor_class(view, top_k, invert, preview, capsules, drawing)
     if top_k or capsules or drawing:
         raise UserError("A model of masks takes none of --top-k, --capsules and --drawing.")
-    return writes_files(run, out, invert, preview)
+    return writes_files(view.run, out, invert, preview)

@@ -9,6 +9,7 @@ from capsctl.config.registry import DATASETS
 from capsctl.data.holdout import limited_indices
 from capsctl.data.in_memory import InMemory, as_catalog
 from capsctl.data.kinds import kind_of
+from capsctl.data.kinds.loaders import loader_for
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.catalog import Catalog, Item
 from capsctl.data.own.loading import load_foreign
@@ -111,7 +112,10 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
     if options.data is None:
         return config.data.title, run.dataset
     kind_of(spec).require_files()
+    loader = loader_for(config.data)
     if isinstance(options.data, InMemory):
+        if dataset := loader.load_other(options.data, spec, options.split):
+            return "arrays", dataset
         if dataset := run.task.load_other(options.data, config.data, options.split):
             return "arrays", dataset
         catalog = as_catalog(options.data.content, spec.classes, config.data)
@@ -133,6 +137,8 @@ def choose_data(run: TrainedRun, options: Options) -> tuple[str, Dataset]:
         )
     if is_own_path:
         return config.data.title, run.dataset  # with the run's own splits
+    if dataset := loader.load_other(path, spec, options.split):
+        return path.resolve().name, dataset
     catalog = read_foreign(path, config.data, trained_with=run.checkpoint.config.data)
     return _foreign(run, catalog, options.split)
 

@@ -27,10 +27,13 @@ _VIEWS: dict[str, type[View]] = {
     "ordinal": OrdinalView,
 }
 
+# The views of the kinds of input that are not shown as images are, by kind and then by task.
+_VIEWS_BY_KIND: dict[str, dict[str, type[View]]] = {}
 
-def view_for(task: str) -> type[View]:
-    """Give the view of a task by its name. Its class methods need no trained run."""
-    return _VIEWS[task]
+
+def view_for(task: str, kind: str | None = None) -> type[View]:
+    """Give the view of a task and a kind of input. Its class methods need no trained run."""
+    return _VIEWS_BY_KIND.get(kind or "images", _VIEWS)[task]
 
 
 def task_in(results: dict[str, Any]) -> str:
@@ -44,4 +47,4 @@ def task_in(results: dict[str, Any]) -> str:
 
 def view_of(run: TrainedRun) -> View:
     """Give the view of a trained run."""
-    return view_for(run.task.name)(run)
+    return view_for(run.task.name, run.network.spec.input)(run)

@@ -14,12 +14,12 @@ from capsctl.commands import perturb
 from capsctl.commands.captions import file_captions
 from capsctl.commands.check_data import check_data
 from capsctl.commands.evaluate.scoring import Evaluation
-from capsctl.commands.inputs import ImageChoice, Input, expand_paths, pick_image
+from capsctl.commands.inputs import ImageChoice, Input, expand_paths, tested_image
+from capsctl.commands.predict import Predictor
 from capsctl.commands.predict_masks import MaskPredictor
 from capsctl.config import Config
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
-from capsctl.data.kinds import kind_of
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
@@ -28,6 +28,7 @@ from capsctl.figures.console import say
 from capsctl.figures.data_check import show_data
 from capsctl.figures.html import Details
 from capsctl.figures.names import short
+from capsctl.figures.painter import Grid, Painter
 from capsctl.figures.pictures import Caption
 from capsctl.metrics import METRICS
 from capsctl.models import Network, Output
@@ -53,10 +54,13 @@ class View(ABC):
     explanation: ClassVar[str] = "Bright: covering this lowers the class's score the most"
     why_no_explanation: ClassVar[str | None] = None  # if `capsctl explain` has nothing to map
     model_class: ClassVar[type[Classifier]] = Classifier  # what `capsctl.load` gives
-    file_predictor: ClassVar[type[MaskPredictor] | None] = None  # if each answer is a file
+    painter_class: ClassVar[type[Painter]] = Painter  # what draws the samples
+    predictor_class: ClassVar[type[Predictor]] = Predictor  # what `predict` runs...
+    file_predictor: ClassVar[type[MaskPredictor] | None] = None  # ...unless answers are files
 
     def __init__(self, run: TrainedRun) -> None:
         self.run, self.network, self.task = run, run.network, run.task
+        self.painter = self.painter_class(run.network.spec)
 
     # `check-data`.
 
@@ -84,7 +88,7 @@ class View(ABC):
             return {}
         shown = spread_evenly(images)
         drawn = network.task.draw(network, network(shown)).sum(1).clamp(max=1)
-        return {"reconstructions": [kind_of(network.spec).preview(shown), drawn]}
+        return {"reconstructions": cls.painter_class(network.spec).thumbnails(shown, drawn)}
 
     # `eval`.
 
@@ -147,9 +151,7 @@ class View(ABC):
         above = [Caption(f"{a.text}\n{b.text}") for a, b in zip(files, truths, strict=True)]
         below = self.predicted_captions(found.task, scores, targets)
         images = plain_batch(found.split, worst, found.task.spec).images
-        return pictures.image_rows(
-            {"": kind_of(found.task.spec).preview(images)}, above, below, title
-        )
+        return self.painter.rows({"": images}, above, below, title)
 
     def true_captions(self, targets: Tensor) -> list[Caption]:
         """Write each image's right answer."""
@@ -189,7 +191,7 @@ class View(ABC):
         self, images: Tensor, output: Output, targets: Tensor | None
     ) -> dict[str, Tensor]:
         """Give named rows of pictures. `targets` only decide which digit of a pair is red."""
-        drawn = self.task.draw(self.network, output, targets)
+        drawn = self.network.drawing_scale.to_units(self.task.draw(self.network, output, targets))
         return {"input": images, "reconstruction": pictures.red_and_green(drawn)}
 
     @torch.no_grad()
@@ -199,7 +201,7 @@ class View(ABC):
         chosen = balanced_order(split.strata.cpu(), 0)[:count]
         images, targets, _ = plain_batch(split, chosen, self.network.spec)
         output = self.network.classify(images)
-        return pictures.image_rows(
+        return self.painter.rows(
             self.reconstruction_rows(images, output, targets),
             self.true_captions(targets),
             self.predicted_captions(self.task, output.scores, targets),
@@ -209,17 +211,20 @@ class View(ABC):
         """List the samples in the files and folders that the user gave."""
         return list(expand_paths(paths, self.network))
 
+    def read(self, sources: Sequence[Any], invert: bool, drawing: bool) -> Tensor:
+        """Give the one input [B,C,H,W] that pictures show of each of the user's files."""
+        return Classifier(self.run).prepare(sources, invert=invert, drawing=drawing)
+
     def file_reconstructions(self, files: Sequence[Input], invert: bool, drawing: bool) -> Figure:
         """Read the user's own files, and draw them."""
-        sources = [file.source for file in files]
-        images = Classifier(self.run).prepare(sources, invert=invert, drawing=drawing)
+        images = self.read([file.source for file in files], invert, drawing)
         return self.own_reconstructions(images, [file.title for file in files])
 
     @torch.no_grad()
     def own_reconstructions(self, images: Tensor, names: Sequence[str]) -> Figure:
         """Draw the user's own images [B,C,H,W], under their names."""
         output = self.network.classify(images)
-        return pictures.image_rows(
+        return self.painter.rows(
             self.reconstruction_rows(images, output, None),
             file_captions(names),
             self.predicted_captions(self.task, output.scores),
@@ -235,7 +240,10 @@ class View(ABC):
 
     def pick(self, choice: ImageChoice) -> tuple[Tensor, int]:
         """Give the chosen image [1,C,H,W], and the capsule that is named or that stands out."""
-        image = pick_image(self.run, choice)
+        if choice.file is None:
+            image = tested_image(self.run, choice.index or 0)
+        else:
+            image = self.read([choice.file], choice.invert, choice.drawing)
         if choice.class_name is not None:
             return image, self.capsule_named(choice.class_name)
         return image, self.task.main_capsule(self.network(image).scores[0])
@@ -250,19 +258,17 @@ class View(ABC):
         out = perturb.picture_path(self.run, out, principal)
         grid = perturb.perturbation_grid(self.run, image, capsule, offsets, principal)
         if out.suffix.lower() == ".gif":
-            pictures.save_perturbation_gif(grid.images, offsets, out, principal)
+            self.painter.save_animation(grid, out)
         else:
             self.save_grid(grid, out)
         if not principal:
             perturb.warn_if_far_from_spread(self.run, capsule, offsets[-1])
         return out
 
-    def save_grid(self, grid: perturb.Grid, out: Path) -> None:
+    def save_grid(self, grid: Grid, out: Path) -> None:
         """Save a grid of perturbations with its labels."""
         name = f"class {short(self.network.spec.classes[grid.capsule], 40)}"
-        save_figure(
-            pictures.perturbation_picture(grid.images, grid.offsets, name, grid.shares), out
-        )
+        save_figure(self.painter.perturbations(grid, name), out)
 
     def explained_caption(self, capsule: int, score: float) -> Caption:
         """Write what a map of `capsctl explain` is about."""
@@ -293,9 +299,8 @@ class View(ABC):
             details.add("reconstructions", self.test_reconstructions(10))
             details.offsets = perturb.Steps().offsets(in_deviations=False)
             image, capsule = self.pick(ImageChoice())
-            details.perturbations = perturb.perturbations(
-                self.network, image, capsule, details.offsets
-            )
+            drawings = perturb.perturbations(self.network, image, capsule, details.offsets)
+            details.perturbations = self.painter.frames(drawings)
 
 
 def spread_evenly(images: Tensor) -> Tensor:

@@ -184,7 +184,7 @@ class ClassView(View):
         return Caption(name + _scores_caption([score]))
 
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> Report:
-        return inspect_routing(self.run, self.task, self.pick(choice)[0], limit, out)
+        return inspect_routing(self.run, self.task, self.painter, self.pick(choice)[0], limit, out)
 
     @classmethod
     def show_inspection(cls, report: Report) -> None:

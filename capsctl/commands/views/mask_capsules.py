@@ -9,6 +9,7 @@ from torch import Tensor
 
 from capsctl.commands.perturb import Grid
 from capsctl.errors import UserError
+from capsctl.figures.painter import Grid
 from capsctl.models import Network
 from capsctl.tasks import tiling
 from capsctl.tasks.segmentation import Segmentation

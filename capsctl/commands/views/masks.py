@@ -32,6 +32,7 @@ from capsctl.figures import pictures
 from capsctl.figures.canvas import Figure
 from capsctl.figures.console import say, table
 from capsctl.figures.html import Details
+from capsctl.figures.painter import Grid
 from capsctl.figures.pictures import Caption
 from capsctl.models import Network
 from capsctl.run.segmenter import Segmenter, drawn_objects
@@ -208,9 +209,7 @@ class MaskView(View):
         below = [Caption("")] * len(names)
         return drawing.sheet(rows, file_captions(names), below, "", self.network.spec.classes)
 
-    def _perturbed(
-        self, choice: ImageChoice, offsets: list[float], principal: bool
-    ) -> perturb.Grid:
+    def _perturbed(self, choice: ImageChoice, offsets: list[float], principal: bool) -> Grid:
         """Find the chosen class in the chosen image, and decode its capsules as they are moved."""
         _refuse_drawing(choice.drawing)
         number = None if choice.class_name is None else self.capsule_named(choice.class_name)

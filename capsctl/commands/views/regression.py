@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsctl.commands import perturb
 from capsctl.commands.evaluate.scoring import Evaluation
 from capsctl.commands.inputs import ImageChoice
 from capsctl.commands.views.base import Chart, Report, Row, View
 from capsctl.config import Config
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError, some_of, suggest
-from capsctl.figures import pictures, regression
+from capsctl.figures import regression
 from capsctl.figures.canvas import Figure, save_figure
 from capsctl.figures.console import say, table
 from capsctl.figures.html import Details
 from capsctl.figures.names import short
+from capsctl.figures.painter import Grid
 from capsctl.figures.pictures import Caption
 from capsctl.metrics import four_digits
 from capsctl.models import Output
@@ -147,14 +147,13 @@ class RegressionView(View):
         return names.index(name)
 
     @torch.no_grad()
-    def save_grid(self, grid: perturb.Grid, out: Path) -> None:
+    def save_grid(self, grid: Grid, out: Path) -> None:
         """Save the grid, and note how far each row's last column moves the predicted value."""
         name = short(self.task.spec.classes[grid.capsule], 30)
         notes = [f"{name} {four_digits(change, '+')}" for change in self._value_changes(grid)]
-        figure = pictures.perturbation_picture(grid.images, grid.offsets, name, grid.shares, notes)
-        save_figure(figure, out)
+        save_figure(self.painter.perturbations(grid, name, notes), out)
 
-    def _value_changes(self, grid: perturb.Grid) -> list[float]:
+    def _value_changes(self, grid: Grid) -> list[float]:
         """Give the change in the target for the largest step along each of the grid's directions.
 
         The head is linear, so that change is the same from any image.

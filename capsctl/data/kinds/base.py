@@ -78,6 +78,10 @@ class InputKind(ABC):
     def preview(self, inputs: Tensor) -> Tensor:
         """Give what a person is shown of a batch's inputs."""
 
+    def preview_drawn(self, drawings: Tensor) -> Tensor:
+        """Give what a person is shown of a decoder's drawings [...,C,H,W]."""
+        return self.preview(drawings)
+
     @abstractmethod
     def describe(self) -> str:
         """Say in a few words what one sample is, for the start of a training."""

@@ -60,6 +60,10 @@ class Crops(Images):
         darkest = inputs.amin((1, 2, 3), keepdim=True)
         return (inputs - darkest) / (inputs.amax((1, 2, 3), keepdim=True) - darkest).clamp_min(1e-3)
 
+    def preview_drawn(self, drawings: Tensor) -> Tensor:
+        """Leave the drawings alone: unlike the inputs, they are plain pixels."""
+        return drawings
+
     def describe(self) -> str:
         assert self.spec.masks is not None
         whole = "volumes, as slices; " if self.spec.masks.unit == "volume" else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from capsctl.config.data import DataConfig
+from capsctl.data.in_memory import InMemory
 from capsctl.data.masks.loading import describe_masks, load_masks, pairs_of, reload_masks
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.loading import load_own, new_spec, reload_own
@@ -38,6 +39,10 @@ class Loader(ABC):
     @abstractmethod
     def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
         """Load the data of a run that has begun, with what that run recorded."""
+
+    def load_other(self, data: Path | InMemory, spec: DataSpec, split: str) -> Dataset | None:
+        """Load one split of other data for a trained model, unless that is read as images are."""
+        return None
 
 
 class _Named(Loader):
