@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsctl.commands.perturb import Grid
 from capsctl.errors import UserError
 from capsctl.figures.painter import Grid
 from capsctl.models import Network
