@@ -48,6 +48,7 @@ SMALL_MODELS |= {
     "ms-capsnet": ["model.name=ms-capsnet", "model.filters=8", "model.primary_types=1"],
     "mlcn": ["model.name=mlcn", "model.lanes=2"],
     "pathcapsnet": ["model.name=pathcapsnet", "model.filters=2", "model.primary_types=2"],
+    "linear": ["model.name=linear"],
     "hitnet": ["model.name=hitnet", "model.filters=8"],
     "deepcaps": ["model.name=deepcaps", "model.filters=8", "model.primary_types=2"],
     "vb": ["model.name=vb", "model.filters=8", "model.primary_types=2", "model.conv_types=[3,3]"],

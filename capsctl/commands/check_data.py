@@ -47,7 +47,7 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
     """Load the data as a new run would, and report how each file was understood."""
     with collected_warnings() as warnings:
         catalog = read_catalog(Path(str(config.data.path)), config.data)
-        dataset = load_own(catalog, config.data, config.seed)
+        dataset = load_own(catalog, config.data, config.data.seed_of_splits(config.seed))
     if preview is not None:
         draw_preview(catalog, dataset, Painter(dataset.spec), preview)
     spec = dataset.spec

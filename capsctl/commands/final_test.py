@@ -43,15 +43,24 @@ def final_test(run: Run, dataset: Dataset, steps: int, features: Memory) -> dict
     """
     run.follow()
     trained = open_run(run.path, dataset=dataset)
-    _complete(trained, steps, features)
+    complete(trained, steps, features)
     test = evaluate_runs([trained], Options())
     files.draw_after_training(trained, test)
+    validation = None
+    if "val" in dataset.splits:
+        validation = evaluate_runs([trained], Options(split="val"))
+    return results_of(run, trained, test, validation)
+
+
+def results_of(
+    run: Run, trained: TrainedRun, test: Evaluation, validation: Evaluation | None
+) -> dict[str, Any]:
+    """Give what `results.json` says of these evaluations, and write a fold's predictions."""
     results, cautions = dict(test.report), []
     if test.has_targets:
         results["outcomes"] = _outcomes(trained, test).model_dump(exclude_none=True)
-        cautions += test.task.cautions(test.report, dataset.splits["train"])
-    if "val" in dataset.splits:
-        validation = evaluate_runs([trained], Options(split="val"))
+        cautions += test.task.cautions(test.report, trained.dataset.splits["train"])
+    if validation is not None:
         results["validation"] = {k: v for k, v in validation.report.items() if k not in _SAID_ONCE}
         if trained.config.data.folds and validation.has_targets:
             files.write_predictions(trained, validation, run.fold_predictions_file)
@@ -64,7 +73,7 @@ def final_test(run: Run, dataset: Dataset, steps: int, features: Memory) -> dict
     return results | {"cautions": cautions, "config": _with_relative_paths(trained.config)}
 
 
-def _complete(trained: TrainedRun, steps: int, features: Memory) -> None:
+def complete(trained: TrainedRun, steps: int, features: Memory) -> None:
     """Add to the checkpoint what is fitted after training: a readout, and a refitted decoder."""
     if (readout := trained.network.readout) is not None and not trained.checkpoint.readout:
         weights = plain_tensors(readout.state_dict())

@@ -47,22 +47,22 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
         def plan_memory(spec: DataSpec, images: int) -> tuple[Runtime, list[str]]:
             return fit_in_memory(config, spec, runtime, processes.size, images)
 
-        dataset = _load_data(config, start, plan_memory)
+        dataset = load_data(config, start, plan_memory)
         runtime, kernels = plan_memory(dataset.spec, len(dataset.splits["train"]))
-        trainer = _make_trainer(config, dataset, start, runtime, processes)
+        trainer = make_trainer(config, dataset, start, runtime, processes)
         if run is not None and trainer.finished and run.is_finished:
             return _test_again(run, config, dataset)
         faster = trainer.accelerate()
         _announce(trainer, dataset, run, faster.techniques or kernels)
         for note in faster.notes:
             log.info(note)
-        recorder = Recorder() if run is None else _open_folder(run, trainer, dataset)
+        recorder = Recorder() if run is None else open_folder(run, trainer, dataset)
         trainer.run(recorder)
     if run is None or not isinstance(recorder, RunRecorder):
         return
 
     facts, step, features = (
-        _training_facts(trainer, dataset, processes),
+        training_facts(trainer, dataset, processes),
         trainer.step,
         trainer.stages.memory,
     )
@@ -86,7 +86,7 @@ def _test_again(run: Run, config: Config, dataset: Dataset) -> None:
         run.write_results(earlier | final_test(run, dataset, earlier["steps"], {}))
 
 
-def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
+def load_data(config: Config, start: Checkpoint | None, check: Check) -> Dataset:
     """Load and measure a new run's data, or reload a resumed run's and check that it is the same.
 
     `check` refuses a run that would not fit in memory, before the images are decoded.
@@ -111,7 +111,7 @@ def _load_data(config: Config, start: Checkpoint | None, check: Check) -> Datase
     return dataset
 
 
-def _make_trainer(
+def make_trainer(
     config: Config,
     dataset: Dataset,
     start: Checkpoint | None,
@@ -187,7 +187,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     log.info(f"Steps    {steps:,} of {config.train.batch_size} images{floor}{resumed}")
 
 
-def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
+def open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
     """Write what is known before the first step, and give the recorder of the rest."""
     run.set_aside_damage()
     run.write_config(trainer.config)
@@ -199,7 +199,7 @@ def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
     return RunRecorder(run, trainer.evaluated_model, trainer.step, pictures)
 
 
-def _training_facts(trainer: Trainer, dataset: Dataset, processes: ProcessGroup) -> dict[str, Any]:
+def training_facts(trainer: Trainer, dataset: Dataset, processes: ProcessGroup) -> dict[str, Any]:
     """Gather what `results.json` says of the training itself."""
     metric = trainer.selecting if trainer.selection.has_best else None
     facts: dict[str, Any] = {}

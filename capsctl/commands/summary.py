@@ -23,7 +23,7 @@ def _count_parameters(module: nn.Module | None) -> int:
     return 0 if module is None else sum(parameter.numel() for parameter in module.parameters())
 
 
-def _flops(config: Config, spec: DataSpec) -> int:
+def count_flops(config: Config, spec: DataSpec) -> int:
     """Count the operations in one image's products and convolutions, by the plain equations.
 
     The decoder is left out.
@@ -79,7 +79,7 @@ def summarize(config: Config, time: bool = False) -> dict[str, Any]:
             "routing": sum(map(_count_parameters, routing)),
             "decoder": _count_parameters(network.decoder),
         },
-        "flops": _flops(config, spec),
+        "flops": count_flops(config, spec),
         "primary_capsules": network.encoder.primary_capsules,
         "routed_capsules": network.encoder.routed_capsules,
         "batch_size": config.train.batch_size,

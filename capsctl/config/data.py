@@ -218,6 +218,11 @@ class DataConfig(Section):
         needs=(Need("data.folds", "data.folds", lambda c: c.data.folds),),
         incidental=True,
     )
+    split_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = key(
+        None,
+        "Fixes splits and subsets in place of `seed`, so that several seeds share one test set",
+        later=True,
+    )
     train_limit: Count | None = key(None, "A seeded, class-balanced subset", clears=("published.",))
     test_limit: Count | None = key(None, "A seeded, class-balanced subset", adjustable=True)
     balance: Literal["none", "weights", "sampling"] = key(
@@ -311,6 +316,10 @@ class DataConfig(Section):
         if value == 2:
             raise ValueError("should be 1 (grey) or 3 (colour)")
         return value
+
+    def seed_of_splits(self, seed: int) -> int:
+        """Give the seed that cuts the splits of a run with this `seed`."""
+        return seed if self.split_seed is None else self.split_seed
 
     @property
     def has_canvas(self) -> bool:

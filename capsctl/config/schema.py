@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from capsctl import limits
-from capsctl.config import relatives  # noqa: F401 (registers those models)
+from capsctl.config import linear, relatives  # noqa: F401 (registers those models)
 from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.config.data_needs import LABELS, OTHER_DATA

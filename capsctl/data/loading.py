@@ -28,7 +28,7 @@ def load_dataset(config: DataConfig, seed: int, check: Check | None = None) -> D
 
     `check` may refuse a spec and a low count of training images before any image is decoded.
     """
-    return loader_for(config).load(seed, check)
+    return loader_for(config).load(config.seed_of_splits(seed), check)
 
 
 def reload_dataset(
@@ -39,7 +39,7 @@ def reload_dataset(
     seen: dict[str, Tensor],
 ) -> Dataset:
     """Load the data of a run that has begun, with what that run recorded."""
-    return loader_for(config).reload(seed, spec, saved, seen)
+    return loader_for(config).reload(config.seed_of_splits(seed), spec, saved, seen)
 
 
 def with_statistics(dataset: Dataset) -> Dataset:

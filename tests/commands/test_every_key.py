@@ -26,7 +26,8 @@ OWN = f"{CAPSNET} data.path={{folder}} data.image_size=20 data.skip_unreadable=t
 CHANGES = {
     CAPSNET: """seed=1 data.name=fashion-mnist data.label=x data.image_size=20 data.crop=24
         data.standardize=image data.val_fraction=0.01 data.folds=100 data.train_limit=30
-        data.test_limit=5 data.augment.shift=1 data.augment.flip=true data.augment.translate=0.1
+        data.test_limit=5 data.split_seed=1
+        data.augment.shift=1 data.augment.flip=true data.augment.translate=0.1
         data.augment.rotate=9 data.augment.scale=0.1 data.augment.shear=0.1 data.augment.erase=0.5
         data.augment.brightness=0.1 data.augment.contrast=0.1 data.balance=sampling
         model.filters=4 model.padding=same model.primary_types=3

@@ -35,7 +35,7 @@ def check_masks(config: Config, preview: Path | None = None) -> dict[str, Any]:
     """Load the data as a new run would, and report how each file was understood."""
     with collected_warnings() as warnings:
         pairs = pairs_of(config.data)
-        dataset = load_masks(pairs, config.data, config.seed)
+        dataset = load_masks(pairs, config.data, config.data.seed_of_splits(config.seed))
     spec, catalog = dataset.spec, pairs.catalog
     assert spec.masks is not None
     splits = cast(dict[str, MaskSplit], dataset.splits)
