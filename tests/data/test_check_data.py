@@ -166,7 +166,7 @@ def test_a_model_of_pairs_is_tested_on_an_npz_with_two_labels_an_image(format_ro
         assert cli("eval", run, "--data", "d.npz", "--json").json["correct"] == 20
 
 
-def test_it_imports_no_model_and_draws_a_preview():
+def test_it_imports_no_compiler_and_draws_a_preview():
     save(lambda n, name: f"{name}/{n}.png")
     command = [
         sys.executable,
@@ -180,5 +180,6 @@ def test_it_imports_no_model_and_draws_a_preview():
         "p.png",
     ]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert "capsctl.data.own.loading" in done.stderr and "capsctl.models" not in done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "capsctl.data.own.loading" in imported and not imported & {"numba", "torch._dynamo"}
     assert "all images" in done.stdout and Image.open("p.png").width > 500

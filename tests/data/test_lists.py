@@ -114,7 +114,8 @@ def pets():
 def test_images_beside_annotations_take_their_labels_from_the_lists():
     pets()
     message = refused("check-data", "d")
-    settings = advice({"warnings": [message]}, "data.")
+    refusal = {"warnings": [message]}
+    settings = [*advice(refusal, "data.exclude"), *advice(refusal, "data.lists")]
     assert_labelled(report := check("d", *settings))
     assert in_split(report, "test") == TEST and not report["warnings"]
     assert all(file["path"].endswith(".jpg") for file in report["files"])

@@ -118,9 +118,14 @@ def _is_ordinary_class(items: list[Item], rows: set[int], images: Tensor) -> boo
 
 
 def _detail(images: Tensor, rows: list[int]) -> float:
-    """Measure the share of pixels that differ from their right neighbour, in some of these rows."""
+    """Measure the share of pixels that differ from their right neighbour, in some of these rows.
+
+    The commonest value is left out as the background, so that the objects' size does not count.
+    """
     sample = images[rows[:: max(1, len(rows) // _PAIRS_COMPARED)]]  # [n,C,H,W]
-    return float((sample[..., 1:] != sample[..., :-1]).float().mean())
+    differs = sample[..., 1:] != sample[..., :-1]
+    in_object = sample[..., :-1] != sample[0].flatten().mode().values
+    return float(differs[in_object].float().mean())
 
 
 def _have_partners(masks: list[Item], others: list[Item], glob: str) -> bool:
