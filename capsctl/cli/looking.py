@@ -127,7 +127,7 @@ def inspect(
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Find out what routing does, and which places vote for which class."""
+    """Score any model under rotation, shift and noise, and find out what its routing does."""
     at_most_one(index=index, class_=class_name, image=image)
     from capsctl.commands.inputs import ImageChoice
     from capsctl.commands.views import view_of

@@ -74,6 +74,14 @@ def evaluate(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A folder for the pictures. Default: figures/.")
     ] = None,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Also score each value of a table's column, of a group of data.pattern, or of a "
+            "regular expression in the paths. A column of many numbers is cut into quarters.",
+        ),
+    ] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Images scored at once.")] = None,
     settings: Settings = None,
     json: Json = False,
@@ -99,6 +107,7 @@ def evaluate(
         scramble_tiles=(tiles or _DEFAULT_TILES) if scramble else None,
         out=out,
         predictions=predictions,
+        by=by,
     )
     opened = [open_run(run, settings or [], routing_iterations) for run in runs]
     reports = files.evaluate(opened, options, compare, plot)

@@ -14,7 +14,6 @@ from capsctl.config import flat_config
 from capsctl.data.batches import plain_batches
 from capsctl.data.holdout import limited
 from capsctl.data.split import Split
-from capsctl.errors import UserError
 from capsctl.figures import diagnostics
 from capsctl.figures.canvas import save_figure
 from capsctl.figures.painter import Painter
@@ -35,9 +34,6 @@ def inspect_routing(
 ) -> dict[str, Any]:
     """Measure routing on a balanced subset of the test images, and map the votes in `image`."""
     network, config = run.network, run.config
-    if not routing_stats.routing_layers(network):
-        why = "does not route its capsules" if config.has_capsules else "has no capsules"
-        raise UserError(f"This model {why}, so there is no routing to inspect.")
     split, items = prepare(run, run.dataset, "test", limit)
     pose_split = limited(split, _POSE_IMAGES, config.seed)
     batch_size = default_batch_size(config)

@@ -1,6 +1,7 @@
 """The keys of the `data` section: which samples there are, and how they are read and split."""
 
 import re
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -31,6 +32,7 @@ __all__ = ["AugmentConfig", "ColumnsConfig", "DataConfig", "ListsConfig", "Resiz
 
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 ResizeRule = Literal["stretch", "pad", "crop"]
+PATTERN_ROLES = ("label", "group", "split")  # the groups of `data.pattern` that training reads
 
 
 class DataConfig(Section):
@@ -110,7 +112,7 @@ class DataConfig(Section):
     pattern: str | None = key(
         None,
         "A regular expression, searched in each file's relative path. Its named groups `label`, "
-        "`group` and `split` say those",
+        "`group` and `split` say those, and any others are for `eval --by`",
         text=True,
         **NEW_OWN,
     )
@@ -279,9 +281,11 @@ class DataConfig(Section):
             groups = set(re.compile(pattern).groupindex)
         except (re.error, RecursionError, OverflowError) as error:
             raise ValueError(f"should be a regular expression: {error}") from error
-        if not groups or not groups <= {"label", "group", "split"}:
+        others = groups - set(PATTERN_ROLES)
+        is_misspelt = any(get_close_matches(n.lower(), PATTERN_ROLES, cutoff=0.75) for n in others)
+        if others == groups or is_misspelt:
             raise ValueError(
-                "should have groups named label, group or split, and no others, as in "
+                "should have groups named label, group or split, spelt exactly so, as in "
                 r"(?P<group>patient\d+)"
             )
         return pattern

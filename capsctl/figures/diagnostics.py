@@ -29,7 +29,7 @@ def show_inspection(report: dict[str, Any]) -> None:
         _show_pooling(report["pooling"])
     for kind, points in report["pose"].items():
         _show_pose(kind, points)
-    say("\nPictures: " + ", ".join(report["figures"]))
+    say()
 
 
 def _show_shares(report: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ from capsctl.data.split import Batch, Dataset, Split
 from capsctl.metrics import Metric
 from capsctl.nn import reconstruction_loss
 from capsctl.nn.readout import Readout
-from capsctl.tasks.evaluator import Evaluator, Scored, Validator
+from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
 
 if TYPE_CHECKING:
     from capsctl.models import Network, Output
@@ -53,6 +53,7 @@ class Task(ABC):
     needs_targets: ClassVar[bool] = True  # if not, it can be evaluated on unlabelled samples
     why_no_ensemble: ClassVar[str | None] = None  # if several runs' scores cannot be averaged
     outputs_with_units: ClassVar[tuple[str, ...]] = ()  # which may be of any size
+    note_on_disturbances: ClassVar[str | None] = None  # if moving a sample may change its target
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
@@ -203,6 +204,17 @@ class Task(ABC):
     @abstractmethod
     def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:
         """Make what gives the figures of `capsctl eval`."""
+
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
+        """Give the task's main metrics for any scored samples, quickly and without intervals.
+
+        Like `report` and `outcomes`, it is only for tasks whose evaluator `has_targets`.
+        """
+        raise NotImplementedError
+
+    def report(self, scored: Scored, groups: Groups) -> dict[str, Any]:
+        """Give all the figures of `capsctl eval` that need only the scores, with intervals."""
+        raise NotImplementedError
 
     def outcomes(self, scored: Scored) -> Tensor:
         """Give each sample's part [n] in the headline figure, for comparing two runs.

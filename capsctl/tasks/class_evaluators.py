@@ -34,7 +34,7 @@ class ClassValidator(Validator):
         return self.task.spec
 
     def compute(self) -> dict[str, float]:
-        return self.task.validation_figures(self.scored)
+        return self.task.plain_figures(self.scored)
 
 
 class ClassEvaluator(Evaluator):

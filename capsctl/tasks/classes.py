@@ -115,7 +115,7 @@ class ClassTask(Task):
         return self.spec.untuned().model_copy(update={"calibration": numbers})
 
     @abstractmethod
-    def validation_figures(self, scored: Scored) -> dict[str, float]:
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
         """Give the accuracy, and at least the figure that `selecting` names."""
 
     # Answering.

@@ -63,7 +63,7 @@ class _TopK(ClassTask):
     def draw(self, network: Network, output: Output, targets: Tensor | None = None) -> Tensor:
         return network.decode(output.capsules, self.best(output.scores, targets))
 
-    def validation_figures(self, scored: Scored) -> dict[str, float]:
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
         correct, labels = self.correct(scored).double(), scored.targets[:, 0]
         by_class = labels.bincount(correct) / labels.bincount()  # NaN for a class that is absent
         return {"accuracy": float(correct.mean()), "balanced_accuracy": float(by_class.nanmean())}

@@ -4,14 +4,16 @@ An evaluator keeps a row of numbers for each sample, and never its pixels or cap
 memory stays small however large the split is.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from capsctl.data.batches import plain_batches
+from capsctl.data.disturbances import Disturbance
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Split
 from capsctl.runtime.distributed import ProcessGroup
@@ -43,6 +45,15 @@ class Tally(ABC):
             self.update(batch)
             yield len(batch.targets)
 
+    def read_disturbed(
+        self, split: Split, spec: DataSpec, batch_size: int, how: Disturbance, amount: float
+    ) -> Iterator[int]:
+        """Do as `read` does, with every sample disturbed by that amount."""
+        batches = plain_batches(split, spec, batch_size)
+        for batch, keys in zip(batches, split.keys.split(batch_size), strict=True):
+            self.update(batch._replace(images=how.apply(batch.images, keys, amount)))
+            yield len(keys)
+
     @torch.no_grad()
     def update(self, batch: Batch) -> None:
         """Take in one more batch."""
@@ -70,6 +81,13 @@ class Tally(ABC):
             name: processes.join(c[:count].clone()) for name, c in self._columns.items()
         }
         self._count = len(self._columns["targets"])
+
+    def only(self, places: Tensor) -> Self:
+        """Give a copy that holds the rows of these samples alone."""
+        part = copy.copy(self)
+        part._columns = {name: column[places] for name, column in self._columns.items()}
+        part._count = len(places)
+        return part
 
     def column(self, name: str) -> Tensor:
         """Give one column for all the samples so far, on the CPU."""

@@ -100,7 +100,7 @@ class MultiLabel(ClassTask):
         )
         return super().tuned(scored).model_copy(update={"thresholds": chosen})
 
-    def validation_figures(self, scored: Scored) -> dict[str, float]:
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
         return {
             "accuracy": float(self.correct(scored).double().mean()),
             "mean_average_precision": mean_of_known(self._average_precisions(scored)) or 0.0,

@@ -40,9 +40,9 @@ class Ordinal(OneClass):
     def selecting(self, balanced: bool) -> Metric:
         return KAPPA
 
-    def validation_figures(self, scored: Scored) -> dict[str, float]:
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
         figures = _figures_of(self._moments(scored).mean(0))
-        return super().validation_figures(scored) | {
+        return super().plain_figures(scored) | {
             name: float(value.nan_to_num(0)) for name, value in figures.items()
         }
 

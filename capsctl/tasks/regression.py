@@ -20,8 +20,13 @@ from capsctl.data.split import Batch, Split
 from capsctl.metrics import MAE, R2, SCALED_MAE, Metric
 from capsctl.ops.kernels import at_least_float32
 from capsctl.tasks.base import Prediction, Task
-from capsctl.tasks.evaluator import Evaluator, Scored, Validator
-from capsctl.tasks.regression_evaluators import RegressionEvaluator, RegressionValidator
+from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
+from capsctl.tasks.regression_evaluators import (
+    RegressionEvaluator,
+    RegressionValidator,
+    mean_figures,
+    regression_report,
+)
 
 if TYPE_CHECKING:
     from capsctl.models import Network, Output
@@ -74,6 +79,10 @@ class Regression(Task):
     name = "regression"
     validated_loss = "target_loss"
     outputs_with_units = ("values",)
+    note_on_disturbances = (
+        "The targets stay as they were, so ignore the rotation if a target is an angle, and the "
+        "shift if it is a position."
+    )
 
     def __init__(self, spec: DataSpec) -> None:
         super().__init__(spec)
@@ -177,6 +186,12 @@ class Regression(Task):
 
     def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:
         return RegressionEvaluator(self, model)
+
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
+        return mean_figures(scored)
+
+    def report(self, scored: Scored, groups: Groups) -> dict[str, Any]:
+        return regression_report(self.spec, scored, groups)
 
     def outcomes(self, scored: Scored) -> Tensor:
         errors = scored.scores.double() - scored.targets

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch
 from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
 from capsctl.tasks.explained_variance import ExplainedVariance
@@ -33,8 +35,8 @@ class RegressionValidator(Validator):
 
     def compute(self) -> dict[str, float]:
         figures = {self.task.selecting().name: self.mean("error")}
-        r2 = _weighted_figures(self.scored, torch.ones(1, len(self.scored.scores)))["r2"].mean()
-        return figures | {"r2": float(r2)} if r2.isfinite() else figures
+        r2 = mean_figures(self.scored)["r2"]
+        return figures | {"r2": r2} if math.isfinite(r2) else figures
 
 
 class RegressionEvaluator(Evaluator):
@@ -51,28 +53,38 @@ class RegressionEvaluator(Evaluator):
         return {"scores": output.scores}
 
     def compute(self, groups: Groups) -> dict[str, Any]:
-        """Give each figure's mean over the targets, and under "per_target", each one's own."""
-        spec, scored, units = self.task.spec, self.scored, group_numbers(groups)
-        figures = partial(_weighted_figures, scored)
-        actual, resamples = figures(torch.ones(1, len(units))), resampled(figures, units)
+        return self.task.report(self.scored, groups) | self.variance.figures()
 
-        def of_targets(chosen: slice) -> dict[str, Any]:
-            found: dict[str, Any] = {}
-            for name, values in actual.items():
-                value = values[0, chosen].mean()
-                found[name] = float(value) if value.isfinite() else None
-                found[f"{name}_95"] = interval(resamples[name][:, chosen].mean(1))
-            return found
 
-        baselines = (scored.targets.double() - torch.tensor(spec.target_mean)).abs().mean(0)
-        report = of_targets(slice(None)) | {"total": len(units), "targets": list(spec.classes)}
-        report["per_target"] = [
-            {"target": name, **of_targets(slice(t, t + 1)), "baseline_mae": float(baselines[t])}
-            for t, name in enumerate(spec.classes)
-        ]
-        if any(groups):
-            report["groups"] = int(units.max()) + 1
-        return report | self.variance.figures()
+def mean_figures(scored: Scored) -> dict[str, float]:
+    """Give each figure's mean over the targets, which is NaN where it is undefined."""
+    figures = _weighted_figures(scored, torch.ones(1, len(scored.scores)))
+    return {name: float(values.mean()) for name, values in figures.items()}
+
+
+def regression_report(spec: DataSpec, scored: Scored, groups: Groups) -> dict[str, Any]:
+    """Give each figure's mean over the targets, and under "per_target", each one's own."""
+    units = group_numbers(groups)
+    figures = partial(_weighted_figures, scored)
+    actual, resamples = figures(torch.ones(1, len(units))), resampled(figures, units)
+
+    def of_targets(chosen: slice) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, values in actual.items():
+            value = values[0, chosen].mean()
+            found[name] = float(value) if value.isfinite() else None
+            found[f"{name}_95"] = interval(resamples[name][:, chosen].mean(1))
+        return found
+
+    baselines = (scored.targets.double() - torch.tensor(spec.target_mean)).abs().mean(0)
+    report = of_targets(slice(None)) | {"total": len(units), "targets": list(spec.classes)}
+    report["per_target"] = [
+        {"target": name, **of_targets(slice(t, t + 1)), "baseline_mae": float(baselines[t])}
+        for t, name in enumerate(spec.classes)
+    ]
+    if any(groups):
+        report["groups"] = int(units.max()) + 1
+    return report
 
 
 def _weighted_figures(scored: Scored, weights: Tensor) -> dict[str, Tensor]:

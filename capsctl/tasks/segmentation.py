@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ from capsctl.config import Config
 from capsctl.config.data import DataConfig
 from capsctl.config.registry import DATASETS
 from capsctl.config.segmenters import SegmenterConfig
+from capsctl.data.disturbances import Disturbance
 from capsctl.data.in_memory import InMemory, as_arrays
 from capsctl.data.masks.loading import load_other_masks
 from capsctl.data.masks.spec import MaskSpec, value_of
@@ -148,6 +150,12 @@ class Segmentation(Task):
     def evaluator(self, model: Model, labelled: bool = True) -> Evaluator:
         return _MaskEvaluator(model, augmented=True)
 
+    def plain_figures(self, scored: Scored) -> dict[str, float]:
+        return overlap.mean_figures(scored.scores)
+
+    def report(self, scored: Scored, groups: Groups) -> dict[str, Any]:
+        return overlap.report(scored.scores, self.spec.classes, groups) | {"unit": self.masks.unit}
+
     def outcomes(self, scored: Scored) -> Tensor:
         return overlap.parts_of_dice(scored.scores)
 
@@ -172,19 +180,33 @@ class _WholeImages(Tally):
     def read(self, split: Split, spec: DataSpec, batch_size: int) -> Iterator[int]:
         """Predict each case, and keep its counts and its share of wrong pixels."""
         for index in range(len(split)):
-            pixels, true = cast(MaskSplit, split).case(index)
-            found, certainty = tiling.predict_classes(
-                self.model, pixels, true.shape[1:], self.augmented
-            )
-            counts = overlap.count_pixels(found, true, len(spec.classes))
-            wrong = 1 - counts[:, 0].sum() / counts[:, 2].sum().clamp_min(1)
-            row = {
-                "scores": counts,
-                "targets": counts[:, 2],
-                "loss": wrong if math.isfinite(certainty) else torch.tensor(math.nan),
-            }
-            self.add_rows({name: value[None].to(split.keys.device) for name, value in row.items()})
+            self._add_case(*cast(MaskSplit, split).case(index), split.keys.device)
             yield 1
+
+    def read_disturbed(
+        self, split: Split, spec: DataSpec, batch_size: int, how: Disturbance, amount: float
+    ) -> Iterator[int]:
+        """Move each mask with its image. All the slices of a volume move alike."""
+        for index, key in enumerate(split.keys.cpu()):
+            pixels, true = map(torch.tensor, cast(MaskSplit, split).case(index))
+            size, keys = (pixels.shape[2], pixels.shape[3]), key.expand(len(pixels))
+            pixels = (255 * how.apply(pixels / 255, keys, amount)).round().byte()
+            true = how.move_masks(true, keys, amount, size)
+            self._add_case(pixels.numpy(), true.numpy(), split.keys.device)
+            yield 1
+
+    def _add_case(self, pixels: np.ndarray, true: np.ndarray, device: torch.device) -> None:
+        found, certainty = tiling.predict_classes(
+            self.model, pixels, true.shape[1:], self.augmented
+        )
+        counts = overlap.count_pixels(found, true, len(self.model.spec.classes))
+        wrong = 1 - counts[:, 0].sum() / counts[:, 2].sum().clamp_min(1)
+        row = {
+            "scores": counts,
+            "targets": counts[:, 2],
+            "loss": wrong if math.isfinite(certainty) else torch.tensor(math.nan),
+        }
+        self.add_rows({name: value[None].to(device) for name, value in row.items()})
 
 
 class _MaskValidator(_WholeImages, Validator):
@@ -197,7 +219,4 @@ class _MaskValidator(_WholeImages, Validator):
 class _MaskEvaluator(_WholeImages, Evaluator):
     def compute(self, groups: Groups) -> dict[str, Any]:
         tiling.require_finite(self.mean("loss"))
-        spec = self.model.spec
-        assert spec.masks is not None
-        facts = {"unit": spec.masks.unit}
-        return overlap.report(self.column("scores"), spec.classes, groups) | facts
+        return Segmentation(self.model.spec).report(self.scored, groups)

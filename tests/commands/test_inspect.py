@@ -14,7 +14,6 @@ from helpers import (
     checkpoint,
     cli,
     digits,
-    refused,
     results,
     train,
 )
@@ -77,7 +76,7 @@ def test_every_model_can_be_inspected_or_says_why_not(model, tmp_path):
         tmp_path / "run", "demo", *TINY[4:], *settings, "train.max_steps=1", "data.test_limit=2"
     )
     if model in ("cnn", "mlcn", "hitnet", "linear"):
-        assert "no routing" in refused("inspect", run)
+        assert "no routing" in cli("inspect", run).err
     else:
         assert "predictions that routing changes" in cli("inspect", run).out
 

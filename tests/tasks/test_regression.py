@@ -175,7 +175,7 @@ def test_the_pictures_are_drawn_and_the_rest_is_refused_in_a_sentence(two_target
     cli("explain", two_targets, image, "--class", "ink", "--out", "e", "--maps", "m.npz")
     assert Path("r.png").exists() and "ink +" in Path("p.svg").read_text()
     assert np.load("m.npz")["classes"].tolist() == ["ink"]
-    assert "predicts numbers" in refused("inspect", run)
+    assert "if a target is an angle" in cli("inspect", run).out
     assert "predicts numbers" in refused("predict", run, image, "--top-k", 2)
     assert "predicts no classes" in refused("eval", run, "--attack", "fgsm")
     assert "Did you mean 'angle'" in refused("perturb-dims", run, "--class", "angel")

@@ -36,6 +36,7 @@ class Options:
     scramble_tiles: int | None = None
     out: Path | None = None  # the folder for figures, if not the run's own
     predictions: Path | None = None
+    by: str | None = None  # what sorts the samples into subgroups
 
 
 def prepare(

@@ -18,7 +18,8 @@ from capsctl.data.kinds import kind_of
 from capsctl.errors import RunError, UserError
 from capsctl.figures import charts
 from capsctl.figures.canvas import Figure, check_format, save_figure
-from capsctl.figures.console import table
+from capsctl.figures.console import say, table
+from capsctl.figures.subgroups import show_subgroups
 from capsctl.files import inert, write_text
 from capsctl.run.trained import TrainedRun
 
@@ -69,6 +70,7 @@ def show_evaluation(report: dict[str, Any]) -> None:
     view = view_for(report["task"])
     view.show_headline(report)
     view.show_details(report)
+    show_subgroups(report)
 
 
 def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
@@ -76,6 +78,10 @@ def show_comparison(reports: Sequence[dict[str, Any]]) -> None:
     rows = [view_for(report["task"]).comparison_cells(report) for report in reports]
     header = list(dict.fromkeys(name for row in rows for name in row))
     table(header, ([row.get(name, "-") for name in header] for row in rows), left=2)
+    for report in reports:
+        if "subgroups" in report:
+            say(f"\n{report['runs'][0]}")
+            show_subgroups(report)
     for warning in dict.fromkeys(text for report in reports for text in report["warnings"]):
         log.warning(warning)
 

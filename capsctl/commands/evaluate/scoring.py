@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 from capsctl.analysis.attacks import attack
 from capsctl.analysis.scramble import scramble_report
 from capsctl.commands.evaluate.data import Options, check_ensemble, choose_data, prepare
+from capsctl.commands.evaluate.subgroups import score_subgroups
 from capsctl.commands.overlap import count_seen
+from capsctl.data.own.catalog import Item
+from capsctl.data.own.subgroups import subgroups
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import UserError
 from capsctl.models.ensemble import Ensemble, Model
@@ -28,6 +31,7 @@ class Evaluation(NamedTuple):
     has_targets: bool  # whether each image's right answer is known
     model: Model
     groups: Groups = ()
+    items: Sequence[Item] = ()  # what the user's data says of each image
 
 
 def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
@@ -42,6 +46,9 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
         if not evaluator.has_targets:
             raise UserError("--attack and --scramble need images with labels.")
         require_classes(task, "--attack and --scramble count wrong classes")
+    if options.by is not None and not evaluator.has_targets:
+        raise UserError("--by compares scores, and needs samples whose right answers are known.")
+    members = {} if options.by is None else subgroups(items, options.by)
 
     feed(evaluator, split, model.spec, batch_size)
     scored = evaluator.scored
@@ -52,10 +59,14 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
     report = _heading(runs, title, options.split, task, figures) | figures
     report["warnings"] = list(dataset.spec.doubts)
     names = [item.name for item in items]
-    found = Evaluation(report, task, split, scored, names, evaluator.has_targets, model, groups)
-    if not found.has_targets:
+    has_targets = evaluator.has_targets
+    found = Evaluation(report, task, split, scored, names, has_targets, model, groups, items)
+    if not has_targets:
         return found
 
+    if members:
+        report["by"] = options.by
+        report["subgroups"] = score_subgroups(evaluator, task.headline, members, groups)
     if options.data is not None and options.split != "train" and dataset.assignments:
         report["training_images"] = _count_trained_on(runs, dataset, options.split)
     if options.split == "test" and "familiar" in dataset.splits:

@@ -17,6 +17,7 @@ from capsctl.commands.evaluate.scoring import Evaluation
 from capsctl.commands.inputs import ImageChoice, Input, expand_paths, tested_image
 from capsctl.commands.predict import Predictor
 from capsctl.commands.predict_masks import MaskPredictor
+from capsctl.commands.robustness import inspect_robustness
 from capsctl.config import Config
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
@@ -30,6 +31,7 @@ from capsctl.figures.html import Details
 from capsctl.figures.names import short
 from capsctl.figures.painter import Grid, Painter
 from capsctl.figures.pictures import Caption
+from capsctl.figures.robustness import show_robustness
 from capsctl.metrics import METRICS
 from capsctl.models import Network, Output
 from capsctl.run.classifier import Classifier
@@ -278,14 +280,22 @@ class View(ABC):
         """Scale a map [H,W] for drawing, so that 1 is a change that matters."""
         return falls
 
-    @abstractmethod
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> Report:
-        """Look inside the model on `limit` test images, and save the pictures of that."""
+        """Look inside the model on `limit` test images, and save the pictures of that.
+
+        Any model can be scored under disturbances. A view adds what its capsules show.
+        """
+        if choice != ImageChoice():
+            raise UserError(
+                "This model has no routing between classes whose votes `inspect` could map in one "
+                "image. Give no image, or use `explain`."
+            )
+        return inspect_robustness(self.run, limit, out)
 
     @classmethod
     def show_inspection(cls, report: Report) -> None:
         """Print what `inspect` found."""
-        raise NotImplementedError
+        show_robustness(report)
 
     # `report`.
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, cast
 
 from torch import Tensor
 
+from capsctl.analysis.routing_stats import routing_layers
 from capsctl.commands.captions import classes_caption
 from capsctl.commands.evaluate.scoring import Evaluation
 from capsctl.commands.inputs import ImageChoice
@@ -184,11 +185,20 @@ class ClassView(View):
         return Caption(name + _scores_caption([score]))
 
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> Report:
-        return inspect_routing(self.run, self.task, self.painter, self.pick(choice)[0], limit, out)
+        if not routing_layers(self.network):
+            log.info("This model has no routing to inspect, so it is only scored when disturbed.")
+            return super().inspect(choice, limit, out)
+        routing = inspect_routing(
+            self.run, self.task, self.painter, self.pick(choice)[0], limit, out
+        )
+        report = super().inspect(ImageChoice(), limit, out)
+        return report | routing | {"figures": routing["figures"] + report["figures"]}
 
     @classmethod
     def show_inspection(cls, report: Report) -> None:
-        diagnostics.show_inspection(report)
+        if "couplings" in report:
+            diagnostics.show_inspection(report)
+        super().show_inspection(report)
 
     def add_to_page(self, details: Details, found: Evaluation) -> None:
         if found.has_targets:

@@ -242,10 +242,11 @@ class MaskView(View):
     def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> Report:
         """Score the same weights with uniform couplings, and with other numbers of iterations."""
         network, config = self.network, self.run.config
+        if choice != ImageChoice():
+            raise UserError("A model of masks is inspected on many images. Give no single one.")
+        report = super().inspect(choice, limit, out)
         if not routing_stats.routing_layers(network):
-            raise UserError("This model has no capsules, so there is no routing to inspect.")
-        if out is not None or choice != ImageChoice():
-            raise UserError("Of a model of masks, `inspect` draws nothing. Give no image or --out.")
+            return report
         split = limited(self.run.split("test"), limit, config.seed)
 
         def dice(description: str) -> float:
@@ -253,7 +254,6 @@ class MaskView(View):
             feed(evaluator, split, network.spec, 1, description)
             return overlap.mean_figures(evaluator.scored.scores)["dice"]
 
-        report = {"run": self.run.name, "data": config.data.title, "images": len(split)}
         report["dice"] = dice("Evaluating")
         with routing_stats.uniform_couplings(network):
             report["uniform_dice"] = dice("With uniform couplings")
@@ -261,16 +261,23 @@ class MaskView(View):
         for count in (1, 2, 3, 5) if "model.routing_iterations" in flat_config(config) else ():
             with routing_stats.iterating(network, count):
                 by_iterations.append({"iterations": count, "dice": dice(f"Routing {count} times")})
-        return report | {"dice_by_iterations": by_iterations, "figures": []}
+        return report | {"dice_by_iterations": by_iterations}
 
     @classmethod
     def show_inspection(cls, report: Report) -> None:
+        if "uniform_dice" in report:
+            cls._show_routing(report)
+        super().show_inspection(report)
+
+    @staticmethod
+    def _show_routing(report: Report) -> None:
         rows = [("as trained", report["dice"]), ("uniform couplings", report["uniform_dice"])]
         rows += [
             (f"iterations: {r['iterations']}", r["dice"]) for r in report["dice_by_iterations"]
         ]
         say(f"The same weights on {report['images']:,} test images of {report['data']}:")
         table(["routing", "Dice"], [(name, f"{dice:.4f}") for name, dice in rows])
+        say()
 
     def add_to_page(self, details: Details, found: Evaluation) -> None:
         details.table_title, details.table = "Each class", drawing.class_table(found.report)

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from capsctl.commands.evaluate.scoring import Evaluation
-from capsctl.commands.inputs import ImageChoice
 from capsctl.commands.views.base import Chart, Report, Row, View
 from capsctl.config import Config
 from capsctl.data.spec import DataSpec
@@ -170,12 +169,6 @@ class RegressionView(View):
 
     def heat(self, falls: Tensor, capsule: int) -> Tensor:
         return falls.abs() / (_CHANGE_THAT_MATTERS * self.task.spec.target_std[capsule])
-
-    def inspect(self, choice: ImageChoice, limit: int, out: Path | None) -> NoReturn:
-        raise UserError(
-            "`inspect` measures how routing changes the predicted classes, and this model predicts "
-            "numbers. `perturb-dims` and `explain` look inside it."
-        )
 
     def add_to_page(self, details: Details, found: Evaluation) -> None:
         details.table_title = f"Each target, on {found.report['total']:,} test images"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.config.data import AugmentConfig, DataConfig
+from capsctl.data.disturbances import Disturbance
 from capsctl.data.images import ImageFormat
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch
@@ -42,6 +43,10 @@ class InputKind(ABC):
         Each sample's random key [B] decides its augmentation. This must not wait for the device
         or copy from the host, as a CUDA graph holds it.
         """
+
+    def disturbances(self) -> list[Disturbance]:
+        """List the changes, such as noise, under which `capsctl inspect` scores a model."""
+        return []
 
     def statistics(self, inputs: Tensor) -> dict[str, Any]:
         """Measure training inputs [n,C,H,W], and give the fields of `DataSpec` that result."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from capsctl.config.data import AugmentConfig
 from capsctl.data.augment import change_light, erase, random_affine
+from capsctl.data.disturbances import Disturbance, Noise, Rotation, Shift
 from capsctl.data.draws import below, uniform
 from capsctl.data.geometry import centre_crop, warp
 from capsctl.data.kinds.images import Images
@@ -54,6 +55,10 @@ class Crops(Images):
         # A warp fills with zeros, so the classes are counted from `IGNORED` meanwhile.
         classes = warp(window[:, -1:].float() - IGNORED, maps, shifts, size, "nearest") + IGNORED
         return pixels, classes
+
+    def disturbances(self) -> list[Disturbance]:
+        """Fill with each image's mean colour, as black would change how it is standardised."""
+        return [Rotation(), Shift(), Noise()]
 
     def preview(self, inputs: Tensor) -> Tensor:
         """Stretch each input from its darkest to its brightest pixel."""

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.data.augment import augment, erase
+from capsctl.data.disturbances import Disturbance, Noise, Rotation, Shift
 from capsctl.data.geometry import centre_crop
 from capsctl.data.images import ImageFormat
 from capsctl.data.kinds.base import InputKind
@@ -30,6 +31,10 @@ class Images(InputKind):
         if config.erase:
             images = erase(images, keys, config.erase)
         return Batch(images, targets, parts)
+
+    def disturbances(self) -> list[Disturbance]:
+        fill = self.spec.fill or (0.0,)  # as in augmentation
+        return [Rotation(fill), Shift(fill), Noise()]
 
     def preview(self, inputs: Tensor) -> Tensor:
         return inputs

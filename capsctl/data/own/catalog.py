@@ -90,6 +90,17 @@ class Item(NamedTuple):
     split: str | None = None
     group: str | None = None  # such as a patient, whose images all stay in one split
     uncertain: tuple[str, ...] = ()  # classes that are neither learned nor scored for this image
+    # All that its table's row and `data.pattern` say of it, for `eval --by`.
+    columns: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+
+    def cell(self, column: str) -> str:
+        """Return what a column says of this image, or "" if it has no such column."""
+        return self.cells[self.columns.index(column)] if column in self.columns else ""
+
+    def agrees_with(self, other: "Item") -> bool:
+        """Say whether two rows say the same in all that training reads."""
+        return self._replace(columns=other.columns, cells=other.cells) == other
 
 
 @dataclass

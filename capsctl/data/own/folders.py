@@ -235,7 +235,7 @@ class _FolderReader:
             # A table in the training folder may cut that further, as into train and val.
             if split not in (None, "train") or not item.split:
                 item = item._replace(split=split)
-            if self.items.setdefault(item.name, item) != item:
+            if not self.items.setdefault(item.name, item).agrees_with(item):
                 raise UserError(f"{path} contradicts another table about {item.name}.")
         self.classes |= {label for item in table.items for label in item.labels}
         table.notes = [note.replace(name.name, name.as_posix(), 1) for note in table.notes]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
+from capsctl.config.data import PATTERN_ROLES
 from capsctl.data.own.catalog import Catalog, Item, UnfitKeyError, composed, split_of_cell
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.numbers import plain_number
@@ -63,8 +64,10 @@ def apply_pattern(catalog: Catalog, pattern: str, labelled: bool) -> None:
                 lacking[role].append(catalog.items[row].name)
     if "label" in roles:
         catalog.target_names = []  # the pattern's one label replaces all of a table's
-    if roles:
-        catalog.notes.append(f"data.pattern gives each file's {' and '.join(roles)}")
+    if known := [role for role in roles if role in PATTERN_ROLES]:
+        catalog.notes.append(f"data.pattern gives each file's {' and '.join(known)}")
+    if others := [role for role in roles if role not in PATTERN_ROLES]:
+        catalog.notes.append(f"only `eval --by` reads data.pattern's {' and '.join(others)}")
     if names := lacking.get("group"):
         images = counted(len(names), "image")
         log.warning(f"data.pattern finds no group for {images}: {some_of(names, 3)}.")
@@ -77,7 +80,9 @@ def apply_pattern(catalog: Catalog, pattern: str, labelled: bool) -> None:
 
 
 def _with_role(item: Item, role: str, text: str) -> Item:
-    """Return the image with `text` as its label, group or split."""
+    """Return the image with `text` as its label, group or split, or else in a column so named."""
+    if role not in PATTERN_ROLES:
+        return item._replace(columns=(role, *item.columns), cells=(text, *item.cells))
     if role == "label":
         return item._replace(labels=(text,))
     if role == "group":  # as in a table, `P7` and `p7` are one group, and so are `7` and `007`

@@ -212,7 +212,12 @@ def _items(
         labels.uncertain or [()] * len(names),
         strict=True,
     )
-    return _merged(table, [Item(*fact) for fact in facts], config)
+    roles = (*columns.label, *columns.split, columns.group, *columns.ignored)
+    kept = sorted(at for at in roles if at is not None)
+    header = tuple(table.header[at] for at in kept)
+    rows = list(zip(*map(table.column, kept), strict=True)) or [()] * len(names)
+    items = [Item(*fact, header, row) for fact, row in zip(facts, rows, strict=True)]
+    return _merged(table, items, config)
 
 
 def _merged(table: Table, items: list[Item], config: DataConfig) -> list[Item]:
@@ -223,7 +228,7 @@ def _merged(table: Table, items: list[Item], config: DataConfig) -> list[Item]:
         earlier = merged.get(item.name)
         if earlier is None:
             merged[item.name] = item
-        elif earlier == item:
+        elif earlier.agrees_with(item):
             repeated.append(item.name)
         elif config.multi_label and (earlier.split, earlier.group) == (item.split, item.group):
             merged[item.name] = item._replace(
