@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test slow-test lint wheel-check lowest-check bench gpu-check reproduce pretrained
+.PHONY: demo test slow-test lint reference docs wheel-check lowest-check bench gpu-check reproduce pretrained
 
 demo: $(VENV)/.installed
 	$(BIN)/capsctl train demo --run-dir $(RUN)
@@ -23,6 +23,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# The pages that are written from the code and from results/.
+reference: $(VENV)/.installed
+	for script in commands_page config_page python_page results; do \
+	    $(BIN)/python scripts/$$script.py || exit; done
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+	@echo "To read it with search, run: $(BIN)/mkdocs serve"
 
 wheel-check: $(VENV)/.installed
 	scripts/check_wheel.sh $(BIN)/python

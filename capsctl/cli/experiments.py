@@ -24,7 +24,14 @@ def sweep(
     jobs: Jobs = None,
     minutes: Minutes = None,
 ) -> None:
-    """Train a grid of configs. The same command goes on where it stopped."""
+    """Train a grid of configs. The same command goes on where it stopped.
+
+    For example: `capsctl sweep demo seed=0,1,2 model.routing_iterations=1,3`.
+
+    All the configs are checked first. Each run has its own folder, with a `train.log`. A failed run
+    is passed over, and listed at the end with exit status 1. `--jobs` shares the GPUs and cores
+    among the runs. After `--minutes`, the running trainings save and stop, with exit status 0.
+    """
     from capsctl.commands.train import run_name
     from capsctl.config.sweep import plan_sweep
     from capsctl.experiments import sweep as workflow
@@ -63,7 +70,16 @@ def reproduce(
     ),
     jobs: Jobs = None,
 ) -> None:
-    """Run the papers' full recipes, the most important first. The same command goes on."""
+    """Run the papers' full recipes, the most important first. The same command goes on.
+
+    They need a GPU for days. The order is `capsnet-mnist`, `mcnet-cifar10`, `capsnet-multimnist`
+    and `cnn-multimnist`, `capsnet-affnist` and `cnn-affnist`, and then the ablations
+    `capsnet-routing` and `mcnet-ablation`, one seed of every row at a time. `--only` and `--data`
+    may be repeated.
+
+    At the end, `--out` gets `status.json`, the table `report.md`, and each finished run's results,
+    curves and pictures. After Ctrl-C, `--minutes 0` gathers those without training.
+    """
     from capsctl.config.papers import plan_papers
     from capsctl.experiments.report import report as show
     from capsctl.experiments.reproduce import reproduce as run_all
@@ -91,7 +107,7 @@ def _raise_failures(failed: dict[str, str], total: int, folder: Path) -> None:
 
 def report(
     runs: Annotated[
-        list[Path], Argument(metavar="RUN...", help="Runs, results.json files, or folders of them.")
+        list[Path], Argument(metavar="RUN...", help="Runs, result files, or folders of them.")
     ],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A name that ends in .md, .csv, .tex or .html.")
@@ -101,7 +117,17 @@ def report(
         Option(metavar="ROW", help="Test each row against this: KEY=VALUE, a name or a number."),
     ] = None,
 ) -> None:
-    """Tabulate runs: mean, spread, size and time for each setting."""
+    """Tabulate runs: mean, spread, size and time for each setting.
+
+    Runs that differ only in seed, fold, device or logging share a row, with their mean and sample
+    standard deviation. The first columns are the settings that tell the rows apart. Unfinished runs
+    are counted apart, and never averaged in. It warns if a row's runs share a seed, or differ in
+    their plug-ins or test images.
+
+    The HTML page needs no other file. It adds the curves and, for one run of each row, the figures
+    of `eval` on up to 20,000 images, heat maps, reconstructions and a slider for each capsule
+    dimension. Only those pictures need the runs' folders and plug-ins.
+    """
     from capsctl.experiments.report import report as write
 
     write(runs, out, against)

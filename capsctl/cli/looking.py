@@ -42,7 +42,11 @@ def reconstruct(
     drawing: Drawing = False,
     settings: Settings = None,
 ) -> None:
-    """Draw inputs over their reconstructions."""
+    """Draw inputs over their reconstructions.
+
+    The decoder draws each image from the capsule of its predicted class. Two overlapping digits are
+    drawn in red and green.
+    """
     at_most_one(invert=invert, drawing=drawing)
     lacks_own_images = (invert or drawing) and not images
     counts_own_images = count and images
@@ -81,7 +85,15 @@ def perturb_dims(
     drawing: Drawing = False,
     settings: Settings = None,
 ) -> None:
-    """Show what each dimension of a class capsule encodes."""
+    """Show what each dimension of a class capsule encodes.
+
+    It moves one capsule along each axis in turn, and draws the result. The capsule is that of
+    `--class`, or else the predicted one.
+
+    `--axes raw` moves each coordinate, as the paper does, and uses the decoder of training. `--axes
+    principal` moves along the directions in which the class's training images vary most, and uses
+    the refitted decoder if there is one.
+    """
     at_most_one(index=index, class_=class_name, image=image)
     at_most_one(invert=invert, drawing=drawing)
     if (invert or drawing) and image is None:
@@ -106,7 +118,10 @@ def refit_decoder(
     steps: Annotated[int, Option(min=1, max=10**6, help="Each is of 128 images.")] = 2000,
     settings: Settings = None,
 ) -> None:
-    """Give a trained run a decoder that draws better. Its predictions stay the same."""
+    """Give a trained run a decoder that draws better. Its predictions stay the same.
+
+    It works for any capsule model, even one that trained without a decoder.
+    """
     from capsctl.commands.refit import refit
     from capsctl.figures.console import say
 
@@ -155,7 +170,11 @@ def explain(
     drawing: Drawing = False,
     settings: Settings = None,
 ) -> None:
-    """Draw where any model looked in each image."""
+    """Draw where any model looked in each image.
+
+    It writes a picture for each image, and `sheet.png` of the first 20. `--maps` holds `maps`
+    [N,H,W] at the network's input size, with `paths` and `classes`.
+    """
     at_most_one(invert=invert, drawing=drawing)
     from capsctl.commands.explain import explain as draw
     from capsctl.figures.console import say

@@ -23,6 +23,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",  # the help texts are also the manual's page of commands
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Plugins = Annotated[

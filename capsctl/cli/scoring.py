@@ -86,7 +86,19 @@ def evaluate(
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Measure accuracy, per-class figures and robustness."""
+    """Score a trained run on test data, for each class too, or under attack.
+
+    It prints the task's metrics with their 95% intervals, and draws the worst mistakes and the
+    charts into the run's `figures/`. Several runs form an ensemble, which sums their capsules'
+    lengths; they must have the same classes, image shape and test images.
+
+    A named set in `--data` must have the same image shape, and a path without splits is used whole.
+
+    Attacks change pixels in [0, 1] by up to epsilon: FGSM in one step, and BIM in ten steps of
+    epsilon / 4. Both climb the log odds of the wrong classes, as the margin loss is flat for a
+    confident image and would make a model look robust. `--scramble` leaves no tile in its place,
+    and reports how far the true class's score falls.
+    """
     if attack is None and (eps or plot):
         raise UserError("--eps and --plot need --attack fgsm or --attack bim.")
     if tiles and not scramble:
@@ -138,7 +150,14 @@ def predict(
     ] = None,
     settings: Settings = None,
 ) -> None:
-    """Label your own images, or draw their masks."""
+    """Label your own images, or draw their masks.
+
+    An unreadable file is named, the rest are labelled, and the exit status is 2.
+
+    `--drawing` is for models of MNIST-like characters. It finds one character's ink on any paper,
+    leaves out specks, ruled lines and the desk, thickens a thin line, and scales and centres it.
+    Check the result with `--preview`.
+    """
     at_most_one(json=json, csv=csv)
     at_most_one(invert=invert, drawing=drawing)
     from capsctl.commands.inputs import refuse_overwrite

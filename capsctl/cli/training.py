@@ -22,7 +22,14 @@ def train(
         Path | None, Option(metavar="RUN", help="Go on with a stopped or finished run.")
     ] = None,
 ) -> None:
-    """Train a model, then test it once."""
+    """Train a model, then test it once.
+
+    The run goes into a new folder under `runs/`, or into `--run-dir`, which must be empty or
+    absent.
+
+    `--resume` goes on in the run's own folder. Given any checkpoint but `last.pt`, or with
+    `--run-dir`, it goes on in a new one.
+    """
     from capsctl.commands import train as command
     from capsctl.config import load_config
 
@@ -53,7 +60,11 @@ def check_data(
         Path | None, Option(metavar="FILE", help="Draw some images as the network will see them.")
     ] = None,
 ) -> None:
-    """Show what `train custom` would see of your data, or with data.task=masks, `train segment`."""
+    """Show what `train custom` would see of your data, or with data.task=masks, `train segment`.
+
+    It shows the layout and columns that it chose, the sizes, the range of values, and each split's
+    images and groups. It gives the same warnings as a training, and fills the cache for one.
+    """
     from capsctl.config import load_config
     from capsctl.config.presets import preset_for_own_data
 
@@ -75,7 +86,12 @@ def summary(
     time: Annotated[bool, Option("--time", help="Also measure latency and throughput.")] = False,
     json: Json = False,
 ) -> None:
-    """Show a config's layers, parameters, FLOPs and memory, without training."""
+    """Show a config's layers, parameters, FLOPs and memory, without training.
+
+    FLOPs count one image's products and convolutions by the plain equations, without the decoder. A
+    multiply-add counts as two. The memory is a rough estimate. `--time` uses random weights, and a
+    named data set needs no files.
+    """
     from capsctl.config import load_config
 
     settings = load_config(config, overrides or [])
@@ -109,7 +125,11 @@ def configs(
 
 
 def doctor(json: Json = False) -> None:
-    """Report on this machine and check the kernels: the output for a bug report."""
+    """Report on this machine and check the kernels: the output for a bug report.
+
+    It lists the versions, devices, extras, plug-ins and cache, and compares each tuned kernel with
+    its reference. The exit status is 1 if a kernel disagrees.
+    """
     from capsctl.commands.doctor import doctor as examine
     from capsctl.figures.doctor import show_doctor
 

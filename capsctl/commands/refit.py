@@ -55,5 +55,10 @@ def refit(path: Path, steps: int, settings: Sequence[str]) -> str:
         after = _explained_variance(run)
         if folder and folder.results.get("checkpoint") == run.checkpoint.path.name:
             folder.write_results(folder.results | {"explained_variance": after})
-    old, new = ("-" if share is None else f"{share:.0%}" for share in (before, after))
-    return f"{view_of(run).variance.capitalize()} that is explained: {old} before, {new} now"
+    moments = {"Before": before, "Now": after}
+    verdicts = [
+        f"{moment}: {view_of(run).decoder_verdict(share)}"
+        for moment, share in moments.items()
+        if share is not None
+    ]
+    return "\n".join(verdicts) or "The decoder is refitted."

@@ -1,5 +1,6 @@
 """From layers of settings to a checked `Config`, and back to YAML."""
 
+import difflib
 import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -185,8 +186,13 @@ def _explain_unknown_key(key: str, valid: dict[str, Key], model: str) -> str:
         return f"{key} does not apply to the model '{model}', only to {', '.join(owners)}."
     last_part = key.rpartition(".")[2].lower()
     elsewhere = [known for known in valid if known.rpartition(".")[2] == last_part]
-    advice = f"Did you mean '{elsewhere[0]}'?" if len(elsewhere) == 1 else suggest(key, valid)
-    return f"unknown key '{key}'. {advice}"
+    slips = difflib.get_close_matches(key.lower(), valid, n=1, cutoff=0.9)
+    if len(elsewhere) == 1:
+        return f"unknown key '{key}'. Did you mean '{elsewhere[0]}'?"
+    if slips:
+        return f"unknown key '{key}'. Did you mean '{slips[0]}'?"
+    nearest = difflib.get_close_matches(key.lower(), valid, n=3, cutoff=0)
+    return f"unknown key '{key}'. The nearest are {', '.join(nearest)}."
 
 
 def _validate(settings: Layer, source: str) -> Config:

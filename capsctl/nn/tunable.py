@@ -15,7 +15,11 @@ class Tunable(nn.Module):
 
 
 def set_kernels(model: nn.Module, kernels: ops.Kernels | Policy) -> None:
-    """Choose the kernels of every capsctl layer inside `model`."""
+    """Choose the kernels of every capsctl layer inside `model`.
+
+    `kernels` is "reference" for the plain equations, "tuned" for every tuned kernel that can run,
+    or "auto" for only those that are faster.
+    """
     policy_of(kernels)  # a wrong name is an error now, not at the next forward pass
     for module in model.modules():
         if isinstance(module, Tunable):

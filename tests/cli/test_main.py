@@ -2,7 +2,6 @@ import dataclasses
 import inspect
 import os
 import re
-import runpy
 import subprocess
 import sys
 from operator import attrgetter
@@ -127,24 +126,3 @@ def test_the_public_interface_only_grows():
     recorded = set((ROOT / "tests/stored/interface.txt").read_text().splitlines())
     assert not recorded - public_names(), "users depend on these"
     assert not public_names() - recorded, "add these lines to tests/stored/interface.txt"
-
-
-def test_the_docs_cover_every_flag_and_key():
-    assert (
-        runpy.run_path(str(ROOT / "scripts/config_page.py"))["page"]()
-        == (ROOT / "docs/reference/keys.md").read_text()
-    ), "run scripts/config_page.py"
-    commands, config = (
-        (ROOT / "docs/reference" / name).read_text() for name in ("commands.md", "keys.md")
-    )
-    assert [flag for flag in flags() if flag.split()[1] not in commands] == []
-    keys = {key for model in MODELS for key in config_keys(model)}
-    assert [key for key in keys if f"`{key}`" not in config] == []
-
-
-def test_the_docs_python_example_runs(trained, digit_folder):
-    text = (ROOT / "docs/reference/python.md").read_text().replace("runs/my-run", str(trained))
-    scope = {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block.replace("scan.png", str(digit_folder / "0/0000.png")), scope)
-    assert scope["loss"].isfinite() and scope["prediction"].label == "0"

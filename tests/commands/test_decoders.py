@@ -9,6 +9,7 @@ import torch
 
 import capsctl
 from capsctl.commands.perturb import class_axes
+from capsctl.commands.views.base import View
 from capsctl.models import Network
 from capsctl.run.trained import open_run
 
@@ -107,3 +108,9 @@ def test_raw_axes_say_when_the_range_is_far_from_the_spread(trained):
     assert "real spread" in advice and "--axes principal" in advice
     suggested = advice[advice.index("--range") :].split()[:4]
     assert "real spread" not in cli(*arguments, *(word.rstrip(".") for word in suggested)).err
+
+
+@pytest.mark.parametrize("share", [-0.99, -0.001, 0.004])
+def test_a_decoder_that_explains_nothing_is_said_not_to_draw_yet(share):
+    assert View.decoder_verdict(share) == "The decoder has not learned to draw yet"
+    assert "explains 67% of" in View.decoder_verdict(0.67)

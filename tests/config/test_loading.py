@@ -95,10 +95,19 @@ def test_a_key_that_a_later_layer_switches_off_is_dropped():
     assert "decay_rate" not in text and "routing_iterations" not in text
 
 
+@pytest.mark.parametrize("key", ["loss.margin", "zzz", "train.learning_rate"])
+def test_an_unknown_key_gets_at_most_three_suggestions(key):
+    with pytest.raises(UserError) as refusal:
+        load_config("demo", [f"{key}=1"])
+    advice = str(refusal.value).partition(f"unknown key '{key}'. ")[2]
+    assert advice.startswith(("Did you mean", "The nearest are")) and advice.count(",") <= 2
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
         ("train.epoch=3", "train.epoch=3: unknown key 'train.epoch'. Did you mean 'train.epochs'?"),
+        ("loss.weight=3", "unknown key 'loss.weight'. The nearest are loss."),
         ("lr=3", "Did you mean 'train.lr'?"),
         ("model.name=capsnt", "Did you mean 'capsnet'?"),
         ("data.name=mnsit", "Did you mean 'mnist'?"),

@@ -95,6 +95,13 @@ class View(ABC):
     # `eval`.
 
     @classmethod
+    def decoder_verdict(cls, share: float) -> str:
+        """Say how well the decoder draws. Below zero, it errs more than an average image would."""
+        if round(share, 2) <= 0:
+            return "The decoder has not learned to draw yet"
+        return f"The decoder explains {share:.0%} of the {cls.variance}"
+
+    @classmethod
     def show_headline(cls, report: Report) -> None:
         """Print the main result, and all that must be said beside it."""
         cls.show_score(report)
@@ -103,7 +110,7 @@ class View(ABC):
         if "aids" in report:
             say(f"With {' and '.join(report['aids'])}")
         if (share := report.get("explained_variance")) is not None:
-            say(f"The decoder explains {share:.0%} of the {cls.variance}")
+            say(cls.decoder_verdict(share))
         for caution in report.get("cautions", ()):
             say(caution)
         for warning in report.get("warnings", ()):
