@@ -1,4 +1,4 @@
-# What each NAME.jsonl in this folder holds. docs/contribute/results.md says how to add one.
+# What each NAME.jsonl in this folder holds. docs/contribute/adding.md says how to add one.
 #
 # command    What made it: `train ...` or `sweep ...` of capsctl, with seeds 0, 1 and so on for a
 #            `train` of several runs. A test checks that it still gives the config that was run.

@@ -25,13 +25,13 @@ BLUE, ORANGE, GREY = "#1565c0", "#e65100", "#9e9e9e"
 OBJECTS = {"boat": BLUE, "house": ORANGE}
 OUTLINES = {
     "triangle": [(-0.6, -0.35), (0.6, -0.35), (0, 0.45)],
-    "rectangle": [(-0.55, -0.38), (0.55, -0.38), (0.55, 0.38), (-0.55, 0.38)],
+    "rectangle": [(-0.65, -0.33), (0.65, -0.33), (0.65, 0.33), (-0.65, 0.33)],
 }
 MARKERS = {"triangle": "^", "rectangle": "s"}
 # Where each part lies in an upright object, and by how many degrees it is turned there.
 LAYOUT = {
-    "boat": {"triangle": ((-0.1, 0.62), 90), "rectangle": ((0, -0.42), 0)},
-    "house": {"triangle": ((0, 0.72), 0), "rectangle": ((0, -0.22), 90)},
+    "boat": {"triangle": ((-0.1, 0.58), 90), "rectangle": ((0, -0.42), 0)},
+    "house": {"triangle": ((0, 0.82), 0), "rectangle": ((0, -0.25), 90)},
 }
 # Each object's place and tilt, and how far each of its parts is off that tilt.
 SCENE = {"boat": ((-1.0, 0), 15), "house": ((1.0, 0), -8)}
@@ -102,7 +102,7 @@ def length_and_pose() -> Figure:
         row[1].bar(range(10), capsctl.ops.length(capsules[index]), color=colours)
         row[1].set(xticks=range(10), ylim=(0, 1), yticks=[0, 1])
         row[2].bar(range(16), capsules[index, 7], color=BLUE)
-        row[2].set(xticks=[], ylim=(-0.6, 0.6), yticks=[-0.5, 0, 0.5])
+        row[2].set(xticks=[], ylim=(-0.75, 0.75), yticks=[-0.5, 0, 0.5])
         show_image(row[3], model.reconstruct(sevens[index][None])[0])
     titles = [
         "Input",

@@ -1,6 +1,6 @@
 # CapsNet on MNIST, as in Sabour, Frosst and Hinton (2017)
 # Aims at 0.25% test error. It follows the paper's text where the authors' released code differs
-# (see docs/reference/models.md). The full recipe takes hours on a GPU; train.epochs=2 gives a first result.
+# (see docs/evidence/departures.md). The full recipe takes hours on a GPU; train.epochs=2 gives a first result.
 published: {accuracy: 0.9975, source: Sabour et al. 2017}
 data:
   name: mnist

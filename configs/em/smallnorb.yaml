@@ -1,6 +1,6 @@
 # The small matrix-capsule network of Hinton, Sabour and Frosst (2018) on smallNORB
 # Aims at 2.2% error; the best open reproduction has 4.6%. Departs from the paper: the data assigned
-# is normalised between layers (docs/reference/models.md), the margin rises linearly over the run, and the
+# is normalised between layers (docs/evidence/departures.md), the margin rises linearly over the run, and the
 # run's length is our choice. The learning rate is that reproduction's. Resizing and jitter follow
 # the authors' code.
 published: {accuracy: 0.978, source: Hinton et al. 2018}

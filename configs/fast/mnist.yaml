@@ -1,6 +1,6 @@
 # A small capsule network on MNIST, in five minutes on a CPU
 # From no paper: a modern recipe (see docs/evidence/results.md). Aims at 99.6%.
-# docs/evidence/results.md has the overrides for a 45-minute run.
+# results/index.yaml has the overrides for a 45-minute run.
 data:
   name: mnist
   standardize: dataset

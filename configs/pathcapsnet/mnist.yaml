@@ -1,6 +1,6 @@
 # PathCapsNet with ten paths on MNIST, after Amer and Maul (2019)
 # Aims at 99.65% (quoted in a survey).
-# No code is public: the paths and the recipe are our reconstruction (docs/reference/models.md).
+# No code is public: the paths and the recipe are our reconstruction (docs/evidence/departures.md).
 published: {accuracy: 0.9965, source: "Amer and Maul 2019, quoted in a survey"}
 data:
   name: mnist

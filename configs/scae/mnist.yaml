@@ -1,6 +1,6 @@
 # A stacked capsule autoencoder on MNIST, without labels, as in the code of Kosiorek et al. (2019)
 # Aims at 98.7%, for which the authors fit the clusters on the test images; ours are fitted on
-# training images. docs/guides/no-labels.md lists where it departs from their code. It is for a GPU.
+# training images. docs/evidence/departures.md lists where it departs from their code. It is for a GPU.
 published: {accuracy: 0.987, source: Kosiorek et al. 2019}
 data:
   name: mnist-40

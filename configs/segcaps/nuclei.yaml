@@ -1,6 +1,6 @@
 # SegCaps R3 (LaLonde and Bagci 2018), for nuclei: capsctl train segcaps/nuclei data.path=FOLDER
 # The network and its reconstruction are the paper's, and model.routed_layers=resizing gives its R1.
-# The paper's figures are of lungs. Its recipe starts slowly (see docs/guides/masks.md), so this one has a
+# The paper's figures are of lungs. Its recipe starts slowly (see docs/reference/masks.md), so this one has a
 # far higher learning rate, and no class weights; data.balance=weights brings those back.
 data:
   task: masks
