@@ -7,13 +7,12 @@ plugins: [search]
 extra_css: [site.css]
 
 theme:
-  name: material
-  font: false  # the site fetches nothing
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  name: readthedocs
+  highlightjs: false  # it would be fetched from elsewhere, so Pygments colours the code
+  prev_next_buttons_location: bottom
 
 markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
+  - codehilite: {noclasses: true, guess_lang: false}
   - toc: {permalink: true}
 
 validation:
