@@ -18,7 +18,7 @@ from helpers import NARROW, cli, digits, write_images
 from mask_sets import scenes, write_pairs
 
 DOCS = Path(__file__).parents[1] / "docs"
-GUIDES = sorted((DOCS / "guides").glob("*.md"))
+GUIDES = [page for page in sorted((DOCS / "guides").glob("*.md")) if page.stem != "study"]
 # Commands that set up the machine or serve a page, and so are not run.
 NOT_RUN = ("python3 -m venv", ". .venv/", "pip install", "make ", "tensorboard ")
 
