@@ -77,6 +77,8 @@ def _metadata(network: Network) -> dict[str, str]:
         "own_window": spec.windowed,
         "scaling": ImageFormat.of(data, spec).describe_scaling(),
     }
+    if spec.bands:
+        preprocessing |= {"bands": spec.bands.numbers, "band_ranges": spec.bands.ranges}
     if not kind_of(spec).has_fixed_size:  # any size will do, unless training resized the images
         preprocessing["height"], preprocessing["width"] = data.image_size or (None, None)
     facts = network.task.export_metadata() | {"preprocessing": preprocessing}

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from capsctl.config.data import DataConfig
+from capsctl.data.bands.sets import holds_several_images
 from capsctl.data.batches import plain_batch
-from capsctl.data.image_files import all_files, count_by_suffix, image_files, is_image
+from capsctl.data.image_files import all_files, count_by_suffix
 from capsctl.data.image_readers import Source, reader_of
 from capsctl.data.own.cache import as_read_by
 from capsctl.data.own.cells import TABLE_SUFFIXES
+from capsctl.data.own.npz import holds_arrays
 from capsctl.data.own.reading import read_foreign
 from capsctl.data.own.records import holds_images_in_parquet
+from capsctl.data.sample_files import sample_files
 from capsctl.errors import UserError
 from capsctl.models import Network
 from capsctl.run.trained import TrainedRun
@@ -58,10 +62,11 @@ def tested_image(run: TrainedRun, index: int) -> Tensor:
 
 def expand_paths(paths: Sequence[Path], network: Network) -> Iterator[Input]:
     """Check the paths at once, and then give the images in them as they are asked for."""
+    samples = sample_files(network.config.data)
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Give image files or folders.")
-        if _is_folder_of_images(path) and next(image_files(path), None) is None:
+        if _is_folder_of_images(path) and next(samples.below(path), None) is None:
             raise UserError(f"{path} holds no images.")
     return (found for path in paths for found in _inside(path, network))
 
@@ -70,12 +75,20 @@ def _is_folder_of_images(path: Path) -> bool:
     return path.is_dir() and not holds_images_in_parquet(path)
 
 
+def _holds_a_set(path: Path, config: DataConfig) -> bool:
+    """Tell a file of many images. With `data.bands`, a file of arrays may also be one image."""
+    if not holds_arrays(path, config):
+        return path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES
+    return not config.bands or holds_several_images(path, config)
+
+
 def _inside(path: Path, network: Network) -> Iterator[Input]:
     """Give each image of a folder, a table or an NPZ, or else the one image that `path` is."""
+    config = network.config.data
     if _is_folder_of_images(path):
-        skipped = []
+        skipped, samples = [], sample_files(config)
         for name in all_files(path):
-            if is_image(path, name):
+            if samples.is_sample(path, name):
                 yield Input(str(path / name), path / name)
             else:
                 skipped.append(name)
@@ -83,8 +96,7 @@ def _inside(path: Path, network: Network) -> Iterator[Input]:
             log.warning(
                 f"Skipped in {path}, as capsctl reads no such images: {count_by_suffix(skipped)}."
             )
-    elif path.is_dir() or path.suffix.lower() in (".npz", *TABLE_SUFFIXES):
-        config = network.config.data
+    elif _holds_a_set(path, config):
         catalog = read_foreign(path, config, labelled=False)
         catalog = as_read_by(catalog, reader_of(config, network.spec))
         for row, item in enumerate(catalog.items):

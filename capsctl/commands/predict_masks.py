@@ -53,7 +53,7 @@ def images_and_volumes(paths: Sequence[Path], run: TrainedRun) -> list[Input]:
 def _samples_in(folder: Path, run: TrainedRun) -> list[str]:
     """List a folder's images and volumes, and say what else it holds."""
     files = list(all_files(folder))
-    names = [name for name in files if is_sample(folder, name)]
+    names = [name for name in files if is_sample(folder, name, run.config.data)]
     if not names:
         raise UserError(f"{folder} holds no images or volumes.")
     if skipped := sorted(set(files) - set(names)):

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
 from capsctl.config.augment import AugmentConfig
+from capsctl.config.bands import BANDS, NO_BANDS, BandNumber, Bands
 from capsctl.config.data_needs import (
     ANY_CLASSES,
     CLUSTERING,
@@ -169,9 +170,29 @@ class DataConfig(Section):
     )
     channel_axis: Annotated[int, Field(ge=-4, le=3)] | None = key(
         None,
-        "Which axis of a TIFF's or an NPZ's array holds the channels, where that is unclear: "
+        "Which axis of a TIFF or of an array holds the channels or bands, where that is unclear: "
         "counted from 0, or -1 for the last",
         **NEW_OWN,
+    )
+    bands: Bands = key(
+        None,
+        "`all`, or a list of [bands](../guides/bands.md) counted from 1, as in `[2,3,4,8-13]`. "
+        "Without it, images are grey or RGB",
+        **NEW_OWN,
+    )
+    shown_bands: tuple[BandNumber, BandNumber, BandNumber] | None = key(
+        None,
+        "The bands that pictures show as red, green and blue. Without it, one from each third",
+        needs=(BANDS,),
+        incidental=True,
+        later=True,
+    )
+    array: str | None = key(
+        None,
+        "The name of the array with the bands, in files that hold several",
+        needs=(BANDS,),
+        text=True,
+        later=True,
     )
     duplicates: Literal["warn", "drop"] = key(
         "warn",
@@ -190,7 +211,7 @@ class DataConfig(Section):
         None, "The network sees a crop of this size: random in training, else central"
     )
     channels: Annotated[int, Field(ge=1, le=3)] | None = key(
-        None, "1 or 3. Without it, the images decide", needs=(OWN,)
+        None, "1 or 3. Without it, the images decide", needs=(OWN, NO_BANDS)
     )
     background: Literal["white", "black"] = key("white", "Behind transparency and padding")
     skip_unreadable: bool = key(False, "Leave out broken images", needs=(OWN,), adjustable=True)

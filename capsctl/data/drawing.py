@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from capsctl.data.image_readers import Source
-from capsctl.data.images import ImageFormat, peek
+from capsctl.data.images import BandFormat, ImageFormat, peek
 from capsctl.errors import UserError
 
 _WORKING_SIDE = 512  # a picture's longer side while its ink is looked for
@@ -84,6 +84,8 @@ def _centred(ink: np.ndarray, size: tuple[int, int], box: int) -> np.ndarray:
 
 def drawn_pixels(source: Source, target: ImageFormat, box: int) -> np.ndarray:
     """Return a drawing as uint8 [C,H,W]: light ink on black, whose longer side is `box` pixels."""
+    if isinstance(target, BandFormat):
+        raise UserError("--drawing is for models of grey or colour images, and not of bands.")
     height, width, *_ = peek(source)
     zoom = _WORKING_SIDE / max(height, width)
     size = max(1, round(height * zoom)), max(1, round(width * zoom))

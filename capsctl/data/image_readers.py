@@ -17,7 +17,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from capsctl import limits
 from capsctl.config.data import DataConfig
 from capsctl.data.image_files import is_bare_dicom, is_dicom, pillow_formats
-from capsctl.data.readers import dicom, png, tiff
+from capsctl.data.readers import cubes, dicom, png, tiff
+from capsctl.data.readers.arrays import is_array_file, read_named_arrays
 from capsctl.data.readers.values import Values, check_size
 from capsctl.data.readers.values import with_alpha as with_alpha
 from capsctl.data.spec import DataSpec
@@ -128,11 +129,59 @@ class Format1Reader(Format2Reader):
         return None
 
 
+@dataclass(frozen=True)
+class BandReader(Reader):
+    """Reads all of a file's bands, for `data.bands`. It also opens files of arrays."""
+
+    array: str | None = None  # `data.array`
+    count: int | None = None  # of the bands in each file, once a run has fixed it
+
+    @classmethod
+    def of(cls, config: DataConfig, count: int | None = None) -> "BandReader":
+        return cls(config.channel_axis, config.array, count)
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[Image.Image | Values]:
+        if isinstance(source, Path) and is_array_file(source):
+            arrays = read_named_arrays(source)
+            array = arrays[cubes.name_of_cube(arrays, source, self.array)]
+            yield Values(cubes.bands_last(array, str(source), self.channel_axis, self.count))
+            return
+        with super().open(source) as opened:
+            yield opened
+
+    def cube(self, source: Source) -> np.ndarray:
+        """Give the stored values [H,W,bands]. An ordinary picture's bands are its colours."""
+        with self.open(source) as opened:
+            image = upright(opened)
+            if isinstance(image, Values):
+                return image.array
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            return np.atleast_3d(np.asarray(image.convert(mode)))
+
+    def _read_without_pillow(self, file: IO[bytes], start: bytes, path: Path) -> Values | None:
+        if tiff.is_tiff(start):
+            return Values(cubes.read_tiff_bands(file, path, self.channel_axis, self.count))
+        return super()._read_without_pillow(file, start, path)
+
+
 NEWEST_READER = Reader()
+
+
+def new_reader(config: DataConfig) -> Reader:
+    """Choose the reader of a run that has no spec yet."""
+    return BandReader.of(config) if config.bands else Reader(config.channel_axis)
+
+
+def place_of(source: Source) -> str:
+    """Name an image for a message."""
+    return str(source) if isinstance(source, Path) else getattr(source, "place", "An image")
 
 
 def reader_of(config: DataConfig, spec: DataSpec) -> Reader:
     """Choose the reader that a run was trained with."""
+    if spec.bands:
+        return BandReader.of(config, spec.bands.count)
     readers = {1: Format1Reader, 2: Format2Reader, 3: Reader}
     return readers[spec.reader](config.channel_axis)
 

@@ -1,17 +1,21 @@
 """The one image loader: every command turns a file into pixels here."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from capsctl.config.data import DataConfig, ResizeRule
+from capsctl.data.bands import scales
+from capsctl.data.bands.spec import BandSpec
 from capsctl.data.image_readers import (
     NEWEST_READER,
+    BandReader,
     Reader,
     Source,
     is_deep_mode,
+    place_of,
     reader_of,
     upright,
 )
@@ -102,9 +106,14 @@ class ImageFormat:
     range_is_given: bool = False  # by the user, so that it outranks a file's own window
     reader: Reader = NEWEST_READER
 
+    dtype: ClassVar[Any] = np.uint8  # of the stored pixels
+
     @classmethod
     def of(cls, config: DataConfig, spec: DataSpec) -> "ImageFormat":
         """Give the format of a run's images."""
+        if spec.bands:
+            shape = spec.channels, spec.stored_size, config.resize, config.background
+            return BandFormat(*shape, reader=reader_of(config, spec), bands=spec.bands)
         return cls(
             spec.channels,
             spec.stored_size,
@@ -145,7 +154,7 @@ class ImageFormat:
         return " ".join(steps)
 
     def resize_stored(self, images: np.ndarray) -> np.ndarray:
-        """Resize uint8 [N,C,h,w] to [N,C,H,W], plane by plane, so for any number of channels."""
+        """Resize stored [N,C,h,w] to [N,C,H,W], plane by plane, so for any number of channels."""
         if images.shape[2:] == self.size:
             return images
         planes = (Image.fromarray(plane) for image in images for plane in image)
@@ -177,3 +186,26 @@ class ImageFormat:
         if values.alpha is not None:
             image.putalpha(Image.fromarray(values.alpha))
         return image
+
+
+@dataclass(frozen=True, kw_only=True)
+class BandFormat(ImageFormat):
+    """How a file's bands become stored pixels: grey levels from 0 to 255, but not whole ones."""
+
+    bands: BandSpec
+
+    dtype: ClassVar[Any] = np.float32
+
+    def pixels(self, source: Source) -> np.ndarray:
+        """Load an image as float32 [C,H,W], with each band on its own scale."""
+        assert isinstance(self.reader, BandReader)
+        values = scales.finite_bands(self.reader.cube(source), self.bands, place_of(source))
+        planes = np.ascontiguousarray(scales.grey_levels(values, self.bands).transpose(2, 0, 1))
+        return self.resize_stored(planes[None])[0]
+
+    def describe_scaling(self) -> str:
+        return (
+            "Take the bands that `bands` lists, counted from 1. Scale each one's range in "
+            "`band_ranges` to 0 and 1, and clip what lies outside. Where the two ends are equal, "
+            "the band is 0.5."
+        )

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from capsctl import limits
 from capsctl.config.data import DataConfig, Side
 from capsctl.config.section import Section
+from capsctl.data.bands.spec import BandSpec
 from capsctl.data.masks.spec import MaskSpec
 from capsctl.errors import UserError
 
@@ -32,6 +33,7 @@ class DataSpec(Section):
     windowed: bool = False  # the training images bring their own black and white, as in DICOM
     doubts: tuple[str, ...] = ()  # warnings of how the data was read, repeated with each score
     masks: MaskSpec | None = None
+    bands: BandSpec | None = None
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
     std: tuple[float, ...]

@@ -116,6 +116,11 @@ class StagedBackbone(Backbone):
         self, size: tuple[int, int], least_side: int
     ) -> tuple[tuple[int, int], dict[str, Any]]:
         """Return its input size and timm's options, and note the pretraining's pixel statistics."""
+        if self.channels > 3:
+            raise UserError(
+                f"A frozen backbone takes up to three channels, and the data has {self.channels}. "
+                "List three in data.bands, or set model.transfer=joint to train it on them all."
+            )
         in_channels = 2 if self.channels == 2 else 3  # a grey image's channel is repeated
         options: dict[str, Any] = {"num_classes": 0, "in_chans": in_channels}
         with torch.device("meta"):  # this copy is only asked about its architecture

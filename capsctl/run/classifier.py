@@ -39,6 +39,7 @@ class Classifier:
     """Runs a trained model on images.
 
     Images are paths, PIL images, uint8 NumPy arrays, or a float tensor [N,C,H,W] in [0, 1].
+    A model of bands takes arrays and tensors with all the bands, in the units of its files.
     `invert` swaps dark and light. `drawing` prepares a drawn character as MNIST's were.
     """
 
@@ -107,6 +108,7 @@ class Classifier:
         """Give what the network sees: [N,C,H,W] in [0, 1], resized and cropped as in evaluation."""
         if invert and drawing:
             raise UserError("A drawing's ink is found on any paper, so leave out `invert`.")
+        images = self._as_sources(images)
         if isinstance(images, Tensor):
             pixels = self._fit_tensor(images, drawing)
         else:
@@ -133,6 +135,7 @@ class Classifier:
 
     def _batches(self, images: Images, invert: bool, drawing: bool) -> Iterator[Tensor]:
         batches: Iterable[Any]
+        images = self._as_sources(images)
         if isinstance(images, Tensor):
             check_tensor(images)
             batches = images.split(self.batch_size) if len(images) else ()
@@ -140,6 +143,9 @@ class Classifier:
             batches = in_batches(self._sources(images), self.batch_size)
         for batch in batches:
             yield self.prepare(batch, invert=invert, drawing=drawing)
+
+    def _as_sources(self, images: Images) -> Images:
+        return kind_of(self.network.spec).as_sources(images, self.network.config.data)
 
     def _fit_tensor(self, images: Tensor, drawing: bool) -> Tensor:
         """Pass on images [N,C,H,W] that the model takes, and read any others as files are read."""
@@ -157,7 +163,9 @@ class Classifier:
         return self._stored(map(Image.fromarray, arrays), drawing)
 
     def _stored(self, sources: Iterable[Source], drawing: bool) -> Tensor:
-        stored = np.array([self.pixels(source, drawing) for source in sources], np.uint8)
+        stored = np.array(
+            [self.pixels(source, drawing) for source in sources], self.image_format.dtype
+        )
         shape = (len(stored), self.image_format.channels, *self.image_format.size)
         return torch.from_numpy(stored).view(shape) / 255
 

@@ -91,6 +91,7 @@ class Segmenter(Classifier):
         return found
 
     def _each(self, images: Any) -> Iterator[Source]:
+        images = self._as_sources(images)
         if not isinstance(images, Tensor):
             return self._sources(images)
         check_tensor(images)

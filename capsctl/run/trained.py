@@ -155,8 +155,11 @@ def architecture_of(run: str) -> dict[str, Any]:
     """Give the settings without which a run's weights would not fit, as a part of a config."""
     checkpoint = open_checkpoint(Path(run))
     tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
-    data = {key: tree["data"][key] for key in _ARCHITECTURE_KEYS if key in tree["data"]}
+    data_keys = tree["data"]
+    data = {key: data_keys[key] for key in _ARCHITECTURE_KEYS if key in data_keys}
     images: dict[str, Any] = {"channels": spec.channels}
+    if spec.bands:
+        images = {"bands": data_keys["bands"]}
     if kind_of(spec).has_fixed_size:
         images["image_size"] = list(spec.stored_size)
     else:  # the crop decides the depth

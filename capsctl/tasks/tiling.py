@@ -113,7 +113,7 @@ def predict_classes(
     model: Model, pixels: np.ndarray, size: tuple[int, ...], augmented: bool = True
 ) -> tuple[np.ndarray, float]:
     """Give each pixel's class, uint8 [S,*size], and the mean of its probability."""
-    classes, certainty = np.empty_like(pixels[:, 0]), 0.0
+    classes, certainty = np.empty(pixels[:, 0].shape, np.uint8), 0.0
     for region, scores in tiles(model, pixels, lambda n, x: probabilities_of(n, x, augmented)):
         best = scores.max(1)
         certainty += float(best.values.sum()) / classes.size

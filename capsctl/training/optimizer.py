@@ -15,6 +15,8 @@ from capsctl.runtime.devices import Runtime
 from capsctl.training.muon import Muon
 from capsctl.training.rmsprop import RMSProp
 
+_MOST_COLOURS = 4
+
 
 def hidden_filters(network: Network) -> list[nn.Parameter]:
     """List the weights that Muon suits: those of the encoder's full spatial convolutions.
@@ -35,8 +37,13 @@ def hidden_filters(network: Network) -> list[nn.Parameter]:
         and layer.weight not in scaled
         and layer.groups == 1
         and layer.kernel_size != (1, 1)
-        and layer.in_channels > network.spec.channels
+        and not _sees_the_input(layer, network.spec.channels)
     ]
+
+
+def _sees_the_input(layer: nn.Conv2d, channels: int) -> bool:
+    """Tell a first layer by its width. Only many bands can outnumber a hidden layer's channels."""
+    return layer.in_channels == channels or layer.in_channels < min(channels, _MOST_COLOURS)
 
 
 class Optimizer:

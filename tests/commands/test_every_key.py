@@ -69,6 +69,7 @@ TESTED_ELSEWHERE = {
     **{f"data.columns.{role}": "test_tables.py" for role in ("path", "label", "split", "group")},
     **dict.fromkeys(["data.task", "data.class_order", "data.input"], "test_targets.py"),
     **{key: "tests/masks/" for key in config_keys("segment") if key.startswith("data.masks.")},
+    **dict.fromkeys(["data.bands", "data.shown_bands", "data.array"], "test_bands.py"),
     "data.sheet": "test_workbooks.py",
     "data.channel_axis": "test_tiff.py",
     **{f"data.lists.{split}": "test_lists.py" for split in ("train", "val", "test")},

@@ -90,6 +90,8 @@ def _why_no_ensemble(first: TrainedRun, other: TrainedRun, options: Options) -> 
         return "they prepare images differently (data.resize or data.background)"
     if first.network.spec.value_range != other.network.spec.value_range:
         return "they scale images differently (data.value_range)"
+    if first.network.spec.bands != other.network.spec.bands:
+        return "they read other bands, or scale them differently (data.value_range gives one scale)"
     if options.data is not None:
         return None
     if (ours.name, ours.viewpoints) != (theirs.name, theirs.viewpoints):

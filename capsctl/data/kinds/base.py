@@ -26,6 +26,10 @@ class InputKind(ABC):
     def reader(self, config: DataConfig) -> ImageFormat:
         """Give what turns a user's file into a stored sample."""
 
+    def as_sources(self, given: Any, config: DataConfig) -> Any:
+        """Turn what a program passed to a trained model into what the reader takes, if need be."""
+        return given
+
     def require_files(self) -> None:
         """Refuse a command that works on files, if this kind of input never lies in any."""
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from capsctl.config.data import ColumnsConfig, DataConfig
-from capsctl.data.image_files import all_files, is_image
+from capsctl.data.image_files import all_files
 from capsctl.data.image_readers import Embedded, Source
 from capsctl.data.masks.pairing import find_masks, pair_up, relative_folder, split_of
 from capsctl.data.masks.volumes import NIFTI_SUFFIXES
@@ -16,12 +16,13 @@ from capsctl.data.own.cells import TABLE_SUFFIXES, read_cells
 from capsctl.data.own.columns import bare
 from capsctl.data.own.doubts import doubt, keeping_doubts
 from capsctl.data.own.finder import Finder
-from capsctl.data.own.npz import array_catalog, read_arrays
+from capsctl.data.own.npz import array_catalog, arrays_in, holds_arrays
 from capsctl.data.own.paths import EXCLUDED, is_excluded
 from capsctl.data.own.reading import apply_keys
 from capsctl.data.own.records import holds_images_in_parquet
 from capsctl.data.own.table import read_table
 from capsctl.data.readers.values import Values
+from capsctl.data.sample_files import sample_files
 from capsctl.errors import UserError, some_of
 
 _COLUMN_ENDING = r"(path|file|filename|name|id)?s?"
@@ -59,8 +60,8 @@ def read_pairs(path: Path, config: DataConfig) -> Pairs:
     with keeping_doubts(doubts):
         if path.is_dir() and not holds_images_in_parquet(path):
             pairs = _from_folder(path, config)
-        elif path.suffix.lower() == ".npz":
-            pairs = pairs_in_arrays(read_arrays(path), path, config)
+        elif holds_arrays(path, config):
+            pairs = pairs_in_arrays(arrays_in(path, config), path, config)
         elif path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
             pairs = _from_table(path, config)
         else:
@@ -70,9 +71,9 @@ def read_pairs(path: Path, config: DataConfig) -> Pairs:
     return pairs
 
 
-def is_sample(folder: Path, name: str) -> bool:
+def is_sample(folder: Path, name: str, config: DataConfig) -> bool:
     """Say whether a file is an image or a volume."""
-    return name.lower().endswith(NIFTI_SUFFIXES) or is_image(folder, name)
+    return name.lower().endswith(NIFTI_SUFFIXES) or sample_files(config).is_sample(folder, name)
 
 
 def _from_folder(folder: Path, config: DataConfig) -> Pairs:
@@ -86,7 +87,7 @@ def _from_folder(folder: Path, config: DataConfig) -> Pairs:
     for name in files:
         if is_excluded(name, config.exclude):
             catalog.skipped[name] = EXCLUDED
-        elif not is_sample(folder, name):
+        elif not is_sample(folder, name, config):
             catalog.skipped[name] = "it is no image or volume"
     names = [name for name in files if name not in catalog.skipped]
     masks, note = find_masks(names, folder, config.masks)
@@ -115,9 +116,10 @@ def _from_table(path: Path, config: DataConfig) -> Pairs:
     """Read a table as one of labels, in which each label is the name of a mask."""
     catalog = read_table(path, _with_columns(path, config))
     inside = getattr(catalog, "files", {})  # the images that a Parquet file holds
-    finders = [Finder(folder, path, config.exclude) for folder in (catalog.folder, path.parent)]
+    samples = sample_files(config)
+    finders = [Finder(at, path, config.exclude, samples) for at in (catalog.folder, path.parent)]
     if config.masks.folder:
-        finders = [Finder(path.parent / config.masks.folder, path)]
+        finders = [Finder(path.parent / config.masks.folder, path, samples=samples)]
     masks: dict[str, Source] = {}
     lacking = []
     for item in catalog.items:
@@ -158,7 +160,7 @@ def _header_of(path: Path, config: DataConfig) -> tuple[list[str], list[str], li
         )
 
     def is_data(cells: list[str]) -> bool:
-        return any("." in cell and is_sample(path.parent, cell) for cell in cells)
+        return any("." in cell and is_sample(path.parent, cell, config) for cell in cells)
 
     table = read_cells(path, is_header, is_data, config.sheet)
     if not table.has_header:

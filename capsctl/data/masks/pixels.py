@@ -74,7 +74,9 @@ def resize_classes(classes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def mean_and_std(pixels: np.ndarray) -> tuple[float, float]:
-    """Measure uint8 pixels on a scale of 0 to 1. The deviation is at least one grey level."""
+    """Measure grey levels on a scale of 0 to 1. The deviation is at least one grey level."""
+    if pixels.dtype != np.uint8:
+        return float(pixels.mean(dtype=float)) / 255, max(float(pixels.std(dtype=float)), 1) / 255
     counts = sum(np.bincount(plane.ravel(), minlength=256) for image in pixels for plane in image)
     levels = np.arange(256) / 255
     mean = np.average(levels, weights=counts)

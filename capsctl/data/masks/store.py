@@ -41,7 +41,7 @@ _THUMBNAIL = (32, 32)
 class Case(NamedTuple):
     """One whole image or volume."""
 
-    pixels: np.ndarray  # uint8 [S,C,H,W]
+    pixels: np.ndarray  # [S,C,H,W] in grey levels
     classes: np.ndarray  # uint8 [S,H,W], at the file's own size even if `pixels` are resized
 
 
@@ -69,7 +69,8 @@ class Store:
     def __post_init__(self) -> None:
         sizes = self.index.shapes.prod(1)
         self.starts = sizes.cumsum() - sizes
-        self.array = np.frombuffer(self.content, np.uint8).reshape(sizes.sum(), -1)  # [P,C+1]
+        values = np.frombuffer(self.content, self.form.image_format.dtype)
+        self.array = values.reshape(sizes.sum(), -1)  # [P,C+1]
 
     @property
     def digests(self) -> list[int]:
@@ -83,7 +84,7 @@ class Store:
         """Copy one case out of the file."""
         shape, start = self.index.shapes[row], self.starts[row]
         rows = self.array[start : start + shape.prod()].reshape(*shape, -1)
-        pixels, classes = np.moveaxis(rows[..., :-1], 3, 1).copy(), rows[..., -1].copy()
+        pixels, classes = np.moveaxis(rows[..., :-1], 3, 1).copy(), rows[..., -1].astype(np.uint8)
         if hasattr(mmap, "MADV_DONTNEED"):  # or the pages read would count as memory in use
             self.content.madvise(mmap.MADV_DONTNEED)
         if self.form.size is not None:  # a score is of the user's mask, and not of a resized one
@@ -164,7 +165,7 @@ def _decode_into(
                 case = _read_case(pairs, row, form, spec)
             except UserError as error:
                 problems[row] = error
-                blank = np.zeros((1, form.image_format.channels, 1, 1), np.uint8)
+                blank = np.zeros((1, form.image_format.channels, 1, 1), form.image_format.dtype)
                 case = Case(blank, np.full((1, 1, 1), IGNORED, np.uint8))
             content = np.concatenate([np.moveaxis(case.pixels, 1, 3), case.classes[..., None]], 3)
             stored = content.tobytes()

@@ -10,7 +10,8 @@ import numpy as np
 
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.data import DataConfig
-from capsctl.data.image_readers import Reader, Source
+from capsctl.data.bands.survey import with_band_ranges, with_bands
+from capsctl.data.image_readers import Reader, Source, new_reader
 from capsctl.data.images import peek, stored_values
 from capsctl.data.masks import volumes
 from capsctl.data.masks.census import Census
@@ -47,8 +48,10 @@ def new_spec(pairs: Pairs, config: DataConfig) -> DataSpec:
     catalog = pairs.catalog
     sources = [catalog.image(row) for row in _spread(range(len(catalog.items)))]
     axis = _slice_axis(sources, config)
-    cases = _survey(sources, Reader(config.channel_axis), axis)
+    cases = _survey(sources, new_reader(config), axis)
     unit = "volume" if any(case.is_volume for case in cases) else "image"
+    if config.bands and unit == "volume":
+        raise UserError("data.bands is for flat images, and these are volumes. Leave it out.")
     masks = _mask_spec(pairs, config, axis).model_copy(update={"slice_axis": axis, "unit": unit})
 
     median = config.image_size or (
@@ -57,8 +60,8 @@ def new_spec(pairs: Pairs, config: DataConfig) -> DataSpec:
     )
     crop = config.crop or _crop(median, _object_size(pairs, masks, config.image_size))
     check_shift("data.augment.shift", config.augment.shift, crop)
-    channels = config.channels or _channels(cases)
-    return DataSpec(
+    channels = 1 if config.bands else config.channels or _channels(cases)
+    spec = DataSpec(
         task="masks",
         classes=_class_names(masks, config.masks.names or catalog.class_names),
         channels=channels,
@@ -70,6 +73,7 @@ def new_spec(pairs: Pairs, config: DataConfig) -> DataSpec:
         value_range=config.value_range,
         masks=masks,
     )
+    return with_bands(spec, (case.bands for case in cases), config) if config.bands else spec
 
 
 def _spread(rows: Sequence[int], most: int = _CASES_SURVEYED) -> Sequence[int]:
@@ -147,7 +151,10 @@ def _channels(cases: list[_Facts]) -> int:
         return bands
     if bands not in (1, 3):
         used = "first three are" if bands > 3 else "first is"
-        doubt(f"Some images have {bands} bands, and only the {used} used.")
+        doubt(
+            f"Some images have {bands} bands, and only the {used} used. To read them all, set "
+            "data.bands=all, or list some."
+        )
     return 3 if bands >= 3 else 1
 
 
@@ -188,6 +195,8 @@ def with_value_range(
     spec: DataSpec, pairs: Pairs, training: Sequence[int], config: DataConfig
 ) -> DataSpec:
     """Add one black and white for all the cases, unless each is to be scaled by itself."""
+    if spec.bands:
+        return with_band_ranges(spec, pairs.catalog, training, config)
     if spec.value_range or not spec.deep or config.standardize == "image":
         return spec
     assert spec.masks is not None

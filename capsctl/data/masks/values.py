@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from capsctl.data.image_readers import NEWEST_READER, Source, upright
+from capsctl.data.image_readers import NEWEST_READER, BandReader, Source, upright
 from capsctl.data.masks import volumes
 from capsctl.data.masks.spec import COLOUR, IGNORED, PREDICTED_BY, MaskSpec, colour_of, value_of
+from capsctl.data.readers.arrays import is_array_file
 from capsctl.data.readers.values import Values
 from capsctl.errors import UserError, some_of
 
@@ -35,6 +36,8 @@ class StoredMask(NamedTuple):
 
 def read_mask(source: Source, slice_axis: int) -> StoredMask:
     """Read a mask of any kind. A transparent pixel counts as black."""
+    if is_array_file(source):
+        return StoredMask(_as_codes(BandReader().cube(source)[None], source))
     if isinstance(source, Path) and volumes.is_volume(source, NEWEST_READER):
         return StoredMask(_as_codes(volumes.read_slices(source, slice_axis), source))
     with NEWEST_READER.open(source) as opened:

@@ -40,7 +40,7 @@ _LARGE_PIXELS = 96 * 96  # smaller images are mostly Python's work, which thread
 class Decoded(NamedTuple):
     """All the images of a catalog, in the order of its items."""
 
-    images: Tensor  # uint8 [N,C,H,W], read-only; blank where unreadable
+    images: Tensor  # [N,C,H,W] in grey levels, read-only; blank where unreadable
     digests: list[int]  # of each image's pixels
     problems: dict[int, str]  # why each unreadable image is so
 
@@ -104,7 +104,7 @@ def _read_cached(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> D
 def _mapped(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> Tensor:
     shape = (len(catalog.items), image_format.channels, *image_format.size)
     with warnings.catch_warnings(action="ignore"):  # that the array is not writable
-        return torch.from_numpy(np.memmap(pixels, np.uint8, "r", shape=shape))
+        return torch.from_numpy(np.memmap(pixels, image_format.dtype, "r", shape=shape))
 
 
 def _decode_into_cache(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> Decoded:
@@ -122,7 +122,7 @@ def _decode_into_cache(pixels: Path, catalog: Catalog, image_format: ImageFormat
 def _decode_into_memory(catalog: Catalog, image_format: ImageFormat) -> Decoded:
     file = io.BytesIO()
     digests, problems = _decode_into(file, catalog, image_format)
-    images = torch.frombuffer(file.getbuffer(), dtype=torch.uint8)
+    images = torch.from_numpy(np.frombuffer(file.getbuffer(), image_format.dtype))
     return Decoded(images.view(-1, image_format.channels, *image_format.size), digests, problems)
 
 
@@ -131,7 +131,7 @@ def _decode_into(
 ) -> tuple[list[int], dict[int, str]]:
     """Write each image's pixels in turn. Give their digests, and why some are unreadable."""
     rows = range(len(catalog.items))
-    blank = bytes(image_format.channels * image_format.size[0] * image_format.size[1])
+    blank = np.zeros((image_format.channels, *image_format.size), image_format.dtype).tobytes()
     digests: list[int] = []
     problems: dict[int, str] = {}
 

@@ -224,6 +224,7 @@ class ArrayCatalog(Catalog):
     """A list of images that are held in arrays."""
 
     arrays: list[np.ndarray] = field(default_factory=list)  # [H,W,C] for each item
+    may_have_alpha: bool = True  # if so, that is what a fourth channel is
 
     @property
     def has_files(self) -> bool:
@@ -231,7 +232,9 @@ class ArrayCatalog(Catalog):
 
     def image(self, index: int) -> Source:
         array = self.arrays[index]
-        return with_alpha(array) if array.shape[2] == 4 else Values(array)
+        if self.may_have_alpha and array.shape[2] == 4:
+            return with_alpha(array)
+        return Values(array, place=self.place(self.items[index].name))
 
     def read_ahead(self, indices: range) -> None:
         pass

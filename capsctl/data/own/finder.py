@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from capsctl.data.image_files import has_image_suffix, image_files
+from capsctl.data.image_files import has_image_suffix
 from capsctl.data.own.catalog import composed, split_named_by
 from capsctl.data.own.numbers import plain_number
 from capsctl.data.own.paths import is_excluded
+from capsctl.data.sample_files import IMAGE_FILES, SampleFiles
 from capsctl.errors import UserError, some_of
 
 
@@ -91,13 +92,19 @@ class NameIndex:
 class Finder:
     """Finds the images below a folder that the cells of a table name."""
 
-    def __init__(self, folder: Path, table: Path, exclude: Sequence[str] | None = None) -> None:
-        self.folder, self.table, self.exclude = folder, table, exclude
+    def __init__(
+        self,
+        folder: Path,
+        table: Path,
+        exclude: Sequence[str] | None = None,
+        samples: SampleFiles = IMAGE_FILES,
+    ) -> None:
+        self.folder, self.table, self.exclude, self.samples = folder, table, exclude, samples
         self.embedded: Container[str] = ()  # the images that lie inside the table's own file
 
     @cached_property
     def _index(self) -> NameIndex:
-        return NameIndex(image_files(self.folder))
+        return NameIndex(self.samples.below(self.folder))
 
     def matches(self, cell: str) -> list[str]:
         """Return the images that a cell may name, as paths relative to the folder."""
@@ -115,11 +122,11 @@ class Finder:
         return in_split_folder(found, split_named_by(self.table.stem)) or found
 
     def names_an_image(self, cell: str) -> bool:
-        return has_image_suffix(cell) or bool(cell and self.matches(cell))
+        return self.samples.has_suffix(cell) or bool(cell and self.matches(cell))
 
     def images_in_folder(self, cell: str) -> list[str]:
         """Return the images inside the folder that a cell names, if it names one."""
-        return self._index.inside(cell) if cell and not has_image_suffix(cell) else []
+        return self._index.inside(cell) if cell and not self.samples.has_suffix(cell) else []
 
     def find(self, cell: str, place: str) -> list[str]:
         """Return the one image that a cell names, or all the images of the folder that it names.

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from capsctl.config.data import ColumnsConfig, DataConfig
-from capsctl.data.image_files import all_files, count_by_suffix, is_image
+from capsctl.data.image_files import all_files, count_by_suffix
 from capsctl.data.own.catalog import (
     SPLIT_NAMES,
     Catalog,
@@ -22,6 +22,7 @@ from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.paths import EXCLUDED, is_excluded, pattern_gives
 from capsctl.data.own.table import read_table
+from capsctl.data.sample_files import sample_files
 from capsctl.errors import UserError, some_of
 
 Parts = tuple[str, ...]  # of a path below the data's folder
@@ -35,11 +36,11 @@ _LIKELIEST_SUFFIXES = ((".csv", ".tsv", ".xlsx"), set(TABLE_SUFFIXES) - {".txt"}
 
 def list_folder(folder: Path, config: DataConfig) -> Catalog:
     """List every image at any depth, as yet with no label or split. Other files are `skipped`."""
-    catalog = Catalog(folder, folder, [])
+    catalog, samples = Catalog(folder, folder, []), sample_files(config)
     for name in all_files(folder):
         if is_excluded(name, config.exclude):
             catalog.skipped[name] = EXCLUDED
-        elif is_image(folder, name):
+        elif samples.is_sample(folder, name):
             catalog.items.append(Item(name, ()))
         else:
             catalog.skipped[name] = NO_IMAGE
@@ -50,7 +51,8 @@ def list_folder(folder: Path, config: DataConfig) -> Catalog:
     holds = f", only {count_by_suffix(list(catalog.skipped))}" if catalog.skipped else ""
     raise UserError(
         f"{folder} holds no images{holds}. "
-        "Point data.path at the images' folder, a table or an NPZ."
+        "Point data.path at the images' folder, a table or an NPZ. If each image is an NPY, NPZ, "
+        "MAT or HDF5 file, set data.bands=all."
     )
 
 

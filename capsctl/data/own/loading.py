@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from capsctl.config.data import ColumnsConfig, DataConfig
+from capsctl.data.bands.scales import clipping_warning
+from capsctl.data.bands.survey import with_band_ranges
 from capsctl.data.holdout import limited, training_subset
 from capsctl.data.image_readers import reader_of
 from capsctl.data.images import ImageFormat
@@ -53,6 +55,8 @@ def load_own(
         assignments = assign_splits(catalog.items, config, seed)
         training = rows_in(catalog, assignments, "train")
         spec = with_value_range(spec, catalog, training, reader_of(config, spec))
+        if spec.bands:
+            spec = with_band_ranges(spec, catalog, training, config)
         decoded = _decode(catalog, config, spec)
         if decoded.problems:
             readable = [i for row, i in enumerate(catalog.items) if row not in decoded.problems]
@@ -160,6 +164,10 @@ def _decode(catalog: Catalog, config: DataConfig, spec: DataSpec) -> Decoded:
 
 def _warn_if_blank(catalog: Catalog, decoded: Decoded, spec: DataSpec) -> None:
     """Warn of images that come out in nearly one shade, as a wrong range of values makes them."""
+    if spec.bands:  # they keep their whole depth, so only clipping can flatten them
+        if warning := clipping_warning(decoded.images.numpy()):
+            doubt(warning)
+        return
     spans = torch.cat(
         [part.amax((1, 2, 3)) - part.amin((1, 2, 3)) for part in decoded.images.split(1024)]
     )

@@ -1,20 +1,21 @@
 """NPZ files: MedMNIST's `train_images`, Keras's `x_train`, or just `images` and `labels`."""
 
-import math
-import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from capsctl.config.data import DataConfig
+from capsctl.data.bands.sets import read_set
 from capsctl.data.own.catalog import SPLIT_NAMES, ArrayCatalog, Catalog, Item
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.flags import Labels
 from capsctl.data.own.label_cells import array_as_text
 from capsctl.data.own.targets import targets_for
+from capsctl.data.readers.arrays import is_array_file
+from capsctl.data.readers.arrays import read_arrays as read_arrays
+from capsctl.data.readers.cubes import bands_last
 from capsctl.errors import UserError, some_of
-from capsctl.files import check_unpacked_size, reading
 
 
 class _ArrayNames(NamedTuple):
@@ -35,33 +36,18 @@ _LAYOUTS = [
 _OTHER_NAMES_OF_LABELS = ("targets", "values")
 
 
+def holds_arrays(path: Path, config: DataConfig) -> bool:
+    """Tell an NPZ, or with `data.bands` any file of arrays, by its suffix."""
+    return is_array_file(path) if config.bands else path.suffix.lower() == ".npz"
+
+
+def arrays_in(path: Path, config: DataConfig) -> dict[str, np.ndarray]:
+    """Read such a file's arrays, by their names."""
+    return read_set(path, config) if config.bands else read_arrays(path)
+
+
 def read_npz(path: Path, config: DataConfig, labelled: bool = True) -> Catalog:
-    return array_catalog(read_arrays(path), path, labelled, config)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Read every array, by its name in lower case, without trusting what its header claims."""
-    arrays = {}
-    with reading(path, "an NPZ file"), zipfile.ZipFile(path) as archive:
-        check_unpacked_size(archive, path)
-        for member in archive.infolist():
-            if not member.filename.endswith(".npy"):
-                continue
-            name = member.filename.removesuffix(".npy")
-            with archive.open(member) as file:
-                if np.lib.format.read_magic(file) == (1, 0):
-                    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-                else:
-                    shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-                if dtype.hasobject:
-                    raise ValueError(
-                        f"'{name}' holds pickled objects. Save numbers or text instead"
-                    )
-                if math.prod(shape) * dtype.itemsize > member.file_size:
-                    raise ValueError(f"'{name}' is shorter than its header says")
-                file.seek(0)
-                arrays[name.lower()] = np.lib.format.read_array(file, allow_pickle=False)
-    return arrays
+    return array_catalog(arrays_in(path, config), path, labelled, config)
 
 
 def array_catalog(
@@ -76,10 +62,11 @@ def array_catalog(
     listed = content.get(names_key, np.empty(0))
     names = array_as_text(listed, listed.size, f"{path}: the list of classes")
     catalog, used, notes = ArrayCatalog(path, path.parent, []), {names_key}, []
+    catalog.may_have_alpha = not config.bands
     for keys in _LAYOUTS:
         if keys.images not in content:
             continue
-        images = _as_images(content[keys.images], f"{path}: '{keys.images}'", config.channel_axis)
+        images = _as_images(content[keys.images], f"{path}: '{keys.images}'", config)
         count, labels_key = len(images), _labels_key(keys, content)
         used |= {keys.images, labels_key, keys.groups}
         labels = Labels([()] * count)
@@ -130,8 +117,11 @@ def _labels_key(keys: _ArrayNames, content: dict[str, np.ndarray]) -> str:
     return next((name for name in names if name in content), keys.labels)
 
 
-def _as_images(array: np.ndarray, place: str, channel_axis: int | None) -> np.ndarray:
+def _as_images(array: np.ndarray, place: str, config: DataConfig) -> np.ndarray:
     """Arrange an array of images as [N,H,W,C]."""
+    channel_axis = config.channel_axis
+    if config.bands:
+        return bands_last(array, place, channel_axis, is_set=True)
     is_told = array.ndim == 4 and channel_axis is not None
     if array.ndim == 3:
         array = array[..., None]
@@ -144,7 +134,7 @@ def _as_images(array: np.ndarray, place: str, channel_axis: int | None) -> np.nd
     if array.ndim != 4 or not array.size or not (is_told or array.shape[3] in (1, 3, 4)):
         raise UserError(
             f"{place} should be [N,H,W], [N,H,W,C] or [N,C,H,W] with 1, 3 or 4 channels. "
-            "With another number of channels, set data.channel_axis."
+            "For another number, set data.bands=all, and data.channel_axis if that is unclear."
         )
     if array.dtype.kind not in "buif":
         raise UserError(f"{place} should hold numbers.")

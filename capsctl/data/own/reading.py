@@ -11,7 +11,7 @@ from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
 from capsctl.data.own.folders import list_folder, read_folders, read_unlabelled
 from capsctl.data.own.labels import apply_label_map
 from capsctl.data.own.lists import IN_NO_LIST, add_listed_images, apply_lists
-from capsctl.data.own.npz import read_npz
+from capsctl.data.own.npz import holds_arrays, read_npz
 from capsctl.data.own.paths import EXCLUDED, apply_exclude, apply_pattern, pattern_gives
 from capsctl.data.own.records import holds_images_in_parquet
 from capsctl.data.own.table import read_table
@@ -51,13 +51,13 @@ def _read_source(path: Path, config: DataConfig, labelled: bool, as_released: bo
         if labelled and not pattern_gives(config.pattern, "label"):
             return read_folders(path, config, as_released)
         return read_unlabelled(path, config)
-    if path.suffix.lower() == ".npz":
+    if holds_arrays(path, config):
         return read_npz(path, config, labelled)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path, config, labelled, as_released)
     raise UserError(
         f"{path} is not a folder, a table ({', '.join(TABLE_SUFFIXES)}) or an NPZ. "
-        "If it is an archive, unpack it."
+        "If it is an archive, unpack it. For an NPY, MAT or HDF5 file, set data.bands=all."
     )
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.data import DataConfig
-from capsctl.data.image_readers import NEWEST_READER, Reader
+from capsctl.data.bands.survey import with_bands
+from capsctl.data.image_readers import NEWEST_READER, Reader, new_reader
 from capsctl.data.images import ImageInfo, peek, stored_values
 from capsctl.data.own.catalog import Catalog
 from capsctl.data.own.doubts import doubt
@@ -50,13 +51,13 @@ def survey(
 
 def own_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
     """Begin a new run's spec with the classes, the channels and the median size."""
-    surveyed = survey(catalog, Reader(config.channel_axis))
+    surveyed = survey(catalog, new_reader(config))
     warn_of_dropped_parts(catalog, surveyed, config)
     images = surveyed.values()
     height = statistics.median_low(image.height for image in images)
     width = statistics.median_low(image.width for image in images)
     deep = any(image.deep for image in images)
-    if config.input is None:
+    if config.input is None and not config.bands:
         _warn_of_signals(height, width, deep)
 
     zoom = min(1, _LONGEST_INFERRED_SIDE / max(height, width))
@@ -68,7 +69,8 @@ def own_spec(config: DataConfig, catalog: Catalog) -> DataSpec:
         "value_range": config.value_range,
         "windowed": config.value_range is None and any(image.window for image in images),
     }
-    return make_spec(config, catalog.classes(), channels, size).model_copy(update=facts)
+    spec = make_spec(config, catalog.classes(), channels, size).model_copy(update=facts)
+    return with_bands(spec, (image.bands for image in images), config) if config.bands else spec
 
 
 def warn_of_dropped_parts(
@@ -83,18 +85,19 @@ def warn_of_dropped_parts(
         )
         if config.channel_axis is None and ".tif" in catalog.items[row].name.lower():
             message += (
-                " If a TIFF holds channels, set data.channel_axis=0 for its pages, or -1 for its "
-                "array's last axis."
+                " If a TIFF's pages are bands, data.bands=all reads them all. If it holds colours, "
+                "set data.channel_axis=0 for its pages, or -1 for its array's last axis."
             )
         doubt(message)
-    if odd := [row for row, image in surveyed.items() if image.bands not in (1, 3)]:
+    odd = [row for row, image in surveyed.items() if image.bands not in (1, 3)]
+    if odd and not config.bands:
         row = max(odd, key=lambda row: surveyed[row].bands)
         image = surveyed[row]
         used = "first three are" if image.bands > 3 else "first is"
         message = (
             f"Some images have {image.bands:,} bands (channels, or pages of a channel each), and "
             f"only the {used} used: {catalog.items[row].name} is {image.height}x{image.width} with "
-            f"{image.bands:,} bands."
+            f"{image.bands:,} bands. To read them all, set data.bands=all, or list some."
         )
         if config.channel_axis is None:
             message += " If another axis holds the channels, set data.channel_axis."

@@ -26,6 +26,7 @@ from capsctl.data.own.pixel_rows import holds_pixels, pixel_columns, read_pixels
 from capsctl.data.own.rows import without_unknown_cells
 from capsctl.data.own.split_cells import read_groups, read_splits
 from capsctl.data.own.targets import targets_for
+from capsctl.data.sample_files import sample_files
 from capsctl.errors import UserError, some_of
 from capsctl.files import read_text
 
@@ -42,7 +43,7 @@ def read_table(
     folder = path.parent / (config.image_dir or "")
     if not folder.is_dir():
         raise UnfitKeyError("image_dir", f"data.image_dir is {folder}, which is no folder.")
-    finder = Finder(folder, path, config.exclude)
+    finder = Finder(folder, path, config.exclude, sample_files(config))
     has_labels = labelled and not pattern_gives(config.pattern, "label")
     table = _read_rows(path, config, finder, has_labels, as_released)
     finder.embedded = table.images

@@ -27,6 +27,7 @@ class Values(NamedTuple):
     window: Window | None = None
     inverted: bool = False  # dark and light are swapped after scaling
     pages: int = 1  # the file's pages or frames, of which this is the first
+    place: str = "An image"  # what messages call it, if it lies in no file of its own
 
 
 def with_alpha(array: np.ndarray) -> Values:

@@ -1,0 +1,90 @@
+"""Images of any number of bands, and the patches of a scene.
+
+They are stored as float32 grey levels, and reach the network as any image does, [B,C,H,W] in
+[0, 1]. There 0 and 1 are the ends of each band's own range.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capsctl.config.data import AugmentConfig, DataConfig
+from capsctl.data.draws import uniform
+from capsctl.data.image_readers import Embedded
+from capsctl.data.kinds.crops import Crops
+from capsctl.data.kinds.images import Images
+from capsctl.data.readers.cubes import bands_last
+from capsctl.data.readers.values import Values
+from capsctl.data.split import Batch
+
+_DEVIATIONS_SHOWN = 2.5  # from a band's mean to black, and to white
+
+
+class Bands(Images):
+    """Pictures with any number of bands, of which people are shown three."""
+
+    def as_sources(self, given: Any, config: DataConfig) -> Iterator[Any]:
+        """Take arrays and tensors as files are taken: with all their bands, in their own units."""
+        assert self.spec.bands is not None
+        count = self.spec.bands.count
+        if isinstance(given, Tensor):
+            array = given.detach().cpu().float().numpy()
+            given = np.moveaxis(array, 1, -1) if array.ndim == 4 else array
+            axis: int | None = -1 if array.ndim == 4 else None
+        else:
+            axis = config.channel_axis
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "USO":
+            is_set = given.ndim >= 4
+            cubes = bands_last(given, "The input", axis, count, is_set)
+            yield from map(Values, cubes if is_set else [cubes])
+        elif isinstance(given, Iterable) and not isinstance(given, str | Values | Embedded):
+            for one in given:
+                yield from self.as_sources(one, config)
+        else:
+            yield given
+
+    def preview(self, inputs: Tensor) -> Tensor:
+        """Take the shown bands of [...,C,H,W], each stretched about its mean in training."""
+        spec = self.spec
+        assert spec.bands is not None
+        shown = [spec.bands.numbers.index(number) for number in spec.bands.shown]
+        mean, std = (inputs.new_tensor(v)[shown, None, None] for v in (spec.mean, spec.std))
+        deviations = (inputs[..., shown, :, :] - mean) / std.clamp_min(1e-4)
+        return (0.5 + deviations / (2 * _DEVIATIONS_SHOWN)).clamp(0, 1)
+
+    def describe(self) -> str:
+        assert self.spec.bands is not None
+        height, width = self.spec.size
+        return f"{height}x{width}, {self.spec.bands.describe()}"
+
+
+class BandCrops(Crops, Bands):
+    """Crops of such pictures, each with its mask."""
+
+    def preview(self, inputs: Tensor) -> Tensor:
+        return super().preview(self.colours(inputs))
+
+    def colours(self, pixels: Tensor) -> Tensor:
+        assert self.spec.bands is not None
+        bands = self.spec.bands
+        return pixels[..., [bands.numbers.index(number) for number in bands.shown], :, :]
+
+
+class Patches(Bands):
+    """The square around one pixel of a scene."""
+
+    def augmented_batch(
+        self, stored: Tensor, targets: Tensor, keys: Tensor, config: AugmentConfig
+    ) -> Batch:
+        """Augment as images are, but mirror in all eight ways: seen from above, no way is up."""
+        if config.flip:
+            upside_down, transposed = uniform(keys, 2, "symmetry").view(2, -1, 1, 1, 1, 1) < 0.5
+            stored = torch.where(upside_down, stored.flip(3), stored)
+            stored = torch.where(transposed, stored.transpose(3, 4), stored)
+        return super().augmented_batch(stored, targets, keys, config)
+
+    def describe(self) -> str:
+        return f"patches of {super().describe()}"
