@@ -68,6 +68,7 @@ def check_data(config: Config, preview: Path | None = None) -> dict[str, Any]:
         "groups": {s: len({item.group for item in members[s]} - {None}) for s in SPLITS},
         "sizes": {"smallest": sizes[0], "largest": sizes[-1], "used": spec.stored_size},
         "channels": spec.channels,
+        "bands": spec.bands and spec.bands.model_dump(),
         "value_range": spec.value_range or (0, 255),
         "windowed": spec.windowed,
         "files": [

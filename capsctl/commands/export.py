@@ -65,7 +65,7 @@ def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
 def _metadata(network: Network) -> dict[str, str]:
     """Say, as texts, how to prepare the model's input and how to read its outputs."""
     spec, data = network.spec, network.config.data
-    preprocessing = {
+    preprocessing: dict[str, object] = {
         "channels": spec.channels,
         "height": spec.stored_size[0],
         "width": spec.stored_size[1],

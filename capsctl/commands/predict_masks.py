@@ -157,7 +157,7 @@ class MaskPredictor:
     def _keep(self, file: Input, found: Segmented) -> None:
         if self.preview_path is not None and len(self._previewed) < _PREVIEWED:
             at = telling_slice(found.classes)
-            image = drawing.picture_of(found.pixels[at])
+            image = drawing.picture_of(found.pixels[at], self.run.network.spec)
             self._previewed.append((file, image, drawing.mask_picture_of(found.classes[at])))
 
     def save(self) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from capsctl.errors import counted
+from capsctl.data.bands.spec import BandSpec
+from capsctl.errors import counted, some_of
 from capsctl.figures.console import say, table
 
 _MOST_CLASSES_LISTED = 30
@@ -16,8 +17,12 @@ def show_data(report: dict[str, Any]) -> None:
     colour = "grey" if report["channels"] == 1 else "colour"
     for note in report["layout"]:
         say(f"Layout   {note}")
+    if report.get("bands"):
+        colour = "with bands"
     say(f"Images   {found}, used as {sizes['used']} {colour}")
-    if report["windowed"]:
+    if report.get("bands"):
+        show_bands(report["bands"])
+    elif report["windowed"]:
         say("Values   each DICOM file's own window gives black and white")
     else:
         say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
@@ -29,6 +34,15 @@ def show_data(report: dict[str, Any]) -> None:
     if any(report["groups"].values()):
         rows.append(_counts("groups", report["groups"]))
     table([title, *report["counts"]], rows)
+
+
+def show_bands(bands: dict[str, Any]) -> None:
+    """Print which bands are read, and the scales of the first few."""
+    spec = BandSpec(**bands)
+    scales = zip(spec.numbers, spec.ranges, strict=True)
+    listed = some_of((f"{low:.5g} to {high:.5g} in band {n}" for n, (low, high) in scales), 3)
+    say(f"Bands    {spec.describe()}")
+    say(f"Values   black to white is {listed}")
 
 
 def _counts(name: str, by_split: dict[str, int]) -> list[str]:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from capsctl.data.kinds import kind_of
 from capsctl.data.masks.spec import IGNORED
+from capsctl.data.spec import DataSpec
 from capsctl.figures.canvas import Figure, styled
 from capsctl.figures.names import short
 from capsctl.figures.pictures import Caption, image_rows
@@ -71,13 +73,16 @@ def _fitted(planes: Tensor, size: Sequence[int], fill: float) -> Tensor:
     return F.pad(planes, (left, _SIDE - width - left, top, _SIDE - height - top), value=fill)
 
 
-def picture_of(pixels: np.ndarray, size: Sequence[int] = (), white: int | None = None) -> Tensor:
-    """Turn uint8 [C,H,W] into a square picture, brightened so that a dim image can be seen.
+def picture_of(
+    pixels: np.ndarray, spec: DataSpec, size: Sequence[int] = (), white: int | None = None
+) -> Tensor:
+    """Turn grey levels [C,H,W] into a square picture, brightened so that a dim image can be seen.
 
     It gets the proportions of `size`, if that is given. `white` is its brightest pixel by default.
     """
-    brightest = max(_DARKEST_WHITE, int(pixels.max()) if white is None else white)
-    image = as_colour(torch.from_numpy(pixels) / brightest)
+    shown = kind_of(spec).preview_drawn(torch.from_numpy(pixels))
+    brightest = max(_DARKEST_WHITE, int(shown.max()) if white is None else white)
+    image = as_colour(shown / brightest)
     return _fitted(image, size or pixels.shape[1:], fill=1)
 
 

@@ -24,6 +24,7 @@ from capsctl.errors import UserError
 from capsctl.figures import masks as drawing
 from capsctl.figures.canvas import save_figure
 from capsctl.figures.console import say, table
+from capsctl.figures.data_check import show_bands
 from capsctl.figures.pictures import Caption
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ def check_masks(config: Config, preview: Path | None = None) -> dict[str, Any]:
         "groups": {s: len({catalog.items[r].group for r in rows[s]} - {None}) for s in SPLITS},
         "sizes": {"smallest": sizes[0], "largest": sizes[-1], "crop": spec.size},
         "channels": spec.channels,
+        "bands": spec.bands and spec.bands.model_dump(),
         "value_range": spec.value_range or (None if spec.deep else (0, 255)),
         "files": [
             dict(zip(("path", "mask"), pairs.places(row), strict=True))
@@ -89,7 +91,9 @@ def show_masks(report: dict[str, Any]) -> None:
     for note in report["layout"]:
         say(f"Layout   {note}")
     say(f"{title}   {found}, in crops of {sizes['crop']}. Channels: {report['channels']}")
-    if report["value_range"]:
+    if report["bands"]:
+        show_bands(report["bands"])
+    elif report["value_range"]:
         say("Values   {:g} is black and {:g} is white".format(*report["value_range"]))
     else:
         say(f"Values   each {report['unit']} is scaled by its own range")
@@ -118,7 +122,7 @@ def _draw_preview(pairs: Pairs, dataset: Dataset, shares: list[float], path: Pat
     for index in chosen:
         pixels, classes = train.case(index)
         at = telling_slice(classes)
-        image = drawing.picture_of(pixels[at], classes.shape[1:])
+        image = drawing.picture_of(pixels[at], dataset.spec, classes.shape[1:])
         columns.append((image, drawing.mask_picture_of(classes[at])))
     images, masks = map(torch.stack, zip(*columns, strict=True))
     figure = drawing.sheet(

@@ -28,7 +28,6 @@ from capsctl.data.masks.split import MaskSplit
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError, some_of
 from capsctl.figures import masks as drawing
-from capsctl.figures import pictures
 from capsctl.figures.canvas import Figure
 from capsctl.figures.console import say, table
 from capsctl.figures.html import Details
@@ -76,12 +75,12 @@ class MaskView(View):
 
     @classmethod
     def training_pictures(cls, network: Network, images: Tensor) -> dict[str, list[Tensor]]:
-        inputs = spread_evenly(images)
-        shown, output = drawing.as_colour(kind_of(network.spec).preview(inputs)), network(inputs)
+        inputs, kind = spread_evenly(images), kind_of(network.spec)
+        shown, output = drawing.as_colour(kind.preview(inputs)), network(inputs)
         rows = {"masks": [shown.cpu(), drawing.overlay(shown, output.scores.argmax(1))]}
         if network.decoder is not None:
             drawn = network.task.draw(network, output)[:, 0]
-            rows["reconstructions"] = [shown, drawing.as_colour(drawn)]
+            rows["reconstructions"] = [shown, drawing.as_colour(kind.preview_drawn(drawn))]
         return rows
 
     # `eval`.
@@ -119,7 +118,9 @@ class MaskView(View):
             predicted, _ = tiling.predict_classes(found.model, pixels, true.shape[1:])
             at = telling_slice(true, predicted)
             masks = (drawing.mask_picture_of(mask[at]) for mask in (true, predicted))
-            columns.append((drawing.picture_of(pixels[at], true.shape[1:]), *masks))
+            columns.append(
+                (drawing.picture_of(pixels[at], self.network.spec, true.shape[1:]), *masks)
+            )
         images, truths, predictions = map(torch.stack, zip(*columns, strict=True))
         rows = {
             "image": images,
@@ -195,14 +196,16 @@ class MaskView(View):
 
     def _reconstructions(self, cases: Iterator[np.ndarray], names: Sequence[str]) -> Figure:
         """Draw each case over its predicted mask, and over what the decoder makes of that."""
-        columns = []
+        columns, spec = [], self.network.spec
         for pixels in cases:
             classes, _ = tiling.predict_classes(self.network, pixels, pixels.shape[2:])
             at = telling_slice(classes)
             drawn = tiling.stitched(self.network, pixels, drawn_objects)[at]
-            image = drawing.picture_of(pixels[at])
+            image = drawing.picture_of(pixels[at], spec)
             mask = drawing.overlay(image, drawing.mask_picture_of(classes[at]))
-            copy = drawing.picture_of((255 * drawn).byte().numpy(), white=int(pixels[at].max()))
+            copy = drawing.picture_of(
+                (255 * drawn).byte().numpy(), spec, white=int(pixels[at].max())
+            )
             columns.append((image, mask, copy))
         stacked = map(torch.stack, zip(*columns, strict=True))
         rows = dict(zip(("input", "predicted", "reconstruction"), stacked, strict=True))
@@ -232,7 +235,7 @@ class MaskView(View):
         out = perturb.picture_path(self.run, out, principal)
         grid = self._perturbed(choice, offsets, principal)
         if out.suffix.lower() == ".gif":
-            pictures.save_perturbation_gif(grid.images, offsets, out, principal)
+            self.painter.save_animation(grid, out)
         else:
             self.save_grid(grid, out)
         return out
@@ -288,9 +291,8 @@ class MaskView(View):
             details.add("reconstructions", self.test_reconstructions(10))
             details.offsets = perturb.Steps().offsets(in_deviations=False)
             with suppress(UserError):  # the first test image may show no object
-                details.perturbations = self._perturbed(
-                    ImageChoice(), details.offsets, False
-                ).images
+                grid = self._perturbed(ImageChoice(), details.offsets, False)
+                details.perturbations = self.painter.frames(grid.images)
 
 
 def _refuse_drawing(is_asked: bool) -> None:

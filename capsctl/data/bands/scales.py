@@ -91,7 +91,8 @@ def with_ranges(spec: BandSpec, training: Iterable[np.ndarray]) -> BandSpec:
     for array in training:
         for part in in_chunks(array):
             values = array[part].reshape(-1, array.shape[-1]).astype(np.float64)
-            for (low, high), counts in zip(ends, (True, ~marks_no_data(values)), strict=True):
+            counted = (np.ones_like(values, bool), ~marks_no_data(values))
+            for (low, high), counts in zip(ends, counted, strict=True):
                 np.minimum(low, values.min(0, where=counts, initial=np.inf), out=low)
                 np.maximum(high, values.max(0, where=counts, initial=-np.inf), out=high)
     of_all, of_measured = ends

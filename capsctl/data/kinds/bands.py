@@ -65,12 +65,12 @@ class BandCrops(Crops, Bands):
     """Crops of such pictures, each with its mask."""
 
     def preview(self, inputs: Tensor) -> Tensor:
-        return super().preview(self.colours(inputs))
+        return super().preview(self.preview_drawn(inputs))
 
-    def colours(self, pixels: Tensor) -> Tensor:
+    def preview_drawn(self, drawings: Tensor) -> Tensor:
         assert self.spec.bands is not None
         bands = self.spec.bands
-        return pixels[..., [bands.numbers.index(number) for number in bands.shown], :, :]
+        return drawings[..., [bands.numbers.index(number) for number in bands.shown], :, :]
 
 
 class Patches(Bands):

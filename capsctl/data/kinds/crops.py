@@ -69,10 +69,6 @@ class Crops(Images):
         """Leave the drawings alone: unlike the inputs, they are plain pixels."""
         return drawings
 
-    def colours(self, pixels: Tensor) -> Tensor:
-        """Give the channels of [...,C,H,W] that a person is shown."""
-        return pixels
-
     def describe(self) -> str:
         assert self.spec.masks is not None
         whole = "volumes, as slices; " if self.spec.masks.unit == "volume" else ""
