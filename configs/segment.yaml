@@ -15,9 +15,11 @@ loss:
   reconstruction_pixels: 200  # 0.1 times the mean squared error, as in SegCaps
 train:
   epochs: 4
-  min_steps: 450
+  min_steps: 1000
   batch_size: 16
   optimizer: muon
   lr: 1e-2
   schedule: one-cycle
   weight_decay: 0.01
+runtime:
+  precision: fastest

@@ -1,5 +1,5 @@
 # SegCaps, `segment`, uniform routing and a plain U-Net, on your own images and masks
-# For equal budgets, give them all the same data.crop, train.batch_size and train.max_steps.
+# Each sees 400 batches of 16 crops. That is short, above all for SegCaps: raise train.max_steps.
 base: segment
 rows:
   unet:
@@ -9,6 +9,9 @@ rows:
   segment: {}
   segcaps:
     base: segcaps/nuclei
-    model.width: 4  # a quarter of the paper's, at which a step takes about twice segment's time
+    model.width: 4  # a quarter of the paper's
 grid:
+  train.max_steps: 400
+  train.batch_size: 16
+  runtime.precision: fastest
   seed: [0, 1, 2]

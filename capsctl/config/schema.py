@@ -179,9 +179,10 @@ class RuntimeConfig(Section):
         "`cpu`, `cuda`, `cuda:N` or `mps`; `auto` takes a GPU if one works",
         pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
     )
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = key(
+    precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = key(
         "auto",
-        "`auto` is half precision with tuned kernels on CUDA, and float32 elsewhere",
+        "`auto` is half precision with tuned kernels on CUDA, and float32 elsewhere. `fastest` "
+        "also takes bfloat16 on a CPU that has instructions for it",
         incidental=False,
         local=False,
     )

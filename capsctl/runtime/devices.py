@@ -47,9 +47,14 @@ class Runtime:
     @property
     def dtype(self) -> torch.dtype:
         """Give the precision of training's matrix products. Evaluation is always in float32."""
-        if self.config.precision != "auto":
-            return getattr(torch, self.config.precision)
-        if self.device.type != "cuda" or not self.tuned:
+        asked = self.config.precision
+        if asked not in ("auto", "fastest"):
+            return getattr(torch, asked)
+        if not self.tuned:
+            return torch.float32
+        if self.device.type == "cpu" and asked == "fastest" and cpu_has_bfloat16():
+            return torch.bfloat16
+        if self.device.type != "cuda":
             return torch.float32
         is_old = torch.cuda.is_available() and torch.cuda.get_device_capability(self.device)[0] < 8
         return torch.float16 if is_old else torch.bfloat16
@@ -192,6 +197,11 @@ def choose_device(name: str) -> torch.device:
             "Set runtime.device=auto or cpu; `capsctl doctor` says more."
         )
     return torch.device(name)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Say whether the processor multiplies in bfloat16. Others emulate it, which is very slow."""
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _cpu_name() -> str:

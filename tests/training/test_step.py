@@ -1,6 +1,9 @@
 import pytest
+import torch
 
 from capsctl.config import load_config
+from capsctl.config.schema import RuntimeConfig
+from capsctl.runtime import devices
 from capsctl.training.schedule import learning_rate, total_steps
 
 from helpers import PLAIN_DECODER, TINY, checkpoint, metrics, relative_error, train
@@ -59,3 +62,19 @@ def test_half_precision_follows_float32(tmp_path, precision):
     )
     assert metrics(half)[-1]["loss"] == pytest.approx(metrics(full)[-1]["loss"], rel=0.05)
     assert bool(checkpoint(half)["training"]["scaler"]) == (precision == "float16")
+
+
+@pytest.mark.parametrize(
+    ("settings", "has_instructions", "dtype"),
+    [
+        ({"precision": "fastest"}, True, torch.bfloat16),
+        ({"precision": "fastest"}, False, torch.float32),
+        ({"precision": "fastest", "kernels": "reference"}, True, torch.float32),
+        ({}, True, torch.float32),
+    ],
+)
+def test_a_cpu_takes_bfloat16_only_if_asked_and_able(
+    monkeypatch, settings, has_instructions, dtype
+):
+    monkeypatch.setattr(devices, "cpu_has_bfloat16", lambda: has_instructions)
+    assert devices.Runtime(RuntimeConfig(**settings), torch.device("cpu")).dtype == dtype
