@@ -103,7 +103,7 @@ def test_a_graph_trains_like_the_plain_step_through_short_batches_and_a_changing
     for trainer in (plain, graphed):
         trainer.run(Recorder())
     torch.testing.assert_close(
-        graphed.product.state_dict(), plain.product.state_dict(), rtol=0, atol=0
+        graphed.evaluated_model.state_dict(), plain.evaluated_model.state_dict(), rtol=0, atol=0
     )
 
 
