@@ -33,6 +33,7 @@ nav:
       - guides/no-labels.md
       - guides/study.md
       - guides/looking-inside.md
+      - guides/gpus.md
   - Reference:
       - reference/commands.md
       - reference/keys.md
