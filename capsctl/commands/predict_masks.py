@@ -118,6 +118,7 @@ class MaskPredictor:
         return [out / name for name in names]
 
     def _mask_name(self, file: Input) -> str:
+        """Name the file of an input's mask: a PNG for an image, and its own name for a volume."""
         try:
             is_volume = self.model.slice_format.is_volume(file.source)
         except UserError:  # it is reported when it is read

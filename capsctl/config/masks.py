@@ -70,6 +70,7 @@ class MasksConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Refuse repeated values or names, and keys that exclude each other."""
         values = [str(value).lower() for value in (*(self.values or ()), self.ignore)]
         if len(set(values)) < len(values):
             raise ValueError("a value may stand only once in data.masks.values and .ignore")

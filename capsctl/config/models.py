@@ -38,6 +38,7 @@ _WIDTHS = "Each convolution's width"
 
 
 def router_takes(what: str) -> tuple[Need, Need]:
+    """Give the conditions of a key that needs capsules, and a router that takes `what`."""
     names = " or ".join(name for name, entry in ROUTERS.items() if what in entry.takes)
     takes = Need(
         f"model.routing={names}, or a plug-in's router that takes `{what}`",
@@ -145,6 +146,8 @@ C = TypeVar("C", bound=type[ModelConfig])
 
 
 def built_in(name: str, encoder: str) -> Callable[[C], C]:
+    """Register a config class as the model `name`, whose encoder is imported only when used."""
+
     def register(config: C) -> C:
         MODELS.add(name, Entry(f"capsctl.models.{name.replace('-', '_')}:{encoder}", config))
         return config

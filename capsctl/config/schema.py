@@ -30,6 +30,7 @@ _CLASSES = Need("data.task=classes or ordinal", "data.task", lambda c: c.data.ta
 
 
 def _schedule(*names: str) -> tuple[Need]:
+    """Give the condition of a key that only these learning-rate schedules use."""
     text = f"train.schedule={' or '.join(names)}"
     return (Need(text, "train.schedule", lambda c: c.train.schedule in names),)
 
@@ -166,6 +167,7 @@ class TTAConfig(Section):
 
     @property
     def views(self) -> int:
+        """Count the copies of an image that are scored, with the image itself."""
         return (5 if self.shift else 1) * (2 if self.flip else 1)
 
 
@@ -262,6 +264,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Refuse settings of different sections that do not go together."""
         data, train = self.data, self.train
         if (data.name is None) == (data.path is None):
             raise ValueError(

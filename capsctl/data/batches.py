@@ -70,6 +70,7 @@ class Sampler:
         return self._order[batch], self._keys[batch]
 
     def _epoch_order(self) -> Tensor:
+        """Give this epoch's indices: each sample once, or drawn so that the classes are even."""
         strata = self.strata.cpu()
         if not self.balanced:
             return shuffled(len(strata), "order", self.seed, self._epoch)

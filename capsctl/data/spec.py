@@ -58,6 +58,7 @@ class DataSpec(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Refuse lists whose lengths do not match the channels or the classes."""
         if not len(self.mean) == len(self.std) == self.channels:
             raise ValueError("mean and std need one value for each channel")
         if len(self.fill) not in (0, self.channels):

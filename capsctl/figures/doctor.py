@@ -10,6 +10,7 @@ def _versions(packages: dict[str, str | None]) -> str:
 
 
 def _parity(row: dict[str, Any]) -> str:
+    """Say in a line whether a kernel agrees with its reference."""
     if "error" in row:
         return f"{row['kernel']}: did not run: {row['error']}"
     return f"{row['kernel']}: {'agrees' if row['agrees'] else 'DIFFERS'} ({row['difference']:.0e})"

@@ -74,6 +74,7 @@ class Network(nn.Module):
         return output
 
     def _check_shape(self, output: object, expected: list[int]) -> None:
+        """Refuse an encoder's output whose scores have another shape, as a plug-in's may."""
         found = list(output.scores.shape) if isinstance(output, Output) else type(output).__name__
         if found != expected:
             raise UserError(
@@ -174,6 +175,7 @@ class Network(nn.Module):
 
 
 def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
+    """Build the layer that `data.standardize` asks for."""
     if config.data.standardize == "dataset":
         return kind_of(spec).dataset_standardizer()
     if config.data.standardize == "image":
@@ -182,6 +184,7 @@ def _standardizer(config: Config, spec: DataSpec) -> nn.Module:
 
 
 def _drawn_shape(spec: DataSpec, longest_side: int | None) -> tuple[int, int, int]:
+    """Give the shape [C,H,W] that the decoder draws, shrunk to at most `longest_side`."""
     zoom = min(1.0, (longest_side or max(spec.size)) / max(spec.size))
     height, width = (max(1, round(side * zoom)) for side in spec.size)
     return spec.channels, height, width

@@ -100,6 +100,7 @@ class Classifier:
         return _named(self.outputs_of(blank), name)[:0]
 
     def _output(self, name: str, images: Images, invert: bool, drawing: bool) -> Tensor:
+        """Compute one named output for all the images, a batch at a time."""
         batches = map(self.outputs_of, self._batches(images, invert, drawing))
         found = [_named(outputs, name) for outputs in batches]
         return torch.cat(found) if found else self.require_output(name)
@@ -134,6 +135,7 @@ class Classifier:
         return pixels.to(self.device)
 
     def _batches(self, images: Images, invert: bool, drawing: bool) -> Iterator[Tensor]:
+        """Yield the images in batches, prepared as the network takes them."""
         batches: Iterable[Any]
         images = self._as_sources(images)
         if isinstance(images, Tensor):
@@ -163,6 +165,7 @@ class Classifier:
         return self._stored(map(Image.fromarray, arrays), drawing)
 
     def _stored(self, sources: Iterable[Source], drawing: bool) -> Tensor:
+        """Read images as training stored them, into floats [N,C,H,W] in [0, 1]."""
         stored = np.array(
             [self.pixels(source, drawing) for source in sources], self.image_format.dtype
         )
@@ -210,6 +213,7 @@ class Classifier:
 
 
 def _named(outputs: dict[str, Tensor], name: str) -> Tensor:
+    """Pick an output by its name, or say why this model has none."""
     if name not in outputs:
         usual = f"This model gives no {name}, only {' and '.join(outputs)}."
         raise UserError(_WHY_NO_OUTPUT.get(name, usual))
@@ -237,6 +241,7 @@ def _picture(array: np.ndarray, deep: bool) -> Values:
 
 
 def check_tensor(images: Tensor) -> None:
+    """Refuse a tensor that is not a batch [N,C,H,W] of floats in [0, 1]."""
     if images.dim() != 4 or not images.is_floating_point():
         raise UserError(
             f"Expected a float tensor [N,C,H,W], not {images.dtype} {list(images.shape)}."

@@ -83,6 +83,7 @@ class Segmenter(Classifier):
     def _for_each_pixel(
         self, images: Images, invert: bool, function: tiling.PixelFunction
     ) -> list[Tensor]:
+        """Apply `function` to each image or volume in tiles, and give the whole results."""
         found = []
         for source in self._each(images):
             pixels = self.slice_format.resized(self.read(source, invert))
@@ -91,6 +92,7 @@ class Segmenter(Classifier):
         return found
 
     def _each(self, images: Any) -> Iterator[Source]:
+        """Yield the images one by one, whether they came as files, arrays or a tensor."""
         images = self._as_sources(images)
         if not isinstance(images, Tensor):
             return self._sources(images)

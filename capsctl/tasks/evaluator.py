@@ -94,10 +94,12 @@ class Tally(ABC):
         return self._columns[name][: self._count].cpu()
 
     def mean(self, name: str) -> float:
+        """Average a column over all the samples."""
         return float(self.column(name).double().mean())
 
     @property
     def scored(self) -> Scored:
+        """Give the scores and targets of all the samples."""
         return Scored(self.column("scores"), self.column("targets"))
 
 

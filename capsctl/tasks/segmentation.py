@@ -196,6 +196,7 @@ class _WholeImages(Tally):
             yield 1
 
     def _add_case(self, pixels: np.ndarray, true: np.ndarray, device: torch.device) -> None:
+        """Predict one image or volume, and keep only its counts of pixels."""
         found, certainty = tiling.predict_classes(
             self.model, pixels, true.shape[1:], self.augmented
         )

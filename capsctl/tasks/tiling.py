@@ -61,6 +61,7 @@ def statistics_for(pixels: np.ndarray, config: DataConfig) -> tuple[float, float
 
 
 def _spans(side: int, tile: int, reach: int) -> Iterator[_Span]:
+    """Cut a side into tiles, each read with `reach` more pixels at both ends."""
     if side <= tile + reach:  # two tiles would be no smaller
         tile = side
     for start in range(0, side, tile):
@@ -125,6 +126,7 @@ def predict_classes(
 
 
 def require_finite(certainty: float) -> None:
+    """Refuse the scores of a model whose training diverged."""
     if not np.isfinite(certainty):
         raise UserError("The model gives scores that are not finite. Its training diverged.")
 

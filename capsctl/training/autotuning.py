@@ -129,6 +129,7 @@ class Autotuner:
         return variant not in self._failed
 
     def _drop(self, variant: Variant, error: Exception) -> None:
+        """Rule out a variant that failed, and say why."""
         self._failed.add(variant)
         if not is_out_of_memory(error):  # which only means that it needs more room than the others
             log.warning(f"Not using the {variant} step: {first_line(error)}.")

@@ -51,6 +51,7 @@ class Feed:
         samples.keys.copy_(keys)
 
     def _to_device(self, tensor: Tensor) -> Tensor:
+        """Copy a tensor to the device, on the copying stream if there is one."""
         if self._copying is None:
             return tensor.to(self.device)
         working = torch.cuda.current_stream(self.device)

@@ -60,6 +60,7 @@ class Window:
         return self._rows.sum(0).tolist(), self._images / seconds
 
     def _mark_time(self) -> None:
+        """On CUDA, record an event, which times the steps without waiting for them."""
         if self.device.type == "cuda":
             self._events.append(torch.cuda.Event(enable_timing=True))
             self._events[-1].record()

@@ -191,6 +191,7 @@ class MaskView(View):
         return self._reconstructions(cases, [file.title for file in files])
 
     def _read(self, source: Source, invert: bool) -> np.ndarray:
+        """Read an image or a volume as slices, at the size that the model works at."""
         model = Segmenter(self.run)
         return model.slice_format.resized(model.read(source, invert))
 
@@ -274,6 +275,7 @@ class MaskView(View):
 
     @staticmethod
     def _show_routing(report: Report) -> None:
+        """Print the Dice of the same weights with other couplings and numbers of iterations."""
         rows = [("as trained", report["dice"]), ("uniform couplings", report["uniform_dice"])]
         rows += [
             (f"iterations: {r['iterations']}", r["dice"]) for r in report["dice_by_iterations"]
@@ -296,5 +298,6 @@ class MaskView(View):
 
 
 def _refuse_drawing(is_asked: bool) -> None:
+    """Refuse `--drawing`, which only a model of classes takes."""
     if is_asked:
         raise UserError("--drawing is for models of classes, and this one draws masks.")

@@ -95,6 +95,7 @@ class _Masked(Loader):
 
 
 def loader_for(config: DataConfig) -> Loader:
+    """Choose what loads this data, by where it comes from and what its targets are."""
     if config.task == "masks":
         return _Masked(config)
     return _Named(config) if config.path is None else _Labelled(config)

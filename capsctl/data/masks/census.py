@@ -107,6 +107,7 @@ class Census:
         return [_rounded(code) for code in peaks]
 
     def _fills_areas(self, code: int) -> bool:
+        """Say whether a value fills areas, as a class does and a soft edge does not."""
         return self.solid[code] >= self.pixels[code] / 10
 
     def _background_first(self, codes: list[int]) -> list[int]:
@@ -191,6 +192,7 @@ class Census:
 
 
 def _counts(values: np.ndarray) -> dict[int, int]:
+    """Count how often each value occurs."""
     found, counts = np.unique(values, return_counts=True)
     return dict(zip(found.tolist(), counts.tolist(), strict=True))
 

@@ -64,7 +64,7 @@ def load_masks(pairs: Pairs, config: DataConfig, seed: int) -> Dataset:
             assignments = _assign_splits(catalog, problems, config, seed)
         duplicates = ""
         if config.path is not None:
-            warn_of_leaks(_as_one_class(catalog), assignments, _as_classes(config))
+            warn_of_leaks(_as_one_class(catalog), assignments, config)
             duplicates = handle_duplicates(catalog, _thumbnails(store), assignments, config, spec)
         splits = _make_splits(store, spec, assignments, config, seed)
         _check_splits(catalog, splits, spec, config)
@@ -132,10 +132,6 @@ def _other_pairs(data: Path | dict[str, np.ndarray], config: DataConfig) -> Pair
         return _other_pairs(data, without(config, error.key))
 
 
-def _as_classes(config: DataConfig) -> DataConfig:
-    return config.model_copy(update={"task": None})
-
-
 def _as_one_class(catalog: Catalog) -> Catalog:
     """Give every image the same label, for the code that splits and checks labelled images."""
     return replace(catalog, items=[item._replace(labels=("",)) for item in catalog.items])
@@ -146,10 +142,11 @@ def _assign_splits(
 ) -> dict[str, str]:
     """Cut the missing splits at random. A volume is one item, so its slices stay together."""
     items = [item for row, item in enumerate(_as_one_class(catalog).items) if row not in problems]
-    return assign_splits(items, _as_classes(config), seed)
+    return assign_splits(items, config, seed)
 
 
 def _thumbnails(store: Store) -> Decoded:
+    """Give a small copy and a digest of each image, for the search for duplicates."""
     return Decoded(torch.from_numpy(store.index.thumbnails), store.digests, {})
 
 

@@ -120,6 +120,7 @@ def pair_up(
 
 
 def _paired(found: dict[str, list[str]]) -> int:
+    """Count the images that have a mask."""
     return len([masks for masks in found.values() if masks])
 
 

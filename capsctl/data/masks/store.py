@@ -123,6 +123,7 @@ def _short_hash(*facts: object) -> str:
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
+    """Map a file into memory, so that only the parts that are used are read."""
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
@@ -185,14 +186,15 @@ def _read_case(pairs: Pairs, row: int, form: SliceFormat, spec: MaskSpec) -> Cas
     classes = to_classes(read_mask(mask, spec.slice_axis), spec, mask_place)
     if pixels[:, 0].shape != classes.shape:
         raise UserError(
-            f"{image_place} is {_size(pixels[:, 0].shape)}, but {mask_place} is of another size, "
-            f"{_size(classes.shape)}."
+            f"{image_place} is {_shape_as_text(pixels[:, 0].shape)}, but {mask_place} is of "
+            f"another size, {_shape_as_text(classes.shape)}."
         )
     pixels = form.resized(pixels)
     return Case(pixels, resize_classes(classes, (pixels.shape[2], pixels.shape[3])))
 
 
-def _size(shape: tuple[int, ...]) -> str:
+def _shape_as_text(shape: tuple[int, ...]) -> str:
+    """Write the shape [slices,H,W] for a message."""
     slices, height, width = shape
     return f"{height}x{width}" if slices == 1 else f"{slices} slices of {height}x{width}"
 

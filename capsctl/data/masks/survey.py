@@ -111,6 +111,7 @@ def _object_size(pairs: Pairs, masks: MaskSpec, size: tuple[int, int] | None) ->
 
 
 def _slice_axis(sources: list[Source], config: DataConfig) -> int:
+    """Give the axis along which volumes are cut: the user's, or one chosen from their shapes."""
     if config.masks.slice_axis is not None:
         return config.masks.slice_axis
     found = []
@@ -134,6 +135,7 @@ def _survey(sources: list[Source], reader: Reader, axis: int) -> list[_Facts]:
 
 
 def _facts_of(source: Source, reader: Reader, axis: int) -> _Facts:
+    """Read the size and depth of an image, or of a volume's slices, from its header."""
     if not volumes.is_nifti(source):
         info = peek(source, reader)
         return _Facts(info.height, info.width, info.bands, info.deep, info.pages > 1)

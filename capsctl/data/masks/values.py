@@ -59,6 +59,7 @@ def read_mask(source: Source, slice_axis: int) -> StoredMask:
 
 
 def _palette_of(image: Image.Image) -> tuple[int, ...]:
+    """Give the colour of each of a palette's 256 entries, packed into one number."""
     colours = np.zeros((256, 3), np.uint8)
     listed = np.reshape(image.getpalette() or [], (-1, 3))
     colours[: len(listed)] = listed

@@ -152,10 +152,12 @@ def _open_nifti(path: Path) -> tuple[Any, Any]:
 
 
 def _three_axes(volume: Any) -> tuple[int, ...]:
+    """Give the lengths of a volume's first three axes, with 1 for any that it lacks."""
     return (*volume.shape, 1, 1)[:3]
 
 
 def _check_voxels(path: Path, shape: tuple[int, ...]) -> None:
+    """Refuse a volume that is too large to read."""
     if np.prod(shape, dtype=float) > _MOST_VOXELS:
         raise UserError(f"{path} is over the limit of {_MOST_VOXELS:,} voxels. Cut it into parts.")
 

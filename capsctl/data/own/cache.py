@@ -102,6 +102,7 @@ def _read_cached(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> D
 
 
 def _mapped(pixels: Path, catalog: Catalog, image_format: ImageFormat) -> Tensor:
+    """Map the cached pixels [N,C,H,W] into memory without reading them."""
     shape = (len(catalog.items), image_format.channels, *image_format.size)
     with warnings.catch_warnings(action="ignore"):  # that the array is not writable
         return torch.from_numpy(np.memmap(pixels, image_format.dtype, "r", shape=shape))

@@ -207,6 +207,7 @@ def _find_start(tops: list[list[Row]], is_header: RowTest, is_data: RowTest) -> 
 
 
 def _no_table_in(path: Path, tops: list[list[Row]]) -> UserError:
+    """Make the error for a file whose first rows, in each sheet, name no image."""
     if any(UNCOMPUTED in cells for top in tops for _, cells in top):
         return UserError(f"{path} has no cell that names an image. {formula_advice()}")
     widest = max((top[0][1] for top in tops if top), key=len, default=[])
@@ -258,6 +259,7 @@ def _tidy(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _separated(text: str, delimiter: str) -> Iterator[Row]:
+    """Parse text with this delimiter into rows, each with its line's number."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     return _tidy((reader.line_num, cells) for cells in reader)
 

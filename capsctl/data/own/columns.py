@@ -97,6 +97,7 @@ class ColumnChooser:
         return self._take(places)
 
     def _take(self, places: list[int]) -> list[int]:
+        """Return these columns, and mark them as used."""
         self.free = [at for at in self.free if at not in places]
         return places
 

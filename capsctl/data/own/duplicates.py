@@ -122,6 +122,7 @@ def _training_copies(items: list[Item], splits: dict[str, str]) -> list[str]:
 
 
 def _as_csv(sets: list[list[Item]], splits: dict[str, str], dropped: set[str]) -> str:
+    """Write the sets of duplicates as a table, with a row for each image."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["set", "path", "split", "labels", "dropped"])

@@ -20,6 +20,7 @@ def as_path(cell: str) -> str:
 
 
 def _parts(name: str) -> list[str]:
+    """Split a path into its folders and name, without regard to case or Unicode's forms."""
     return composed(name).casefold().split("/")
 
 

@@ -37,6 +37,7 @@ def read_json_lines(path: Path) -> Table:
 
 
 def _table(path: Path, records: dict[Line, Record]) -> Table:
+    """Turn records into a table of text, with a column for each field that any of them has."""
     header = list(dict.fromkeys(name for record in records.values() for name in record))
     if not header:
         raise UserError(f"{path} has no rows.")

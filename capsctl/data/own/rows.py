@@ -93,6 +93,7 @@ def unknown_cells(rows: Iterable[Row]) -> dict[tuple[Line, int], str]:
 
 
 def formula_advice() -> str:
+    """Say what to do about a workbook whose formulas have no stored values."""
     return (
         "It has formulas whose values were never stored, as when a program wrote them. Open it in "
         "a spreadsheet and save it, or write the values themselves."

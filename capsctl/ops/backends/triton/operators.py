@@ -29,6 +29,7 @@ def _autocast_dtype(x: Tensor) -> torch.dtype:
 
 
 def _plain_pass(u: Tensor, weight: Tensor, a: Tensor, *variant: Any) -> Tensors:
+    """Make the same routing pass in plain PyTorch, from tensors in the kernel's layout."""
     u, weight = u.to(a.dtype).permute(1, 2, 0), weight.to(a.dtype).permute(2, 3, 0, 1)
     return routing_blocked.plain_pass(u, weight, a, *variant)
 
