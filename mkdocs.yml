@@ -9,7 +9,7 @@ extra_css: [site.css]
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from elsewhere, so Pygments colours the code
-  prev_next_buttons_location: bottom
+  sticky_navigation: false  # or the search box scrolls out of sight
 
 markdown_extensions:
   - codehilite: {noclasses: true, guess_lang: false}
