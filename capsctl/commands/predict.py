@@ -14,6 +14,7 @@ from torch import Tensor
 from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths
 from capsctl.commands.predict_masks import MaskPredictor
+from capsctl.commands.predict_scenes import ScenePredictor
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure
 from capsctl.figures.pictures import Caption
@@ -112,13 +113,13 @@ def predictor_for(
     capsules: Path | None,
     drawing: bool,
     out: Path | None,
-) -> Predictor | MaskPredictor:
+) -> Predictor | MaskPredictor | ScenePredictor:
     """Choose what answers for this run, and refuse the options that it has no use for."""
     writes_files = view.file_predictor
     if writes_files is None:
         if out is not None:
-            raise UserError("--out is for masks. To keep these answers, add --csv > FILE.")
+            raise UserError("--out is for masks and maps. To keep these answers, add --csv > FILE.")
         return view.predictor_class(view, top_k, invert, preview, capsules, drawing)
     if top_k or capsules or drawing:
-        raise UserError("A model of masks takes none of --top-k, --capsules and --drawing.")
+        raise UserError("A model of masks or maps takes none of --top-k, --capsules and --drawing.")
     return writes_files(view.run, out, invert, preview)

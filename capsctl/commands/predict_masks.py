@@ -114,7 +114,7 @@ class MaskPredictor:
                 for parts, name in zip(folders, names, strict=True)
             ]
         for name in names:
-            _refuse_to_replace(out / name)
+            refuse_to_replace(out / name)
         return [out / name for name in names]
 
     def _mask_name(self, file: Input) -> str:
@@ -179,7 +179,7 @@ def _repeated(names: list[Path]) -> list[Path]:
     return [name for name in names if counts[str(name).casefold()] > 1]
 
 
-def _refuse_to_replace(path: Path) -> None:
+def refuse_to_replace(path: Path) -> None:
     """Replace an earlier prediction, but never an image or a mask that somebody drew."""
     if not path.exists():
         return

@@ -1,7 +1,7 @@
 """The keys of images with many bands: which are read, and how one scene is cut into patches."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,11 +10,11 @@ from capsctl.config.section import Need, Section, key
 
 BANDS = Need("data.bands", "data.bands", lambda c: c.data.bands)
 NO_BANDS = Need("data.bands=null", "data.bands", lambda c: not c.data.bands)
-SCENE = Need("data.scene.patch", "data.scene.patch", lambda c: c.data.scene.patch)
+SCENE = Need("data.input=scene", "data.input", lambda c: c.data.input == "scene")
 _BY_AREA = Need("data.scene.split=area", "data.scene.split", lambda c: c.data.scene.split == "area")
 
 # The keys of `data` that are about a set of files, which one scene is not.
-NOT_FOR_A_SCENE = (
+_NOT_FOR_A_SCENE = (
     *("clusters", "columns", "image_dir", "sheet", "pattern", "exclude", "lists", "resplit"),
     *("subfolders", "multi_label", "duplicates", "image_size", "resize", "crop", "background"),
     "skip_unreadable",
@@ -50,11 +50,7 @@ class SceneConfig(Section):
         "later": True,
     }
 
-    patch: Annotated[int, Field(ge=1, le=255)] | None = key(
-        None,
-        "The side of the patch around each pixel, an odd number. It makes `data.path` one scene",
-        needs=(BANDS,),
-    )
+    patch: int = key(7, "The side of the patch around each pixel, an odd number", ge=1, le=255)
     labels: str | None = key(
         None,
         "The label map's file, or its array in the scene's file. Without it, the only map in that "
@@ -86,8 +82,20 @@ class SceneConfig(Section):
 
     @model_validator(mode="after")
     def _sides_fit(self) -> Self:
-        if self.patch and self.patch % 2 == 0:
+        if self.patch % 2 == 0:
             raise ValueError("data.scene.patch should be odd, so that a pixel lies in its middle")
-        if self.patch and self.block and self.block < self.patch:
+        if self.block and self.block < self.patch:
             raise ValueError("data.scene.block should be at least data.scene.patch")
         return self
+
+
+def check_scene(data: Any) -> None:
+    """Refuse a `data` section that asks of one scene what it cannot give."""
+    if data.name or not data.bands or data.task == "masks":
+        raise ValueError(
+            "data.input=scene needs data.path and data.bands, and a task other than masks"
+        )
+    for name in _NOT_FOR_A_SCENE:
+        default = type(data).model_fields[name].get_default(call_default_factory=True)
+        if getattr(data, name) != default:
+            raise ValueError(f"data.{name} does not apply to the pixels of one scene")

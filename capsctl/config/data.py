@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
 from capsctl.config.augment import AugmentConfig
-from capsctl.config.bands import BANDS, NO_BANDS, BandNumber, Bands
+from capsctl.config.bands import BANDS, NO_BANDS, BandNumber, Bands, SceneConfig
 from capsctl.config.data_needs import (
     ANY_CLASSES,
     CLUSTERING,
@@ -83,10 +83,10 @@ class DataConfig(Section):
         needs=(Need("data.task=ordinal", "data.task", lambda c: c.data.task == "ordinal"),),
         later=True,
     )
-    input: Literal["images", "points"] | None = key(
+    input: Literal["images", "scene", "points"] | None = key(
         None,
-        "What goes in: `images`, or the `points` of constellations. Without it, the named data "
-        "set's kind, or images",
+        "What goes in: `images`, the patches of one [`scene`](../guides/bands.md), or the `points` "
+        "of constellations. Without it, the named data set's kind, or images",
         later=True,
     )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
@@ -124,6 +124,7 @@ class DataConfig(Section):
         **NEW_OWN,
     )
     masks: MasksConfig = Field(default_factory=MasksConfig)
+    scene: SceneConfig = Field(default_factory=SceneConfig)
     lists: ListsConfig = Field(default_factory=ListsConfig)
     resplit: bool = key(False, "Pool the given splits, and cut new ones", **NEW_OWN)
     label_map: dict[str, str | None] | None = key(
@@ -288,7 +289,7 @@ class DataConfig(Section):
     def _kind_of_the_data(cls, value: str | None, info: ValidationInfo) -> str | None:
         """Refuse a kind of input that the data does not have."""
         kind = "points" if info.data.get("name") == "constellations" else "images"
-        if value not in (None, kind):
+        if value not in (None, kind, "scene"):
             raise ValueError(f"this data can only be read as {kind}")
         return value
 

@@ -226,6 +226,12 @@ class FastConfig(VectorCapsuleConfig):
         "Stride-2 layers are put in front until the grid has at most this many positions",
         needs=_NO_BACKBONE,
     )
+    spectral_width: Width | None = key(
+        None,
+        "A 1x1 convolution first mixes each pixel's bands into this many channels",
+        needs=_NO_BACKBONE,
+        later=True,
+    )
     backbone: str | None = key(None, "A timm model in place of the convolutions")
     pretrained: bool = key(True, "Download its published weights to start from", needs=_BACKBONE)
     transfer: Literal["joint", "staged"] = key(

@@ -7,6 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 from capsctl import limits
 from capsctl.config import linear, relatives  # noqa: F401 (registers those models)
 from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
+from capsctl.config.bands import check_scene
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.config.data_needs import LABELS, OTHER_DATA
 from capsctl.config.masks import NO_MASKS
@@ -286,6 +287,8 @@ class Config(Section):
             )
         if data.name and (data.name == "digit-scenes") != (data.task == "masks"):
             raise ValueError("data.name=digit-scenes is the one named data set for data.task=masks")
+        if data.input == "scene":
+            check_scene(data)
         if train.accumulate > train.batch_size:
             raise ValueError("train.accumulate cannot be larger than train.batch_size")
         return self

@@ -16,7 +16,7 @@ class DataSpec(Section):
     """Says what goes into a network and what comes out. With a config, it fixes the model."""
 
     task: Literal["classes", "regression", "ordinal", "masks"] = "classes"
-    input: Literal["images", "points"] = "images"
+    input: Literal["images", "scene", "points"] = "images"
     # Ordinal classes are in rising order. For regression, these are the targets' names.
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     channels: int = Field(ge=1, le=limits.CHANNELS)

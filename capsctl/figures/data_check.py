@@ -19,7 +19,7 @@ def show_data(report: dict[str, Any]) -> None:
         say(f"Layout   {note}")
     if report.get("bands"):
         colour = "with bands"
-    say(f"Images   {found}, used as {sizes['used']} {colour}")
+    say(f"Images   {found}, used as {sizes['used']} {report.get('used_as', colour)}")
     if report.get("bands"):
         show_bands(report["bands"])
     elif report["windowed"]:

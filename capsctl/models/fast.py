@@ -31,6 +31,10 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
     stem = len(plan) - len(config.widths)  # always strided: pooling is dear at full size
     layers: list[nn.Module] = []
     width, size = spec.channels, spec.size
+    if config.spectral_width:  # neighbouring bands are much alike, so a few mixtures say it all
+        layers += [nn.Conv2d(width, config.spectral_width, 1, bias=False)]
+        layers += [BatchNorm2d(config.spectral_width), nn.ReLU(inplace=True)]
+        width = config.spectral_width
     for number, (out, stride) in enumerate(plan):
         # Batch norm needs more than one position when a batch has a single image.
         stride = stride if max(size) > stride else 1

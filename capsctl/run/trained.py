@@ -160,7 +160,9 @@ def architecture_of(run: str) -> dict[str, Any]:
     images: dict[str, Any] = {"channels": spec.channels}
     if spec.bands:
         images = {"bands": data_keys["bands"]}
-    if kind_of(spec).has_fixed_size:
+    if spec.input == "scene":
+        images |= {"input": "scene", "scene": {"patch": spec.size[0]}}
+    elif kind_of(spec).has_fixed_size:
         images["image_size"] = list(spec.stored_size)
     else:  # the crop decides the depth
         images["crop"] = list(spec.size)

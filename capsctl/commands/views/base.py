@@ -17,6 +17,7 @@ from capsctl.commands.evaluate.scoring import Evaluation
 from capsctl.commands.inputs import ImageChoice, Input, expand_paths, tested_image
 from capsctl.commands.predict import Predictor
 from capsctl.commands.predict_masks import MaskPredictor
+from capsctl.commands.predict_scenes import ScenePredictor
 from capsctl.commands.robustness import inspect_robustness
 from capsctl.config import Config
 from capsctl.data.batches import plain_batch
@@ -58,7 +59,9 @@ class View(ABC):
     model_class: ClassVar[type[Classifier]] = Classifier  # what `capsctl.load` gives
     painter_class: ClassVar[type[Painter]] = Painter  # what draws the samples
     predictor_class: ClassVar[type[Predictor]] = Predictor  # what `predict` runs...
-    file_predictor: ClassVar[type[MaskPredictor] | None] = None  # ...unless answers are files
+    file_predictor: ClassVar[type[MaskPredictor | ScenePredictor] | None] = (
+        None  # ...unless answers are files
+    )
 
     def __init__(self, run: TrainedRun) -> None:
         self.run, self.network, self.task = run, run.network, run.task

@@ -6,8 +6,9 @@ from capsctl.config.section import Section
 class SceneSpec(Section):
     """Says how to write a map, for a model that answers for each pixel of a scene."""
 
-    values: tuple[int, ...] = ()  # of each class in the label map
-    unlabelled: int = 0  # what a map of classes holds where the scene has no data
+    values: tuple[float, ...] = ()  # of each class in the label map; regression has none
+    unlabelled: float = 0  # what a map of classes holds where the scene has no data
+    labels_digest: int = 0  # of `data.scene.labels`, which shows whether `--set` has changed that
 
 
 class BandSpec(Section):

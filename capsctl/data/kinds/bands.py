@@ -14,11 +14,13 @@ from torch import Tensor
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.data.draws import uniform
 from capsctl.data.image_readers import Embedded
+from capsctl.data.images import BandFormat, ImageFormat
 from capsctl.data.kinds.crops import Crops
 from capsctl.data.kinds.images import Images
 from capsctl.data.readers.cubes import bands_last
 from capsctl.data.readers.values import Values
 from capsctl.data.split import Batch
+from capsctl.errors import UserError
 
 _DEVIATIONS_SHOWN = 2.5  # from a band's mean to black, and to white
 
@@ -73,8 +75,23 @@ class BandCrops(Crops, Bands):
         return drawings[..., [bands.numbers.index(number) for number in bands.shown], :, :]
 
 
+class _PatchFormat(BandFormat):
+    """Reads a file that is one patch. Resizing a whole scene to a patch would make nonsense."""
+
+    def resize_stored(self, images: np.ndarray) -> np.ndarray:
+        if images.shape[2:] != self.size:
+            raise UserError(
+                f"This needs one patch of {self.size[0]}x{self.size[1]} pixels, and the input is "
+                f"{images.shape[2]}x{images.shape[3]}. `capsctl predict` maps a whole scene."
+            )
+        return images
+
+
 class Patches(Bands):
     """The square around one pixel of a scene."""
+
+    def reader(self, config: DataConfig) -> ImageFormat:
+        return _PatchFormat(**vars(super().reader(config)))
 
     def augmented_batch(
         self, stored: Tensor, targets: Tensor, keys: Tensor, config: AugmentConfig

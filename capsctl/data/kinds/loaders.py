@@ -8,11 +8,12 @@ from pathlib import Path
 from torch import Tensor
 
 from capsctl.config.data import DataConfig
-from capsctl.data.in_memory import InMemory
+from capsctl.data.in_memory import InMemory, as_arrays
 from capsctl.data.masks.loading import describe_masks, load_masks, pairs_of, reload_masks
 from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.loading import load_own, new_spec, reload_own
 from capsctl.data.own.reading import read_catalog
+from capsctl.data.scenes import loading as scenes
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
 
@@ -94,8 +95,31 @@ class _Masked(Loader):
         return reload_masks(self.config, seed, spec, saved, seen)
 
 
+class _OneScene(Loader):
+    """Loads one scene, whose labelled pixels are the samples."""
+
+    def describe(self) -> DataSpec:
+        return scenes.survey_scene(self.config).spec
+
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        surveyed = scenes.survey_scene(self.config)
+        dataset = scenes.load_scene(surveyed, self.config, seed)
+        for note in surveyed.catalog.notes:
+            log.info(f"Layout   {note}")
+        return dataset
+
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return scenes.reload_scene(self.config, seed, spec, saved, seen)
+
+    def load_other(self, data: Path | InMemory, spec: DataSpec, split: str) -> Dataset:
+        source = data if isinstance(data, Path) else as_arrays(data.content)
+        return scenes.load_other_scene(source, self.config, spec, split)
+
+
 def loader_for(config: DataConfig) -> Loader:
     """Choose what loads this data, by where it comes from and what its targets are."""
+    if config.input == "scene":
+        return _OneScene(config)
     if config.task == "masks":
         return _Masked(config)
     return _Named(config) if config.path is None else _Labelled(config)
