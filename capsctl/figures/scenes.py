@@ -40,7 +40,9 @@ def class_colours(count: int) -> np.ndarray:
 
 
 @styled
-def scene_picture(levels: Tensor, spec: DataSpec, maps: Sequence[Map], title: str = "") -> Figure:
+def scene_picture(
+    levels: Tensor, spec: DataSpec, maps: Sequence[Map], title: str = "The scene"
+) -> Figure:
     """Draw a scene's grey levels [H,W,C] in its three shown bands, and then each map."""
     assert spec.bands is not None
     height, width, _ = levels.shape
@@ -51,7 +53,7 @@ def scene_picture(levels: Tensor, spec: DataSpec, maps: Sequence[Map], title: st
     pixels = levels[::step, ::step].permute(2, 0, 1)
     show_image(first, _stretched(pixels[[spec.bands.numbers.index(n) for n in spec.bands.shown]]))
     shown = ", ".join(map(str, spec.bands.shown))
-    first.set_title(f"{title or 'The scene'}\nbands {shown} as red, green, blue")
+    first.set(title=short(title, 30), xlabel=f"Bands {shown} as red, green, blue")
     measured = [panel.values for panel in maps if not panel.names]
     for axes, panel in zip(others, maps, strict=True):
         panel = panel._replace(values=panel.values[::step, ::step])
@@ -67,7 +69,7 @@ def scene_picture(levels: Tensor, spec: DataSpec, maps: Sequence[Map], title: st
 
 
 def _stretched(colours: Tensor) -> Tensor:
-    """Stretch each of [3,H,W] to [0, 1], less the extreme 2% at each end of the pixels with data."""
+    """Stretch each of [3,H,W] to [0, 1], less 2% at each end of the pixels with data."""
     measured = colours[:, colours.amax(0) > 0]
     if not measured.numel():
         return colours

@@ -58,7 +58,7 @@ CHANGES = {
         model.max_pool=false model.dense_widths=[4] model.dropout=0.1""",
     " ".join(SMALL_MODELS["em"]): "model.conv_types=[2,2] model.routing_iterations=2",
     " ".join(SMALL_MODELS["fast"]): """model.strides=[2,4] model.largest_grid=4 model.head=softmax
-        model.downsample=pool train.accumulate=2""",
+        model.spectral_width=2 model.downsample=pool train.accumulate=2""",
     " ".join(SMALL_MODELS["fast"]) + " model.head=dense": "model.primary_types=2 model.class_dim=2",
     " ".join(SMALL_MODELS["mlcn"]): "model.lanes=1 model.lane_size=2 model.lane_type=1",
     " ".join(SMALL_MODELS["ms-capsnet"]): "model.dropout=0.5 model.primary_dim=6",
@@ -70,6 +70,7 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(["data.task", "data.class_order", "data.input"], "test_targets.py"),
     **{key: "tests/masks/" for key in config_keys("segment") if key.startswith("data.masks.")},
     **dict.fromkeys(["data.bands", "data.shown_bands", "data.array"], "test_bands.py"),
+    **{key: "test_scenes.py" for key in config_keys("fast") if key.startswith("data.scene.")},
     "data.sheet": "test_workbooks.py",
     "data.channel_axis": "test_tiff.py",
     **{f"data.lists.{split}": "test_lists.py" for split in ("train", "val", "test")},

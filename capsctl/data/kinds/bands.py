@@ -99,8 +99,8 @@ class Patches(Bands):
         """Augment as images are, but mirror in all eight ways: seen from above, no way is up."""
         if config.flip:
             upside_down, transposed = uniform(keys, 2, "symmetry").view(2, -1, 1, 1, 1, 1) < 0.5
-            stored = torch.where(upside_down, stored.flip(3), stored)
             stored = torch.where(transposed, stored.transpose(3, 4), stored)
+            stored = torch.where(upside_down, stored.flip(3), stored)
         return super().augmented_batch(stored, targets, keys, config)
 
     def describe(self) -> str:

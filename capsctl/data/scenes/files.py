@@ -3,7 +3,7 @@
 The map may lie in the scene's own file, or beside it, as `PaviaU_gt.mat` does beside `PaviaU.mat`.
 """
 
-import os
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -143,7 +143,7 @@ def _only_map(others: Arrays, path: Path, test_labels: LabelMap | None) -> Label
     if not found and path.is_file():
         beside = filter(_is_named_as_a_map, _files_in(path.parent, _MAP_SUFFIXES))
         likeness = {
-            file.name: len(os.path.commonprefix([file.stem.lower(), path.stem.lower()]))
+            file.name: _shared_start(file.stem.lower(), path.stem.lower())
             for file in beside
             if file.name not in (path.name, taken)
         }
@@ -155,6 +155,12 @@ def _only_map(others: Arrays, path: Path, test_labels: LabelMap | None) -> Label
             "and data.scene.test_labels to a map of the test pixels, if there is one."
         )
     return _named_map(found[0], others, path)
+
+
+def _shared_start(first: str, second: str) -> int:
+    """Count the letters with which two names begin alike."""
+    pairs = zip(first, second, strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _read_map(path: Path) -> LabelMap:

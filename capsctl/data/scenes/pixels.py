@@ -56,8 +56,8 @@ def list_pixels(scene: LabelledScene, has_data: np.ndarray, config: DataConfig) 
         is_labelled |= is_test
     if missing := int((is_labelled & ~has_data).sum()):
         doubt(
-            f"{counted(missing, 'labelled pixel is', 'labelled pixels are')} left out, as the scene "
-            "has NaN or a no-data value there."
+            f"{counted(missing, 'labelled pixel is', 'labelled pixels are')} left out, as the "
+            "scene has NaN or a no-data value there."
         )
     places = np.flatnonzero(is_labelled & has_data)
     if not len(places):
