@@ -29,6 +29,7 @@ nav:
   - Guides:
       - guides/own-images.md
       - guides/masks.md
+      - guides/bands.md
       - guides/few-images.md
       - guides/no-labels.md
       - guides/study.md
@@ -42,6 +43,7 @@ nav:
       - reference/models.md
       - reference/autoencoders.md
       - reference/masks.md
+      - reference/bands.md
       - reference/own-data.md
       - reference/formats.md
       - reference/datasets.md

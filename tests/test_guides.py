@@ -14,6 +14,7 @@ from PIL import Image
 from capsctl.config.keys import OPTIONS, config_keys
 from capsctl.config.registry import MODELS
 
+from band_sets import save_arrays, scene, tiles, write_tiles
 from helpers import NARROW, cli, digits, write_images
 from mask_sets import scenes, write_pairs
 
@@ -36,7 +37,15 @@ def one_image(path):
     Image.fromarray(255 - digits("test", 1)[0][0]).save(path)
 
 
+def scene_with_map(path):
+    cube, labels = scene(size=(84, 90))
+    save_arrays(path, cube=cube)
+    save_arrays(path.with_stem(f"{path.stem}_gt"), labels=labels)
+
+
 STAND_INS = {
+    "farm.mat": scene_with_map,
+    "tiles": lambda path: write_tiles(path, *tiles()),
     "scans": class_folders,
     "new_scans": loose_images,
     "photos": loose_images,

@@ -146,11 +146,11 @@ def predict(
         Path | None, Option(metavar="FILE.npz", help="Save the class capsules' vectors.")
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="A folder for the masks, if the run draws those.")
+        Path | None, Option(metavar="DIR", help="A folder for masks or maps, if the run draws any.")
     ] = None,
     settings: Settings = None,
 ) -> None:
-    """Label your own images, or draw their masks.
+    """Label your own images, draw their masks, or map a scene.
 
     An unreadable file is named, the rest are labelled, and the exit status is 2.
 

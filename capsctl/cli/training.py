@@ -64,6 +64,7 @@ def check_data(
 
     It shows the layout and columns that it chose, the sizes, the range of values, and each split's
     images and groups. It gives the same warnings as a training, and fills the cache for one.
+    With data.input=scene, it shows what `train hyperspectral` would see.
     """
     from capsctl.config import load_config
     from capsctl.config.presets import preset_for_own_data

@@ -1,5 +1,7 @@
 """The preset `hyperspectral`: one scene, split by area, and mapped."""
 
+import csv
+import json
 import shutil
 import signal
 from pathlib import Path
@@ -120,6 +122,7 @@ def test_labels_can_be_named_merged_and_marked_as_missing():
     assert (spec.classes, spec.bands.scene.values) == (("0", "crop"), (0, 1))
 
 
+@pytest.mark.slow
 def test_the_map_is_in_the_labels_values_from_the_command_and_from_python(run):
     assert results(run)["accuracy"] > 0.8 and results(run)["groups"] > 1
     (row,) = cli("predict", run, run.parent, "--out", "maps", "--json").json
@@ -134,6 +137,7 @@ def test_the_map_is_in_the_labels_values_from_the_command_and_from_python(run):
     assert whole["training_images"] == results(run)["train_images"]
 
 
+@pytest.mark.slow
 def test_a_geotiffs_map_keeps_its_place_and_pixels_without_data_get_no_answer(run):
     cube = CUBE[:9, :20].astype(np.float32)
     cube[0, :4, 3], cube[1, :2] = np.nan, -9999
@@ -148,6 +152,7 @@ def test_a_geotiffs_map_keeps_its_place_and_pixels_without_data_get_no_answer(ru
     assert "one patch of 3x3" in refused("reconstruct", run, run.parent / "farm.mat")
 
 
+@pytest.mark.slow
 def test_another_scene_is_never_scored_by_the_runs_own_map():
     np.save("own.npy", MAP)
     path = save_cube(Path("a/farm.npy"), CUBE)
@@ -188,6 +193,7 @@ def test_mistakes_are_named(arrays, setting, words):
     assert words in refused("check-data", saved(**arrays), "data.input=scene", setting)
 
 
+@pytest.mark.slow
 def test_a_map_of_measurements_is_learned_from_python():
     values = np.where(MAP == 2, np.nan, MAP / 2)
     settings = [*TINY[1:], "data.task=regression", "train.max_steps=100", "train.lr=0.02"]
@@ -197,6 +203,7 @@ def test_a_map_of_measurements_is_learned_from_python():
     assert np.nanmean(np.abs(tifffile.imread("maps/new.tif") - values)) < 0.5
 
 
+@pytest.mark.slow
 def test_a_stopped_run_ends_as_a_whole_one_and_refuses_another_scene(monkeypatch):
     settings = [*TINY, f"data.path={saved()}", "train.max_steps=6"]
     whole = train(Path("whole"), *settings)
@@ -217,3 +224,26 @@ def test_every_picture_is_drawn(run):
     assert Path("seen.png").exists() and Path("figures/map.png").exists()
     cli("perturb-dims", run, "--out", "dims.gif")
     cli("report", run, "--out", "report.html")
+
+
+@pytest.mark.slow
+def test_an_exported_model_takes_scaled_patches(run):
+    import onnxruntime
+
+    cli("export", run, "--out", "model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    facts = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    low, high = np.transpose(facts["band_ranges"])
+    patch = ((CUBE[4:7, 10:13] - low) / (high - low)).clip(0, 1).transpose(2, 0, 1)
+    (scores,) = session.run(["scores"], {"images": patch[None].astype("f")})
+    (expected,) = capsctl.load(run).scores(CUBE[:9, :20])
+    np.testing.assert_allclose(scores[0], expected[:, 5, 11], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_sweep_over_the_folds_of_grades_is_reported(forked_runs):
+    settings = [f"data.path={saved()}", "data.task=ordinal", "train.max_steps=2"]
+    cli("sweep", *TINY, *settings, "data.folds=2", "data.fold=0,1", "--run-dir", "folds")
+    cli("report", "folds", "--out", "table.csv")
+    (row,) = csv.DictReader(Path("table.csv").read_text().splitlines())
+    assert (row["count"], row["metric"]) == ("2", "kappa")

@@ -25,7 +25,8 @@ def load(text, *overrides, encoding="utf-8"):
 
 @pytest.mark.parametrize("name", presets())
 def test_a_resolved_preset_and_a_printed_one_load_as_the_same_config(name):
-    overrides = ["data.path=01"] if name in ("custom", "segment", "segcaps/nuclei") else []
+    for_own_data = ("custom", "hyperspectral", "segment", "segcaps/nuclei")
+    overrides = ["data.path=01"] if name in for_own_data else []
     config = load_config(name, overrides)
     assert load(config_to_yaml(config)) == config
     assert load(cli("configs", name).out, *overrides) == config
