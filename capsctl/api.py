@@ -53,13 +53,13 @@ def train(
         if resume is not None:
             run = training.resume(Path(resume), settings, folder)
         else:
-            from capsctl.data.in_memory import as_arrays
+            from capsctl.data.kinds.loaders import loader_for
 
             name = os.fspath(config or "")
             if data is not None:
                 settings.append("data.path=arrays")
             checked = load_config(name, settings)
-            arrays = None if data is None else as_arrays(data)
+            arrays = None if data is None else loader_for(checked.data).arrays_of(data)
             run = training.train(checked, folder, training.run_name(name), arrays=arrays)
         if run is not None:
             _warn_of_doubts(run.results)

@@ -47,7 +47,9 @@ class Axis(NamedTuple):
 def _pair(layer: nn.Module, name: str, default: int) -> Any:
     """Read a layer's setting as one value for the rows and one for the columns."""
     value = getattr(layer, name, default)
-    return value if isinstance(value, tuple | list) else (value, value)
+    if not isinstance(value, tuple | list):
+        return value, value
+    return value if len(value) > 1 else (default, *value)  # a 1-D layer runs along the columns
 
 
 def _after_layer(axes: list[Axis], layer: nn.Module, sizes: Sequence[int | None]) -> list[Axis]:

@@ -12,12 +12,14 @@ from capsctl.models import Network
 
 _PLACES = 15
 _RADIUS = 0.13  # of the cover, as a share of the side
+# Along a single row, as of a signal, the same number of passes buys a finer map.
+_PLACES_IN_A_ROW, _RADIUS_IN_A_ROW = 100, 0.03
 
 
-def _distances(side: int) -> Tensor:
+def _distances(side: int, count: int, radius: float) -> Tensor:
     """Measure from each place to each pixel along one side, [G,side], in radii of the cover."""
-    places = torch.linspace(0, side - 1, _PLACES)
-    return (torch.arange(side) - places[:, None]) / max(_RADIUS * side, 0.5)
+    places = torch.linspace(0, side - 1, count if side > 1 else 1)
+    return (torch.arange(side) - places[:, None]) / max(radius * side, 0.5)
 
 
 @torch.no_grad()
@@ -30,9 +32,10 @@ def occlusion_map(network: Network, image: Tensor, chosen: int, batch_size: int)
     def evidence(images: Tensor) -> Tensor:
         return network.task.evidence(network(images), chosen)
 
-    down, across = map(_distances, image.shape[1:])  # [G,H] and [G,W]
+    cover = (_PLACES, _RADIUS) if image.shape[1] > 1 else (_PLACES_IN_A_ROW, _RADIUS_IN_A_ROW)
+    down, across = (_distances(side, *cover) for side in image.shape[1:])  # [G,H] and [G,W]
     colour = image.flatten(1).median(1).values[:, None, None]
-    places = torch.cartesian_prod(torch.arange(_PLACES), torch.arange(_PLACES))
+    places = torch.cartesian_prod(torch.arange(len(down)), torch.arange(len(across)))
     covered = []
     for batch_of_places in places.split(batch_size):
         rows, columns = batch_of_places.T
@@ -43,4 +46,4 @@ def occlusion_map(network: Network, image: Tensor, chosen: int, batch_size: int)
     # Each pixel takes a weighted mean of the places near it.
     by_row = (-2 * down.square()).softmax(0)
     by_column = (-2 * across.square()).softmax(0)
-    return by_row.T @ falls.cpu().view(_PLACES, _PLACES) @ by_column
+    return by_row.T @ falls.cpu().view(len(down), len(across)) @ by_column

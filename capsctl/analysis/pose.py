@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from capsctl.data.batches import plain_batches
+from capsctl.data.disturbances import Movement
 from capsctl.data.geometry import linear_maps, on_background, warp
+from capsctl.data.kinds import kind_of
 from capsctl.data.split import Split
 from capsctl.models import Network
 from capsctl.progress import track
@@ -20,11 +22,12 @@ AMOUNTS = {
 }
 
 
-def moved(images: Tensor, kind: str, amount: float) -> Tensor:
-    """Rotate, shift or scale images [B,C,H,W], by an amount in the units of `AMOUNTS`."""
-    count, _, height, width = images.shape
-    pose = {"rotation": 0.0, "shift": 0.0, "scale": 1.0} | {kind: amount}
-    angle, shift, scale = (images.new_full((count,), value) for value in pose.values())
+def moved(images: Tensor, amounts: Tensor, kind: str) -> Tensor:
+    """Rotate, shift or scale images [B,C,H,W], by amounts [B] in the units of `AMOUNTS`."""
+    height, width = images.shape[2:]
+    still = torch.zeros_like(amounts)
+    pose = {"rotation": still, "shift": still, "scale": still + 1} | {kind: amounts}
+    angle, shift, scale = pose.values()
     zero = torch.zeros_like(angle)
     shifts = torch.stack([shift * width, zero], dim=1)
     return warp(images, linear_maps(angle, zero, scale, scale), shifts, (height, width))
@@ -48,18 +51,25 @@ def pose_response(
     followed_class = true_class.min()
     rows = torch.arange(len(labels), device=labels.device)
 
+    movements = kind_of(network.spec).movements() or {
+        kind: Movement(amounts, partial(moved, kind=kind)) for kind, amounts in AMOUNTS.items()
+    }
+
     def respond(kind: str, amount: float) -> tuple[Tensor, Tensor]:
         """Give the scores [n,J] and the true class's capsules [n,E] of the moved images."""
-        move = partial(moved, kind=kind, amount=amount)
+
+        def move(images: Tensor) -> Tensor:
+            return movements[kind].apply(images, images.new_full((len(images),), amount))
+
         outputs = [network(on_background(move, b.images, network.spec.fill)) for b in batches]
         capsules = torch.cat([output.capsules for output in outputs])[rows, true_class]
         return torch.cat([output.scores for output in outputs]), capsules
 
-    unmoved = respond("scale", 1)[1]
-    response: dict[str, list[dict[str, Any]]] = {kind: [] for kind in AMOUNTS}
-    with track("Moving the input", sum(map(len, AMOUNTS.values()))) as advance:
-        for kind, amounts in AMOUNTS.items():
-            for amount in amounts:
+    unmoved = respond("shift", 0)[1]
+    response: dict[str, list[dict[str, Any]]] = {kind: [] for kind in movements}
+    with track("Moving the input", sum(len(m.amounts) for m in movements.values())) as advance:
+        for kind, movement in movements.items():
+            for amount in movement.amounts:
                 scores, capsules = respond(kind, amount)
                 changes = capsules - unmoved  # [n,E]
                 point = {

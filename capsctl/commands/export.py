@@ -12,10 +12,7 @@ from torch import Tensor, nn
 
 from capsctl import __version__
 from capsctl.config import config_to_dict
-from capsctl.data.geometry import centre_crop
-from capsctl.data.images import ImageFormat
 from capsctl.data.kinds import kind_of
-from capsctl.data.spec import DataSpec
 from capsctl.errors import RunError, first_line
 from capsctl.figures.canvas import check_format
 from capsctl.files import atomic_write, require
@@ -28,11 +25,10 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4
 _CHECKED_BATCHES = (1, 7)
-_FREE_SIDE = 130  # about that of the images on which a model of any size is checked
 
 
 class _Deployed(nn.Module):
-    """Maps resized images in [0, 1] to the task's outputs."""
+    """Maps prepared inputs, such as resized images in [0, 1], to the task's outputs."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -40,9 +36,7 @@ class _Deployed(nn.Module):
 
     def named(self, images: Tensor) -> dict[str, Tensor]:
         """Give the outputs by their names. `forward` gives them in order, as ONNX needs."""
-        if kind_of(self.network.spec).has_fixed_size:
-            images = centre_crop(images, self.network.spec.size)
-        return self.task.outputs(self.network, images)
+        return self.task.outputs(self.network, kind_of(self.network.spec).from_exported(images))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.named(images).values())
@@ -64,23 +58,7 @@ def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
 
 def _metadata(network: Network) -> dict[str, str]:
     """Say, as texts, how to prepare the model's input and how to read its outputs."""
-    spec, data = network.spec, network.config.data
-    preprocessing: dict[str, object] = {
-        "channels": spec.channels,
-        "height": spec.stored_size[0],
-        "width": spec.stored_size[1],
-        "resize": data.resize,
-        "filter": "bilinear, antialiased",
-        "background": data.background,
-        "range": [0, 1],
-        "value_range": spec.value_range,  # the stored values that become 0 and 1, if not 0 and 255
-        "own_window": spec.windowed,
-        "scaling": ImageFormat.of(data, spec).describe_scaling(),
-    }
-    if spec.bands:
-        preprocessing |= {"bands": spec.bands.numbers, "band_ranges": spec.bands.ranges}
-    if not kind_of(spec).has_fixed_size:  # any size will do, unless training resized the images
-        preprocessing["height"], preprocessing["width"] = data.image_size or (None, None)
+    preprocessing = kind_of(network.spec).preprocessing(network.config.data)
     facts = network.task.export_metadata() | {"preprocessing": preprocessing}
     texts = {name: json.dumps(value) for name, value in facts.items()}
     return texts | {"capsctl_version": __version__}
@@ -110,9 +88,9 @@ def _onnx(network: Network) -> bytes:
     _require("onnxruntime")
     _require("onnxscript")
     set_kernels(network, "reference")
-    model = _Deployed(network).eval()
+    model, kind = _Deployed(network).eval(), kind_of(network.spec)
     axes = {0: torch.export.Dim("batch")}
-    if not kind_of(network.spec).has_fixed_size:
+    if not kind.has_fixed_size:
         axes |= {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -120,9 +98,9 @@ def _onnx(network: Network) -> bytes:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 model,
-                (_noise(network.spec, 2),),
-                input_names=["images"],
-                output_names=list(model.named(_noise(network.spec, 1))),
+                (kind.exported_example(2),),
+                input_names=[kind.exported_name],
+                output_names=list(model.named(kind.exported_example(1))),
                 dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
@@ -139,27 +117,14 @@ def _onnx(network: Network) -> bytes:
     return content
 
 
-def _noise(spec: DataSpec, count: int) -> Tensor:
-    """Make random images [count,C,H,W] with the training images' mean and spread.
-
-    If the model takes any size, each `count` gets another.
-    """
-    size = spec.stored_size
-    if not kind_of(spec).has_fixed_size:
-        size = (_FREE_SIDE + count, _FREE_SIDE + 9 * count)
-    noise = torch.randn(count, spec.channels, *size, generator=torch.Generator().manual_seed(count))
-    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
-    return (mean + std * noise).clamp(0, 1)
-
-
 def _check_against_pytorch(content: bytes, model: _Deployed) -> None:
     """Refuse an ONNX file if any output, asked for by its name, differs from the model's."""
     engine = _require("onnxruntime").InferenceSession(content, providers=["CPUExecutionProvider"])
-    differences = []
+    kind, differences = kind_of(model.network.spec), []
     for count in _CHECKED_BATCHES:
-        images = _noise(model.network.spec, count)
+        images = kind.exported_example(count)
         for name, ours in model.named(images).items():
-            (theirs,) = engine.run([name], {"images": images.numpy()})
+            (theirs,) = engine.run([name], {kind.exported_name: images.numpy()})
             scale = ours.abs().max() if name in model.task.outputs_with_units else 1
             differences.append((ours - torch.from_numpy(theirs)).abs().max() / scale)
     largest = float(torch.stack(differences).max())

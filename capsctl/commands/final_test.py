@@ -17,6 +17,7 @@ from capsctl.config import Config, config_to_dict, flat_config
 from capsctl.config.keys import facts_of
 from capsctl.data.batches import plain_batch
 from capsctl.data.images import ImageFormat
+from capsctl.data.kinds import kind_of
 from capsctl.data.loading import fingerprint
 from capsctl.data.split import Dataset
 from capsctl.metrics import Metric
@@ -29,7 +30,10 @@ from capsctl.run.trained import TrainedRun, open_run
 from capsctl.tasks.intervals import group_numbers
 
 # What the validation's report would only repeat of the test's.
-_SAID_ONCE = ("runs", "data", "split", "classes", "checkpoint", "step", "aids", "task", "warnings")
+_SAID_ONCE = (
+    *("runs", "data", "split", "classes", "checkpoint", "step"),
+    *("aids", "task", "input", "warnings"),
+)
 _REFIT_STEPS_A_STEP = 4  # at most, so that a trial of a few steps stays quick
 _SAMPLES_DRAWN = 16  # for the digest of the test images
 _LARGE_DROP = 0.1  # of a metric whose best is 1
@@ -70,6 +74,7 @@ def results_of(
         results["arrays"] = arrays
     if digests := trained.checkpoint.plugin_digests:
         results["plugin_digests"] = digests
+    cautions = list(map(kind_of(trained.network.spec).reworded, cautions))
     return results | {"cautions": cautions, "config": _with_relative_paths(trained.config)}
 
 

@@ -184,7 +184,8 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
         plan = f"frozen, on plain images{later}"
         log.info(f"Backbone {backbone.name} at {backbone.size[0]}x{backbone.size[1]}: {plan}")
     log.info(f"Device   {trainer.runtime.describe(kernels)}{several}")
-    log.info(f"Steps    {steps:,} of {config.train.batch_size} images{floor}{resumed}")
+    batch = kind_of(spec).reworded(f"{config.train.batch_size} images")
+    log.info(f"Steps    {steps:,} of {batch}{floor}{resumed}")
 
 
 def open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,8 @@ from capsctl.config.data import DataConfig
 from capsctl.data.bands.sets import holds_several_images
 from capsctl.data.batches import plain_batch
 from capsctl.data.image_files import all_files, count_by_suffix
-from capsctl.data.image_readers import Source, reader_of
+from capsctl.data.image_readers import reader_of
+from capsctl.data.not_taken import refuse_by_name
 from capsctl.data.own.cache import as_read_by
 from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.npz import holds_arrays
@@ -31,11 +32,14 @@ class Input(NamedTuple):
     """One image that the user gave."""
 
     name: str  # as output gives it
-    source: Source
+    source: Any  # what the run's kind of input reads it from: a path, or its values
+    caption: str = ""  # if it is not to be found in the name
 
     @property
     def title(self) -> str:
         """Give a name that fits a caption: a file's own, or the place inside a table or NPZ."""
+        if self.caption:
+            return self.caption
         if isinstance(self.source, Path):
             return self.source.name
         return self.name.rpartition(":")[2]
@@ -67,6 +71,7 @@ def expand_paths(paths: Sequence[Path], network: Network) -> Iterator[Input]:
         if not path.exists():
             raise UserError(f"{path} does not exist. Give image files or folders.")
         if _is_folder_of_images(path) and next(samples.below(path), None) is None:
+            refuse_by_name(path, all_files(path))
             raise UserError(f"{path} holds no images.")
     return (found for path in paths for found in _inside(path, network))
 

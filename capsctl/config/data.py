@@ -17,6 +17,7 @@ from capsctl.config.data_needs import (
     MOVABLE,
     NEW_OWN,
     NO_CANVAS,
+    OF_OWN_IMAGES,
     OTHER_DATA,
     OWN,
     OWN_OR_CLASSES,
@@ -24,9 +25,11 @@ from capsctl.config.data_needs import (
     PLAIN_CLASSES,
     named,
 )
+from capsctl.config.inputs import checked_input
 from capsctl.config.masks import NO_MASKS, MasksConfig
 from capsctl.config.registry import DATASETS, checked_options
 from capsctl.config.section import Count, Need, Section, Share, key
+from capsctl.config.signals import NO_SIGNALS, SignalsConfig
 from capsctl.config.tables import ColumnsConfig, ListsConfig
 
 __all__ = ["AugmentConfig", "ColumnsConfig", "DataConfig", "ListsConfig", "ResizeRule", "Side"]
@@ -83,10 +86,11 @@ class DataConfig(Section):
         needs=(Need("data.task=ordinal", "data.task", lambda c: c.data.task == "ordinal"),),
         later=True,
     )
-    input: Literal["images", "scene", "points"] | None = key(
+    input: Literal["images", "signals", "scene", "points"] | None = key(
         None,
-        "What goes in: `images`, the patches of one [`scene`](../guides/bands.md), or the `points` "
-        "of constellations. Without it, the named data set's kind, or images",
+        "What goes in: `images`, [`signals`](../guides/signals.md), the patches of one "
+        "[`scene`](../guides/bands.md), or the `points` of constellations. Without it, the named "
+        "data set's kind, or images",
         later=True,
     )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
@@ -125,6 +129,7 @@ class DataConfig(Section):
     )
     masks: MasksConfig = Field(default_factory=MasksConfig)
     scene: SceneConfig = Field(default_factory=SceneConfig)
+    signals: SignalsConfig = Field(default_factory=SignalsConfig)
     lists: ListsConfig = Field(default_factory=ListsConfig)
     resplit: bool = key(False, "Pool the given splits, and cut new ones", **NEW_OWN)
     label_map: dict[str, str | None] | None = key(
@@ -167,7 +172,7 @@ class DataConfig(Section):
     value_range: tuple[float, float] | None = key(
         None,
         "The stored values that mean black and white. Without it, found from the training images",
-        **NEW_OWN,
+        **OF_OWN_IMAGES,
     )
     channel_axis: Annotated[int, Field(ge=-4, le=3)] | None = key(
         None,
@@ -179,7 +184,7 @@ class DataConfig(Section):
         None,
         "`all`, or a list of [bands](../guides/bands.md) counted from 1, as in `[2,3,4,8-13]`. "
         "Without it, images are grey or RGB",
-        **NEW_OWN,
+        **OF_OWN_IMAGES,
     )
     shown_bands: tuple[BandNumber, BandNumber, BandNumber] | None = key(
         None,
@@ -203,18 +208,26 @@ class DataConfig(Section):
     )
 
     image_size: tuple[Side, Side] | None = key(
-        None, "A side, or `[height, width]`. Without it, the data's own", needs=(NO_CANVAS,)
+        None,
+        "A side, or `[height, width]`. Without it, the data's own",
+        needs=(NO_CANVAS, NO_SIGNALS),
     )
     resize: ResizeRule = key(
-        "stretch", "`pad` adds background, and `crop` cuts off the excess", needs=(NO_MASKS,)
+        "stretch",
+        "`pad` adds background, and `crop` cuts off the excess",
+        needs=(NO_MASKS, NO_SIGNALS),
     )
     crop: tuple[Side, Side] | None = key(
-        None, "The network sees a crop of this size: random in training, else central"
+        None,
+        "The network sees a crop of this size: random in training, else central",
+        needs=(NO_SIGNALS,),
     )
     channels: Annotated[int, Field(ge=1, le=3)] | None = key(
-        None, "1 or 3. Without it, the images decide", needs=(OWN, NO_BANDS)
+        None, "1 or 3. Without it, the images decide", needs=(OWN, NO_BANDS, NO_SIGNALS)
     )
-    background: Literal["white", "black"] = key("white", "Behind transparency and padding")
+    background: Literal["white", "black"] = key(
+        "white", "Behind transparency and padding", needs=(NO_SIGNALS,)
+    )
     skip_unreadable: bool = key(False, "Leave out broken images", needs=(OWN,), adjustable=True)
     standardize: Literal["none", "image", "dataset"] = key(
         "none",
@@ -284,14 +297,10 @@ class DataConfig(Section):
     def _options_of_the_data_set(cls, options: Any, info: ValidationInfo) -> dict[str, Any]:
         return checked_options(DATASETS, info.data.get("name"), options)
 
-    @field_validator("input")
+    @field_validator("input", mode="before")
     @classmethod
-    def _kind_of_the_data(cls, value: str | None, info: ValidationInfo) -> str | None:
-        """Refuse a kind of input that the data does not have."""
-        kind = "points" if info.data.get("name") == "constellations" else "images"
-        if value not in (None, kind, "scene"):
-            raise ValueError(f"this data can only be read as {kind}")
-        return value
+    def _kind_of_the_data(cls, value: object, info: ValidationInfo) -> object:
+        return checked_input(value, info.data.get("name"))
 
     @field_validator("pattern")
     @classmethod

@@ -3,6 +3,7 @@
 from typing import Any
 
 from capsctl.config.section import Need
+from capsctl.config.signals import NO_SIGNALS
 
 OTHER_DATA = "the run would mix two sets or orders of data"
 # The data may move: its fingerprint, not its path, shows whether it is the same.
@@ -11,6 +12,7 @@ PAIRS = ("multimnist", "multimnist-sample", "multimnist-novel")
 GENERATED = (*PAIRS, "affnist-generated", "mnist-scrambled", "constellations")
 OWN = Need("data.path", "data.name", lambda c: c.data.path)
 NEW_OWN: dict[str, Any] = {"needs": (OWN,), "later": True}
+OF_OWN_IMAGES: dict[str, Any] = {"needs": (OWN, NO_SIGNALS), "later": True}
 LABELS = Need(
     "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
 )

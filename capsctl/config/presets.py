@@ -73,6 +73,8 @@ def preset_for_own_data(overrides: Sequence[str]) -> str:
     """Name the preset that a user with these `KEY=VALUE` settings would train."""
     if any(text == "data.input=scene" or text.startswith("data.scene.") for text in overrides):
         return "hyperspectral"
+    if any(text == "data.input=signals" or text.startswith("data.signals.") for text in overrides):
+        return "signals"
     of_masks = any(
         text == "data.task=masks" or text.startswith("data.masks.") for text in overrides
     )

@@ -15,6 +15,8 @@ from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelCo
 from capsctl.config.registry import MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
 from capsctl.config.segmenters import SegmenterConfig
+from capsctl.config.signal_model import SignalNetConfig
+from capsctl.config.signals import NO_SIGNALS
 
 Accuracy = Annotated[float, Field(gt=0, le=1)]
 
@@ -157,13 +159,13 @@ class TTAConfig(Section):
 
     shared: ClassVar = {"adjustable": True, "later": True}
 
-    flip: bool = key(False, "Each view is also mirrored")
+    flip: bool = key(False, "Each view is also mirrored", needs=(NO_SIGNALS,))
     shift: int = key(
         0,
         "Four more views, moved each way by this many pixels",
         ge=0,
         le=limits.IMAGE_SIDE,
-        needs=(NO_MASKS,),
+        needs=(NO_MASKS, NO_SIGNALS),
     )
 
     @property
@@ -289,6 +291,17 @@ class Config(Section):
             raise ValueError("data.name=digit-scenes is the one named data set for data.task=masks")
         if data.input == "scene":
             check_scene(data)
+        self._check_model_of_signals()
         if train.accumulate > train.batch_size:
             raise ValueError("train.accumulate cannot be larger than train.batch_size")
         return self
+
+    def _check_model_of_signals(self) -> None:
+        """Refuse signals for a model of images, and the reverse. A plug-in may take either."""
+        model, are_signals = self.model, self.data.input == "signals"
+        is_linear = isinstance(model, linear.LinearConfig) and not model.backbone
+        takes_either = is_linear or MODELS[model.name].plugin is not None
+        if isinstance(model, SignalNetConfig) != are_signals and not takes_either:
+            raise ValueError(
+                "data.input=signals and model.name=signals go together: use the preset `signals`"
+            )

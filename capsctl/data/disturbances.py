@@ -5,9 +5,9 @@ disturbed samples, in batches of any size. Images are [B,C,H,W], and keys are [B
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,13 @@ from capsctl.data.geometry import linear_maps, warp
 from capsctl.data.masks.spec import IGNORED
 
 Size = tuple[int, int]
+
+
+class Movement(NamedTuple):
+    """A change of pose, through whose amounts `capsctl inspect` follows a capsule."""
+
+    amounts: tuple[float, ...]
+    apply: Callable[[Tensor, Tensor], Tensor]  # to inputs, by an amount for each [B]
 
 
 class Disturbance(ABC):

@@ -1,7 +1,7 @@
 """Data that a program holds, turned into the arrays of an NPZ file."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +28,13 @@ class InMemory(NamedTuple):
     content: Any
 
 
-def as_arrays(data: Any) -> dict[str, np.ndarray]:
+def as_arrays(
+    data: Any, word: str = "images", stack: Callable[[Any], np.ndarray] | None = None
+) -> dict[str, np.ndarray]:
     """Name the arrays of data in one of `_FORMS`. For clustering, the labels may be left out.
 
-    A Dataset's `classes`, or a dict's, name the labels' numbers.
+    A Dataset's `classes`, or a dict's, name the labels' numbers. Samples that are no images have
+    their own `word`, and their own way to `stack` them.
     """
     parts = dict(data) if isinstance(data, Mapping) else {"": data}
     arrays, classes = {}, parts.pop("classes", None)
@@ -40,7 +43,7 @@ def as_arrays(data: Any) -> dict[str, np.ndarray]:
             raise UserError(f"The data has a split '{name}'. {suggest(str(name), SPLIT_NAMES)}")
         images, labels = _images_and_labels(part)
         prefix = f"{name}_" if name else ""
-        arrays[f"{prefix}images"] = _stacked(images)
+        arrays[prefix + word] = (stack or _stacked)(images)
         if labels is not None:
             arrays[f"{prefix}labels"] = _label_array(labels, f"The {name or 'data'}'s labels")
         while isinstance(part, torch.utils.data.Subset):
@@ -162,13 +165,21 @@ def as_catalog(data: Any, classes: Sequence[str], config: DataConfig | None = No
     """
     about_files = {"pattern": None, "exclude": None, "lists": ListsConfig(), "resplit": False}
     config = (config or DataConfig()).model_copy(update=about_files)
-    arrays = as_arrays(data)
+    arrays = arrays_to_test(as_arrays(data), classes, config)
+    has_labels = any(name.endswith("labels") for name in arrays)
+    labelled = has_labels or targets_for(config).learns_from_labels
+    catalog = array_catalog(arrays, Path("arrays"), labelled, config)
+    apply_keys(catalog, config, labelled)
+    return catalog
+
+
+def arrays_to_test(
+    arrays: dict[str, np.ndarray], classes: Sequence[str], config: DataConfig
+) -> dict[str, np.ndarray]:
+    """Add a trained model's `classes` to the arrays, unless their labels are its names already."""
     labels = [array for name, array in arrays.items() if name.endswith("labels")]
     known = {*classes, *map(plain_number, config.label_map or ())}
     names = {name for array in labels for name in array_as_classes(array, array.size, "labels")}
     if not (names <= known and all(array.ndim == 1 for array in labels)):
         arrays.setdefault("classes", np.array(classes))
-    labelled = bool(labels) or targets_for(config).learns_from_labels
-    catalog = array_catalog(arrays, Path("arrays"), labelled, config)
-    apply_keys(catalog, config, labelled)
-    return catalog
+    return arrays

@@ -6,6 +6,7 @@ from pathlib import Path
 from capsctl.config.data import DataConfig
 from capsctl.data.image_files import all_files, has_image_suffix, is_image
 from capsctl.data.readers.arrays import ARRAY_SUFFIXES
+from capsctl.data.signals.files import has_signal_suffix, is_signal_file
 
 
 class SampleFiles:
@@ -34,9 +35,21 @@ class _BandFiles(SampleFiles):
         return name.lower().endswith(ARRAY_SUFFIXES) or is_image(folder, name)
 
 
+class _SignalFiles(SampleFiles):
+    """Takes recordings, and no images."""
+
+    def has_suffix(self, name: str) -> bool:
+        return has_signal_suffix(name)
+
+    def is_sample(self, folder: Path, name: str) -> bool:
+        return is_signal_file(folder / name)
+
+
 IMAGE_FILES = SampleFiles()
 
 
 def sample_files(config: DataConfig) -> SampleFiles:
     """Give what tells this data's samples from other files."""
+    if config.input == "signals":
+        return _SignalFiles()
     return _BandFiles() if config.bands else IMAGE_FILES

@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 from capsctl import limits
 from capsctl.config.data import DataConfig, Side
 from capsctl.config.section import Section
+from capsctl.config.signals import Length
 from capsctl.data.bands.spec import BandSpec
 from capsctl.data.masks.spec import MaskSpec
+from capsctl.data.signals.spec import SignalSpec
 from capsctl.errors import UserError
 
 
@@ -16,12 +18,12 @@ class DataSpec(Section):
     """Says what goes into a network and what comes out. With a config, it fixes the model."""
 
     task: Literal["classes", "regression", "ordinal", "masks"] = "classes"
-    input: Literal["images", "scene", "points"] = "images"
+    input: Literal["images", "signals", "scene", "points"] = "images"
     # Ordinal classes are in rising order. For regression, these are the targets' names.
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     channels: int = Field(ge=1, le=limits.CHANNELS)
-    stored_size: tuple[Side, Side]  # images are resized to this...
-    size: tuple[Side, Side]  # ...and the network sees a crop of this size
+    stored_size: tuple[Side, Length]  # images are resized to this...
+    size: tuple[Side, Length]  # ...and the network sees a crop of this size
     objects: int = Field(1, ge=1, le=2)  # labelled things in one image
     multi_label: bool = False  # any number of labels an image
     clusters: int | None = None  # to be found without labels
@@ -33,6 +35,7 @@ class DataSpec(Section):
     windowed: bool = False  # the training images bring their own black and white, as in DICOM
     doubts: tuple[str, ...] = ()  # warnings of how the data was read, repeated with each score
     masks: MaskSpec | None = None
+    signals: SignalSpec | None = None  # whose size is 1 by the length of a window
     bands: BandSpec | None = None
     # Measured on the training images:
     mean: tuple[float, ...]  # of each channel
@@ -61,6 +64,8 @@ class DataSpec(Section):
         """Refuse lists whose lengths do not match the channels or the classes."""
         if not len(self.mean) == len(self.std) == self.channels:
             raise ValueError("mean and std need one value for each channel")
+        if self.input != "signals" and max(*self.size, *self.stored_size) > limits.IMAGE_SIDE:
+            raise ValueError(f"an image's side may be at most {limits.IMAGE_SIDE}")
         if len(self.fill) not in (0, self.channels):
             raise ValueError("fill needs one value for each channel")
         if len(self.channel_ranges) not in (0, self.channels):

@@ -29,8 +29,13 @@ def show_data(report: dict[str, Any]) -> None:
     skipped = counted(len(report["skipped"]), "file")
     say(f"Skipped  {skipped}. Duplicates: {len(report['duplicates']):,}\n")
 
+    show_counts(report, "images")
+
+
+def show_counts(report: dict[str, Any], samples: str) -> None:
+    """Print a table of each split's labels. `samples` is what its total counts."""
     title, rows = _target_rows(report) if report["targets"] else _class_rows(report)
-    rows.append(_counts("all images", report["counts"]))
+    rows.append(_counts(f"all {samples}", report["counts"]))
     if any(report["groups"].values()):
         rows.append(_counts("groups", report["groups"]))
     table([title, *report["counts"]], rows)

@@ -17,6 +17,8 @@ _POSE_AXES = {
     "rotation": "rotation, degrees",
     "shift": "shift, share of the width",
     "scale": "scale",
+    "stretch": "stretch in time",
+    "gain": "gain",
 }
 
 

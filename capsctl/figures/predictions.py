@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from capsctl.figures.console import printable, say
@@ -12,9 +12,16 @@ from capsctl.files import inert
 Row = dict[str, Any]
 
 
+def _with_windows(rows: Iterable[Row]) -> Iterator[Row]:
+    """Follow the row of each long recording by those of its windows."""
+    for row in rows:
+        yield row
+        yield from row.get("windows", ())
+
+
 def write_plain(rows: Iterable[Row], cells: Callable[[Row], Sequence[str]]) -> None:
     """Print each row's path and its `cells`, with tabs between them."""
-    for row in rows:
+    for row in _with_windows(rows):
         say("\t".join([row["path"], *cells(row)]))
 
 
@@ -38,5 +45,5 @@ def write_csv(
         writer.writerow([inert(printable(c)) if isinstance(c, str) else c for c in line])
 
     write(["path", *columns])
-    for row in rows:
+    for row in _with_windows(rows):
         write([row["path"], *cells(row)])

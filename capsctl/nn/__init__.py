@@ -18,6 +18,7 @@ from capsctl.nn.matrix_capsules import (
     PrimaryMatrixCapsules,
 )
 from capsctl.nn.routers.base import Router
+from capsctl.nn.signal_capsules import PrimaryCapsules1d
 from capsctl.nn.tunable import BatchNorm2d, Conv2d, MaxPool2d, Stack, set_kernels
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "MatrixCapsules",
     "MaxPool2d",
     "PrimaryCapsules",
+    "PrimaryCapsules1d",
     "PrimaryMatrixCapsules",
     "RoutedCapsules",
     "Router",

@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from capsctl.data.geometry import centre_crop
 from capsctl.data.image_readers import Embedded, Source, Values
+from capsctl.data.images import ImageFormat
 from capsctl.data.kinds import kind_of
 from capsctl.data.readers.values import with_alpha
 from capsctl.errors import UserError
@@ -44,7 +46,7 @@ class Classifier:
     """
 
     def __init__(self, run: TrainedRun) -> None:
-        self.image_format = kind_of(run.network.spec).reader(run.config.data)
+        kind_of(run.network.spec).require_files()
         self.network: Network = run.network
         self.classes: list[str] = list(run.network.spec.classes)
         self.task = run.task
@@ -52,11 +54,16 @@ class Classifier:
         self.batch_size = default_batch_size(run.config)
         self._warned = False
 
+    @cached_property
+    def image_format(self) -> ImageFormat:
+        """Give what reads an image as the run read its own."""
+        return kind_of(self.network.spec).reader(self.network.config.data)
+
     def predict(
         self, images: Images, *, invert: bool = False, drawing: bool = False
     ) -> list[Prediction]:
         """Give the model's answer for each image."""
-        batches = map(self.outputs_of, self._batches(images, invert, drawing))
+        batches = self._answers(images, invert, drawing)
         return [answer for outputs in batches for answer in self.task.predictions(outputs)]
 
     def scores(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
@@ -99,9 +106,13 @@ class Classifier:
         blank = kind_of(self.network.spec).example(1, self.device)
         return _named(self.outputs_of(blank), name)[:0]
 
+    def _answers(self, images: Images, invert: bool, drawing: bool) -> Iterator[dict[str, Tensor]]:
+        """Give the outputs batch by batch, with a row for each image."""
+        return map(self.outputs_of, self._batches(images, invert, drawing))
+
     def _output(self, name: str, images: Images, invert: bool, drawing: bool) -> Tensor:
         """Compute one named output for all the images, a batch at a time."""
-        batches = map(self.outputs_of, self._batches(images, invert, drawing))
+        batches = self._answers(images, invert, drawing)
         found = [_named(outputs, name) for outputs in batches]
         return torch.cat(found) if found else self.require_output(name)
 

@@ -157,13 +157,5 @@ def architecture_of(run: str) -> dict[str, Any]:
     tree, spec = config_to_dict(checkpoint.config), checkpoint.spec
     data_keys = tree["data"]
     data = {key: data_keys[key] for key in _ARCHITECTURE_KEYS if key in data_keys}
-    images: dict[str, Any] = {"channels": spec.channels}
-    if spec.bands:
-        images = {"bands": data_keys["bands"]}
-    if spec.input == "scene":
-        images |= {"input": "scene", "scene": {"patch": spec.size[0]}}
-    elif kind_of(spec).has_fixed_size:
-        images["image_size"] = list(spec.stored_size)
-    else:  # the crop decides the depth
-        images["crop"] = list(spec.size)
-    return {"model": tree["model"], "data": data | images}
+    shape = kind_of(spec).shape_settings(checkpoint.config.data)
+    return {"model": tree["model"], "data": data | shape}

@@ -71,6 +71,8 @@ TESTED_ELSEWHERE = {
     **{key: "tests/masks/" for key in config_keys("segment") if key.startswith("data.masks.")},
     **dict.fromkeys(["data.bands", "data.shown_bands", "data.array"], "test_bands.py"),
     **{key: "test_scenes.py" for key in config_keys("fast") if key.startswith("data.scene.")},
+    **{f"data.signals.{key}": "tests/signals/" for key in ("window", "hop", "channels")},
+    **{f"data.augment.{key}": "tests/signals/" for key in ("gain", "offset", "noise")},
     "data.sheet": "test_workbooks.py",
     "data.channel_axis": "test_tiff.py",
     **{f"data.lists.{split}": "test_lists.py" for split in ("train", "val", "test")},

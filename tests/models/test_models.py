@@ -35,7 +35,13 @@ def real_batch(count):
 
 
 def test_the_registry_and_these_tests_know_the_same_models():
-    assert set(MODELS) == {*SMALL_MODELS, *SMALL_AUTOENCODERS, *SMALL_SEGMENTERS, "linear-masks"}
+    assert set(MODELS) == {
+        *SMALL_MODELS,
+        *SMALL_AUTOENCODERS,
+        *SMALL_SEGMENTERS,
+        "linear-masks",
+        "signals",
+    }
 
 
 @pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)

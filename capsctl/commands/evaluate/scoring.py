@@ -9,6 +9,7 @@ from capsctl.analysis.scramble import scramble_report
 from capsctl.commands.evaluate.data import Options, check_ensemble, choose_data, prepare
 from capsctl.commands.evaluate.subgroups import score_subgroups
 from capsctl.commands.overlap import count_seen
+from capsctl.data.kinds import kind_of
 from capsctl.data.own.catalog import Item
 from capsctl.data.own.subgroups import subgroups
 from capsctl.data.split import Dataset, Split
@@ -46,6 +47,7 @@ def evaluate_runs(runs: Sequence[TrainedRun], options: Options) -> Evaluation:
         if not evaluator.has_targets:
             raise UserError("--attack and --scramble need images with labels.")
         require_classes(task, "--attack and --scramble count wrong classes")
+        kind_of(model.spec).require_pixels("--attack and --scramble change")
     if options.by is not None and not evaluator.has_targets:
         raise UserError("--by compares scores, and needs samples whose right answers are known.")
     members = {} if options.by is None else subgroups(items, options.by)
@@ -99,6 +101,7 @@ def _heading(
     metric = task.headline
     return heading | {
         "task": task.name,
+        "input": task.spec.input,
         "metric": {
             "name": metric.name,
             "value": figures[metric.name],

@@ -14,6 +14,7 @@ from capsctl.commands.views.ordinal import OrdinalView
 from capsctl.commands.views.points import PointsView
 from capsctl.commands.views.regression import RegressionView
 from capsctl.commands.views.scenes import SCENE_VIEWS
+from capsctl.commands.views.signals import SIGNAL_VIEWS
 from capsctl.run.trained import TrainedRun
 
 __all__ = ["View", "task_in", "view_for", "view_of"]
@@ -29,7 +30,7 @@ _VIEWS: dict[str, type[View]] = {
 }
 
 # The views of the kinds of input that are not shown as images are, by kind and then by task.
-_VIEWS_BY_KIND: dict[str, dict[str, type[View]]] = {"scene": SCENE_VIEWS}
+_VIEWS_BY_KIND: dict[str, dict[str, type[View]]] = {"scene": SCENE_VIEWS, "signals": SIGNAL_VIEWS}
 
 
 def view_for(task: str, kind: str | None = None) -> type[View]:

@@ -40,6 +40,8 @@ _SPOILED_BY = {  # each key of data.augment, and the kind of target that it chan
     "scale": "a size",
     "brightness": "a brightness",
     "contrast": "a brightness",
+    "gain": "an amplitude",
+    "offset": "a level",
 }
 
 
@@ -59,7 +61,9 @@ class RegressionView(View):
         log.info(f"Targets  {some_of(targets, 4)}")
         used = [key for key in _SPOILED_BY if getattr(config.data.augment, key)]
         if used and (config.train.fine_tune_steps or not config.model.is_staged):
-            log.info("Augment  Training changes each image at random, and leaves its target alone:")
+            log.info(
+                "Augment  Training changes each sample at random, and leaves its target alone:"
+            )
             for key in used:
                 off = "false" if key == "flip" else "0"
                 advice = f"if the target is {_SPOILED_BY[key]}, set data.augment.{key}={off}"
@@ -70,7 +74,7 @@ class RegressionView(View):
     @classmethod
     def show_score(cls, report: Report) -> None:
         where = f"{report['data']}, {report['split']}"
-        images = f"{report['total']:,} images"
+        images = f"{report['total']:,} {report.get('input', 'images')}"
         if "groups" in report:
             images += f" in {report['groups']:,} groups"
         if len(report["targets"]) > 1:

@@ -8,11 +8,12 @@ from capsctl.data.kinds.base import InputKind
 from capsctl.data.kinds.crops import Crops
 from capsctl.data.kinds.images import Images
 from capsctl.data.kinds.points import Points
+from capsctl.data.kinds.signals import Signals
 from capsctl.data.spec import DataSpec
 
 __all__ = ["InputKind", "kind_of"]
 
-_KINDS: dict[str, type[InputKind]] = {"images": Images, "points": Points}
+_KINDS: dict[str, type[InputKind]] = {"images": Images, "signals": Signals, "points": Points}
 
 
 def kind_of(spec: DataSpec) -> InputKind:

@@ -103,5 +103,9 @@ class Patches(Bands):
             stored = torch.where(upside_down, stored.flip(3), stored)
         return super().augmented_batch(stored, targets, keys, config)
 
+    def shape_settings(self, config: DataConfig) -> dict[str, Any]:
+        bands = config.model_dump(mode="json")["bands"]
+        return {"bands": bands, "input": "scene", "scene": {"patch": self.spec.size[0]}}
+
     def describe(self) -> str:
         return f"patches of {super().describe()}"

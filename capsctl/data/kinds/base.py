@@ -7,17 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from capsctl.config.data import AugmentConfig, DataConfig
-from capsctl.data.disturbances import Disturbance
+from capsctl.data.disturbances import Disturbance, Movement
+from capsctl.data.geometry import centre_crop
 from capsctl.data.images import ImageFormat
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch
 from capsctl.nn.standardize import DrawingScale, StandardizeChannels, StandardizeImage
+
+_FREE_SIDE = 130  # about that of the images on which an export of any size is checked
 
 
 class InputKind(ABC):
     """Knows how one kind of sample is read, made into batches, and shown to a person."""
 
     has_fixed_size = True  # if not, the network takes inputs of any height and width
+    exported_name = "images"  # of an exported model's input
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
@@ -32,6 +36,10 @@ class InputKind(ABC):
 
     def require_files(self) -> None:
         """Refuse a command that works on files, if this kind of input never lies in any."""
+        return None
+
+    def require_pixels(self, purpose: str) -> None:
+        """Refuse what only pictures allow. `purpose` begins a sentence that ends in "pixels"."""
         return None
 
     @abstractmethod
@@ -51,6 +59,10 @@ class InputKind(ABC):
     def disturbances(self) -> list[Disturbance]:
         """List the changes, such as noise, under which `capsctl inspect` scores a model."""
         return []
+
+    def movements(self) -> dict[str, Movement]:
+        """Give the changes of pose by name, if they are not an image's turn, shift and scale."""
+        return {}
 
     def statistics(self, inputs: Tensor) -> dict[str, Any]:
         """Measure training inputs [n,C,H,W], and give the fields of `DataSpec` that result."""
@@ -94,6 +106,60 @@ class InputKind(ABC):
     @abstractmethod
     def describe(self) -> str:
         """Say in a few words what one sample is, for the start of a training."""
+
+    def reworded(self, text: str) -> str:
+        """Put a sentence about images into the words for this kind of sample."""
+        return text
+
+    def shape_settings(self, config: DataConfig) -> dict[str, Any]:
+        """Give the keys of `data` that give a new run's samples the shape of this run's."""
+        spec = self.spec
+        settings: dict[str, Any] = {"channels": spec.channels}
+        if spec.bands:
+            settings = {"bands": config.model_dump(mode="json")["bands"]}
+        if self.has_fixed_size:
+            return settings | {"image_size": list(spec.stored_size)}
+        return settings | {"crop": list(spec.size)}  # the crop decides the depth
+
+    # Exporting.
+
+    def preprocessing(self, config: DataConfig) -> dict[str, Any]:
+        """Say how a program must prepare an exported model's input."""
+        spec = self.spec
+        preprocessing: dict[str, Any] = {
+            "channels": spec.channels,
+            "height": spec.stored_size[0],
+            "width": spec.stored_size[1],
+            "resize": config.resize,
+            "filter": "bilinear, antialiased",
+            "background": config.background,
+            "range": [0, 1],
+            "value_range": spec.value_range,  # what becomes 0 and 1, if not 0 and 255
+            "own_window": spec.windowed,
+            "scaling": ImageFormat.of(config, spec).describe_scaling(),
+        }
+        if spec.bands:
+            preprocessing |= {"bands": spec.bands.numbers, "band_ranges": spec.bands.ranges}
+        if not self.has_fixed_size:  # any size will do, unless training resized the images
+            preprocessing["height"], preprocessing["width"] = config.image_size or (None, None)
+        return preprocessing
+
+    def from_exported(self, inputs: Tensor) -> Tensor:
+        """Turn an exported model's input into the network's."""
+        return centre_crop(inputs, self.spec.size) if self.has_fixed_size else inputs
+
+    def exported_example(self, count: int) -> Tensor:
+        """Make random images [count,C,H,W] with the training images' mean and spread.
+
+        If the model takes any size, each `count` gets another.
+        """
+        spec, generator = self.spec, torch.Generator().manual_seed(count)
+        size = spec.stored_size
+        if not self.has_fixed_size:
+            size = (_FREE_SIDE + count, _FREE_SIDE + 9 * count)
+        noise = torch.randn(count, spec.channels, *size, generator=generator)
+        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (spec.mean, spec.std))
+        return (mean + std * noise).clamp(0, 1)
 
 
 def _background(images: Tensor) -> tuple[float, ...]:

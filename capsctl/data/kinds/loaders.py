@@ -4,7 +4,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from capsctl.config.data import DataConfig
@@ -14,6 +16,15 @@ from capsctl.data.named import load_named, named_spec
 from capsctl.data.own.loading import load_own, new_spec, reload_own
 from capsctl.data.own.reading import read_catalog
 from capsctl.data.scenes import loading as scenes
+from capsctl.data.signals.catalog import read_other_signals, signal_arrays, signals_in_memory
+from capsctl.data.signals.loading import (
+    load_other_signals,
+    load_signals,
+    reload_signals,
+    survey_signals,
+)
+from capsctl.data.signals.recordings import SignalFormat
+from capsctl.data.signals.wording import speaking_of_signals
 from capsctl.data.spec import DataSpec
 from capsctl.data.split import Dataset
 
@@ -44,6 +55,10 @@ class Loader(ABC):
     def load_other(self, data: Path | InMemory, spec: DataSpec, split: str) -> Dataset | None:
         """Load one split of other data for a trained model, unless that is read as images are."""
         return None
+
+    def arrays_of(self, data: Any) -> dict[str, np.ndarray]:
+        """Turn the data that a program holds into the arrays of an NPZ that `load` reads."""
+        return as_arrays(data)
 
 
 class _Named(Loader):
@@ -116,10 +131,44 @@ class _OneScene(Loader):
         return scenes.load_other_scene(source, self.config, spec, split)
 
 
+class _Signals(Loader):
+    """Loads the user's own signals, as windows."""
+
+    @speaking_of_signals()
+    def describe(self) -> DataSpec:
+        return survey_signals(self.config).spec
+
+    @speaking_of_signals()
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        surveyed = survey_signals(self.config)
+        for note in surveyed.catalog.notes:
+            log.info(f"Layout   {note}")
+        return load_signals(surveyed, self.config, seed)
+
+    @speaking_of_signals()
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return reload_signals(self.config, seed, spec, saved, seen)
+
+    @speaking_of_signals()
+    def load_other(self, data: Path | InMemory, spec: DataSpec, split: str) -> Dataset:
+        reader = SignalFormat(self.config, spec)
+        if isinstance(data, InMemory):
+            catalog = signals_in_memory(data.content, reader, spec.classes)
+        else:
+            catalog = read_other_signals(data, reader)
+        return load_other_signals(catalog, reader, split)
+
+    @speaking_of_signals()
+    def arrays_of(self, data: Any) -> dict[str, np.ndarray]:
+        return signal_arrays(data)
+
+
 def loader_for(config: DataConfig) -> Loader:
     """Choose what loads this data, by where it comes from and what its targets are."""
     if config.input == "scene":
         return _OneScene(config)
+    if config.input == "signals":
+        return _Signals(config)
     if config.task == "masks":
         return _Masked(config)
     return _Named(config) if config.path is None else _Labelled(config)

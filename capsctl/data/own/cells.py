@@ -214,7 +214,8 @@ def _no_table_in(path: Path, tops: list[list[Row]]) -> UserError:
     return UserError(
         f"{path} needs a header row that names the columns 'path' and 'label': no cell in it names "
         f"an image nearby. Its first row has {', '.join(widest[:12])[:200] or 'nothing'}. "
-        "Set data.columns.path, data.columns.label and data.image_dir."
+        "Set data.columns.path, data.columns.label and data.image_dir. For rows of numbers, use "
+        "the preset `signals`. capsctl takes no text."
     )
 
 

@@ -10,6 +10,7 @@ import io
 import json
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,29 +40,52 @@ def handle_duplicates(
     `DROPPED`.
     """
     rows = [row for row, item in enumerate(catalog.items) if splits.get(item.name) in _KEPT_FIRST]
-    copies = _gather_identical(decoded, rows)
+    copies = _gather_identical(decoded.digests, rows)
     if spec.reader >= 3:
         copies = _join_look_alikes(copies, catalog, decoded)
         choose_dropped = _all_but_one
     else:  # a lone checkpoint of an earlier format must come to the split that its run had
         choose_dropped = _training_copies
+    alike = "identical, or only resized, compressed again or mirrored"
+    return _handle(
+        catalog, copies, splits, choose_dropped if config.duplicates == "drop" else None, alike
+    )
+
+
+def handle_identical(
+    catalog: Catalog, digests: list[int], splits: dict[str, str], config: DataConfig
+) -> str:
+    """Do as `handle_duplicates` does for samples that are no pictures, by their `digests` alone."""
+    rows = [row for row, item in enumerate(catalog.items) if splits.get(item.name) in _KEPT_FIRST]
+    choose_dropped = _all_but_one if config.duplicates == "drop" else None
+    return _handle(catalog, _gather_identical(digests, rows), splits, choose_dropped, "identical")
+
+
+def _handle(
+    catalog: Catalog,
+    copies: list[list[int]],
+    splits: dict[str, str],
+    choose_dropped: Callable[[list[Item], dict[str, str]], list[str]] | None,
+    alike: str,
+) -> str:
+    """Warn of these sets of rows, drop some if asked, and give the table."""
     sets = [[catalog.items[row] for row in members] for members in copies if len(members) > 1]
     if not sets:
         return ""
     dropped: set[str] = set()
-    if config.duplicates == "drop":
+    if choose_dropped is not None:
         dropped = {name for items in sets for name in choose_dropped(items, splits)}
     table = _as_csv(sets, splits, dropped)
-    _warn(sets, splits, dropped, table)
+    _warn(sets, splits, dropped, table, alike)
     splits |= dict.fromkeys(dropped, DROPPED)
     return table
 
 
-def _gather_identical(decoded: Decoded, rows: list[int]) -> list[list[int]]:
+def _gather_identical(digests: list[int], rows: list[int]) -> list[list[int]]:
     """Gather the rows whose images have the same pixels at the network's size."""
     copies = defaultdict(list)
     for row in rows:
-        copies[decoded.digests[row]].append(row)
+        copies[digests[row]].append(row)
     return list(copies.values())
 
 
@@ -133,11 +157,13 @@ def _as_csv(sets: list[list[Item]], splits: dict[str, str], dropped: set[str]) -
     return text.getvalue()
 
 
-def _warn(sets: list[list[Item]], splits: dict[str, str], dropped: set[str], table: str) -> None:
+def _warn(
+    sets: list[list[Item]], splits: dict[str, str], dropped: set[str], table: str, alike: str
+) -> None:
     """Say how many copies there are, and keep a doubt if they bear on the test score."""
     sentences = [
         f"{sum(map(len, sets)):,} images are duplicates, in {counted(len(sets), 'set')} of ones "
-        "that are identical, or only resized, compressed again or mirrored."
+        f"that are {alike}."
     ]
     one_of_each_split = [{splits[item.name]: item.name for item in items} for items in sets]
     if leaks := [" = ".join(names.values()) for names in one_of_each_split if len(names) > 1]:

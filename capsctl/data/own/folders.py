@@ -10,6 +10,7 @@ from pathlib import Path
 
 from capsctl.config.data import ColumnsConfig, DataConfig
 from capsctl.data.image_files import all_files, count_by_suffix
+from capsctl.data.not_taken import refuse_by_name
 from capsctl.data.own.catalog import (
     SPLIT_NAMES,
     Catalog,
@@ -48,6 +49,7 @@ def list_folder(folder: Path, config: DataConfig) -> Catalog:
         return catalog
     if EXCLUDED in catalog.skipped.values():
         raise UnfitKeyError("exclude", f"data.exclude leaves no image of {folder}.")
+    refuse_by_name(folder, catalog.skipped)
     holds = f", only {count_by_suffix(list(catalog.skipped))}" if catalog.skipped else ""
     raise UserError(
         f"{folder} holds no images{holds}. "

@@ -52,7 +52,7 @@ def warn_of_leaks(catalog: Catalog, splits: Mapping[str, str], config: DataConfi
     )
     items = [item for item in catalog.items if splits.get(item.name) in SPLITS]
     targets = targets_for(config)
-    if user_chose_groups or not (targets.learns_from_labels and catalog.has_files):
+    if user_chose_groups or not (items and targets.learns_from_labels and catalog.has_files):
         return
     strata = targets.strata(items)
     found = [_try(guess, items, strata) for guess in _guesses([item.name for item in items])]

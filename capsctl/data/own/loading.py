@@ -66,7 +66,7 @@ def load_own(
         warn_of_leaks(catalog, assignments, config)
         duplicates = handle_duplicates(catalog, decoded, assignments, config, spec)
         _check_splits(catalog, assignments, config)
-    splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
+    splits = make_splits(catalog, decoded.images, spec, assignments, config, seed)
     held_out = rows_in(catalog, assignments, "val", "test")
     seen = contents.record_contents(catalog, decoded.digests, splits, held_out)
     spec = spec.model_copy(update={"doubts": tuple(catalog.doubts)})
@@ -100,7 +100,7 @@ def reload_own(
     if "held_out" in seen:
         held_out = rows_in(catalog, assignments, "val", "test")
         contents.warn_of_changes(catalog, decoded.digests, held_out, seen["held_out"])
-    splits = _make_splits(catalog, decoded, spec, assignments, config, seed)
+    splits = make_splits(catalog, decoded.images, spec, assignments, config, seed)
     return Dataset(spec, splits, saved, seen, items=catalog.items)
 
 
@@ -194,9 +194,9 @@ def _check_splits(catalog: Catalog, assignments: dict[str, str], config: DataCon
     check_groups_in_splits(members, config)
 
 
-def _make_splits(
+def make_splits(
     catalog: Catalog,
-    decoded: Decoded,
+    images: Tensor,
     spec: DataSpec,
     assignments: dict[str, str],
     config: DataConfig,
@@ -208,7 +208,7 @@ def _make_splits(
         rows = rows_in(catalog, assignments, name)
         rows.sort(key=lambda row: targets.sorting_key(catalog.items[row]))
         if rows:
-            splits[name] = targets.make_split(catalog, decoded.images, spec, rows)
+            splits[name] = targets.make_split(catalog, images, spec, rows)
     if "train" in splits:
         splits["train"] = training_subset(splits["train"], config, seed)
     if "test" in splits:

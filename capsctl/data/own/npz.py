@@ -1,5 +1,6 @@
 """NPZ files: MedMNIST's `train_images`, Keras's `x_train`, or just `images` and `labels`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,12 +28,17 @@ class _ArrayNames(NamedTuple):
     groups: str
 
 
-_LAYOUTS = [
-    _ArrayNames(None, "images", "labels", "groups"),
-    _ArrayNames(None, "x", "y", "groups"),
-    *(_ArrayNames(s, f"{w}_images", f"{w}_labels", f"{w}_groups") for w, s in SPLIT_NAMES.items()),
-    *(_ArrayNames(s, f"x_{w}", f"y_{w}", f"groups_{w}") for w, s in SPLIT_NAMES.items()),
-]
+def _layouts(word: str) -> list[_ArrayNames]:
+    """List the names that the arrays may have, if the samples are called `word`."""
+    splits = SPLIT_NAMES.items()
+    return [
+        _ArrayNames(None, word, "labels", "groups"),
+        _ArrayNames(None, "x", "y", "groups"),
+        *(_ArrayNames(s, f"{w}_{word}", f"{w}_labels", f"{w}_groups") for w, s in splits),
+        *(_ArrayNames(s, f"x_{w}", f"y_{w}", f"groups_{w}") for w, s in splits),
+    ]
+
+
 _OTHER_NAMES_OF_LABELS = ("targets", "values")
 
 
@@ -55,18 +61,24 @@ def array_catalog(
     path: Path,
     labelled: bool = True,
     config: DataConfig | None = None,
+    word: str = "images",
+    arrange: Callable[[np.ndarray, str, DataConfig], np.ndarray] | None = None,
 ) -> Catalog:
-    """List the images in named arrays. `path` is their file, or only a name for messages."""
+    """List the images in named arrays. `path` is their file, or only a name for messages.
+
+    Samples that are no images have their own `word`, and their own way to `arrange` their axes.
+    """
+    arrange = arrange or _as_images
     config = config or DataConfig()
     names_key = "classes" if "classes" in content else "class_names"
     listed = content.get(names_key, np.empty(0))
     names = array_as_text(listed, listed.size, f"{path}: the list of classes")
     catalog, used, notes = ArrayCatalog(path, path.parent, []), {names_key}, []
     catalog.may_have_alpha = not config.bands
-    for keys in _LAYOUTS:
+    for keys in _layouts(word):
         if keys.images not in content:
             continue
-        images = _as_images(content[keys.images], f"{path}: '{keys.images}'", config)
+        images = arrange(content[keys.images], f"{path}: '{keys.images}'", config)
         count, labels_key = len(images), _labels_key(keys, content)
         used |= {keys.images, labels_key, keys.groups}
         labels = Labels([()] * count)
@@ -95,9 +107,11 @@ def array_catalog(
         if labels.note:
             notes.append(f"in '{labels_key}', {labels.note}")
     if not catalog.items:
+        has_signals = any(name.endswith("signals") for name in content)
+        advice = " For signals, use the preset `signals`." if has_signals else ""
         raise UserError(
-            f"{path} has the arrays {some_of(content) or '(none)'}. It needs 'images' and "
-            "'labels', 'train_images' and 'train_labels', or 'x_train' and 'y_train'."
+            f"{path} has the arrays {some_of(content) or '(none)'}. It needs '{word}' and "
+            f"'labels', 'train_{word}' and 'train_labels', or 'x_train' and 'y_train'.{advice}"
         )
     catalog.notes = [
         f"the arrays {some_of((name for name in content if name in used), 12)}",
@@ -106,7 +120,7 @@ def array_catalog(
     if labelled and (ignored := [name for name in content if name not in used]):
         doubt(
             f"{path.name}: the arrays {some_of(ignored)} are ignored. To keep patients or the like "
-            "in one split, call their array 'groups'; for splits, 'test_images' and so on."
+            f"in one split, call their array 'groups'; for splits, 'test_{word}' and so on."
         )
     return catalog
 
@@ -120,6 +134,15 @@ def _labels_key(keys: _ArrayNames, content: dict[str, np.ndarray]) -> str:
 def _as_images(array: np.ndarray, place: str, config: DataConfig) -> np.ndarray:
     """Arrange an array of images as [N,H,W,C]."""
     channel_axis = config.channel_axis
+    if array.ndim > 4:
+        raise UserError(
+            f"{place} is an array of {list(array.shape)}, and should be [N,H,W], [N,H,W,C] or "
+            "[N,C,H,W]: capsctl takes no video and no whole volumes as one sample."
+        )
+    if array.ndim == 2:
+        raise UserError(
+            f"{place} should be [N,H,W] or the like. For [N,L], use the preset `signals`."
+        )
     if config.bands:
         return bands_last(array, place, channel_axis, is_set=True)
     is_told = array.ndim == 4 and channel_axis is not None

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from capsctl.config.data import DataConfig, ListsConfig
+from capsctl.data.not_taken import refuse_by_name
 from capsctl.data.own.catalog import Catalog, UnfitKeyError
 from capsctl.data.own.cells import TABLE_SUFFIXES
 from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
@@ -55,6 +56,7 @@ def _read_source(path: Path, config: DataConfig, labelled: bool, as_released: bo
         return read_npz(path, config, labelled)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path, config, labelled, as_released)
+    refuse_by_name(path, [path.name])
     raise UserError(
         f"{path} is not a folder, a table ({', '.join(TABLE_SUFFIXES)}) or an NPZ. "
         "If it is an archive, unpack it. For an NPY, MAT or HDF5 file, set data.bands=all."

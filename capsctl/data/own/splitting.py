@@ -22,29 +22,40 @@ def _numbered(values: Iterable[str]) -> Tensor:
 
 def assign_splits(items: Sequence[Item], config: DataConfig, seed: int) -> dict[str, str]:
     """Keep the splits that were given, and cut the missing ones from the training images."""
-    group_splits = {item.group: item.split for item in items if item.group and item.split}
-    splits = {i.name: i.split or group_splits.get(i.group or "") or "train" for i in items}
-    if config.folds is not None:  # the folds take in any validation images that were given
-        splits = {name: "train" if split == "val" else split for name, split in splits.items()}
-
-    targets = targets_for(config)
-    for missing in [name for name in ("test", "val") if name not in splits.values()]:
+    splits = given_splits(items, config)
+    for missing in splits_to_cut(splits, config):
         pool = [item for item in items if splits[item.name] == "train"]
-        if not pool:
-            raise UserError(
-                f"{config.path} has no training images. data.resplit=true cuts new splits."
-            )
-        if missing == "val" and not (config.folds or config.val_fraction):
-            continue
-        pool.sort(key=lambda item: (targets.sorting_key(item), item.name))
-        strata = targets.strata(pool)
-        splits |= {pool[index].name: missing for index in _cut(pool, strata, missing, config, seed)}
+        splits |= dict.fromkeys(cut_out(pool, missing, config, seed), missing)
     if "test" not in splits.values():
         raise UserError(
             f"{config.path} has too few images or groups to test on any and still train on every "
             "class. Add more, or give the splits yourself."
         )
     return splits
+
+
+def given_splits(items: Sequence[Item], config: DataConfig) -> dict[str, str]:
+    """Give each image the split that it or its group was given, or else training."""
+    group_splits = {item.group: item.split for item in items if item.group and item.split}
+    splits = {i.name: i.split or group_splits.get(i.group or "") or "train" for i in items}
+    if config.folds is not None:  # the folds take in any validation images that were given
+        splits = {name: "train" if split == "val" else split for name, split in splits.items()}
+    return splits
+
+
+def splits_to_cut(splits: dict[str, str], config: DataConfig) -> list[str]:
+    """Name the splits that must still be cut from the training images, in their order."""
+    missing = [name for name in ("test", "val") if name not in splits.values()]
+    if missing and "train" not in splits.values():
+        raise UserError(f"{config.path} has no training images. data.resplit=true cuts new splits.")
+    return [name for name in missing if name == "test" or config.folds or config.val_fraction]
+
+
+def cut_out(pool: Sequence[Item], split: str, config: DataConfig, seed: int) -> list[str]:
+    """Name those of these training images that go to `split`."""
+    targets = targets_for(config)
+    pool = sorted(pool, key=lambda item: (targets.sorting_key(item), item.name))
+    return [pool[index].name for index in _cut(pool, targets.strata(pool), split, config, seed)]
 
 
 def _cut(

@@ -72,7 +72,7 @@ def read_table(
         names = [f"row {number + 1}" for number in range(len(table.rows))]
     else:
         table, names = _a_row_for_each_image(table, columns, finder, catalog)
-    catalog.items = _items(table, columns, names, catalog, config)
+    catalog.items = items_of_rows(table, columns, names, catalog, config)
     return catalog
 
 
@@ -189,7 +189,7 @@ def _a_row_for_each_image(
     return replace(table, header=[*table.header, "folder"], rows=rows), names
 
 
-def _items(
+def items_of_rows(
     table: Table, columns: Columns, names: list[str], catalog: Catalog, config: DataConfig
 ) -> list[Item]:
     """Give each row's image its labels, split and group, and tell the catalog of the labels."""

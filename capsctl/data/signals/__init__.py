@@ -1,0 +1,1 @@
+"""The user's signals: reading recordings, splitting them, and then cutting them into windows."""
