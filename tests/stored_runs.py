@@ -20,6 +20,7 @@ import capsctl
 from capsctl.training.step import TrainingStep
 
 from helpers import SMALL_SCAE, cli, digits, write_images
+from waves import waves, write_recordings
 
 MODEL = "model.widths=[4,4] model.strides=[2,4] model.primary_types=1 model.primary_dim=4"
 SHARED = f"""{MODEL} model.class_dim=4 model.decoder_widths=[2] model.decoder_resolution=4
@@ -40,6 +41,9 @@ KINDS = {
         model.class_dim=4 loss.reconstruction_weight=0 train.optimizer=adam {SHORT}""",
     "regression": f"custom data.path=folders data.task=regression {SHARED}",
     "ordinal": f"custom data.path=folders data.task=ordinal {SHARED}",
+    "signals": f"""signals data.path=sounds data.signals.window=32 model.widths=[4,4]
+        model.primary_types=1 model.primary_dim=4 model.class_dim=4 model.decoder_widths=[2]
+        train.refit_steps=0 {SHORT}""",
     "relative": f"""hitnet/mnist data.path=folders model.filters=2 model.class_dim=4
         model.decoder_widths=[2] model.decoder_resolution=4 {SHORT}""",
 }
@@ -57,6 +61,7 @@ def write_data():
         for n, label in enumerate(labels.tolist())
     ]
     Path("folders/list.csv").write_text("\n".join(["path,label,patient,data set", *rows]))
+    write_recordings("sounds", *waves(2, 2, length=600), ".wav")
     Image.fromarray(images[0] / np.float32(255)).save("float.tif")
     return ["folders/0/0000.png", "deep/1/0001.png", "float.tif"]
 
@@ -74,6 +79,8 @@ def answers(run, files):
 def answers_of_kind(run, files):
     """Give what any run says. A model of points takes no files, so its losses stand in."""
     report = cli("eval", run, "--json").json
+    if report["data"] == "sounds":
+        files = ["sounds/0/000.wav"]
     if report["task"] == "regression":
         values = capsctl.load(run).values(files).flatten().tolist()
         return {"step": report["step"], "scores": [report["mae"], *values]}

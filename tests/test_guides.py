@@ -8,6 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -17,6 +18,7 @@ from capsctl.config.registry import MODELS
 from band_sets import save_arrays, scene, tiles, write_tiles
 from helpers import NARROW, cli, digits, write_images
 from mask_sets import scenes, write_pairs
+from waves import waves
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [page for page in sorted((DOCS / "guides").glob("*.md")) if page.stem != "study"]
@@ -49,6 +51,8 @@ STAND_INS = {
     "scans": class_folders,
     "new_scans": loose_images,
     "photos": loose_images,
+    "beats.npz": lambda path: np.savez(path, signals=waves()[0], labels=waves()[1]),
+    "beat.npy": lambda path: np.save(path, waves(1)[0][0]),
     "digit.png": one_image,
     "cells": lambda path: write_pairs(path, *scenes()),
     "new_cells": lambda path: write_images(path, scenes(2)[0], ["", ""]),

@@ -108,7 +108,8 @@ def test_training_stops_at_a_target_validation_accuracy(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in presets() if not n.startswith(("custom", "hyper", "scae/", "seg"))]
+    "name",
+    [n for n in presets() if not n.startswith(("custom", "hyper", "signals", "scae/", "seg"))],
 )
 def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
     """On files in each data set's true format. Only the layers' widths are reduced."""
