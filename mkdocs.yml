@@ -30,6 +30,7 @@ nav:
       - guides/own-images.md
       - guides/masks.md
       - guides/bands.md
+      - guides/signals.md
       - guides/few-images.md
       - guides/no-labels.md
       - guides/study.md
@@ -44,6 +45,7 @@ nav:
       - reference/autoencoders.md
       - reference/masks.md
       - reference/bands.md
+      - reference/signals.md
       - reference/own-data.md
       - reference/formats.md
       - reference/datasets.md

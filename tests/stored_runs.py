@@ -15,12 +15,12 @@ from unittest import mock
 
 import numpy as np
 from PIL import Image
+from waves import waves, write_recordings
 
 import capsctl
 from capsctl.training.step import TrainingStep
 
 from helpers import SMALL_SCAE, cli, digits, write_images
-from waves import waves, write_recordings
 
 MODEL = "model.widths=[4,4] model.strides=[2,4] model.primary_types=1 model.primary_dim=4"
 SHARED = f"""{MODEL} model.class_dim=4 model.decoder_widths=[2] model.decoder_resolution=4

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from waves import waves
 
 from capsctl.config.keys import OPTIONS, config_keys
 from capsctl.config.registry import MODELS
@@ -18,7 +19,6 @@ from capsctl.config.registry import MODELS
 from band_sets import save_arrays, scene, tiles, write_tiles
 from helpers import NARROW, cli, digits, write_images
 from mask_sets import scenes, write_pairs
-from waves import waves
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [page for page in sorted((DOCS / "guides").glob("*.md")) if page.stem != "study"]

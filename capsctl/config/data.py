@@ -1,7 +1,5 @@
 """The keys of the `data` section: which samples there are, and how they are read and split."""
 
-import re
-from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -25,7 +23,7 @@ from capsctl.config.data_needs import (
     PLAIN_CLASSES,
     named,
 )
-from capsctl.config.inputs import checked_input
+from capsctl.config.inputs import checked_input, checked_pattern
 from capsctl.config.masks import NO_MASKS, MasksConfig
 from capsctl.config.registry import DATASETS, checked_options
 from capsctl.config.section import Count, Need, Section, Share, key
@@ -36,7 +34,6 @@ __all__ = ["AugmentConfig", "ColumnsConfig", "DataConfig", "ListsConfig", "Resiz
 
 Side = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 ResizeRule = Literal["stretch", "pad", "crop"]
-PATTERN_ROLES = ("label", "group", "split")  # the groups of `data.pattern` that training reads
 
 
 class DataConfig(Section):
@@ -305,21 +302,7 @@ class DataConfig(Section):
     @field_validator("pattern")
     @classmethod
     def _has_known_groups(cls, pattern: str | None) -> str | None:
-        """Refuse a pattern that does not compile, or whose named groups would say nothing."""
-        if pattern is None:
-            return None
-        try:
-            groups = set(re.compile(pattern).groupindex)
-        except (re.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"should be a regular expression: {error}") from error
-        others = groups - set(PATTERN_ROLES)
-        is_misspelt = any(get_close_matches(n.lower(), PATTERN_ROLES, cutoff=0.75) for n in others)
-        if others == groups or is_misspelt:
-            raise ValueError(
-                "should have groups named label, group or split, spelt exactly so, as in "
-                r"(?P<group>patient\d+)"
-            )
-        return pattern
+        return checked_pattern(pattern)
 
     @field_validator("exclude", mode="before")
     @classmethod

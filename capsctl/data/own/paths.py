@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from capsctl.config.data import PATTERN_ROLES
+from capsctl.config.inputs import PATTERN_ROLES
 from capsctl.data.own.catalog import Catalog, Item, UnfitKeyError, composed, split_of_cell
 from capsctl.data.own.doubts import doubt
 from capsctl.data.own.numbers import plain_number

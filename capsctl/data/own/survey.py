@@ -111,7 +111,7 @@ def _warn_of_signals(height: int, width: int, deep: bool) -> None:
         doubt(
             f"The images are {height}x{width}, so they look like signals, such as an ECG's leads "
             "over time. capsctl resizes them as pictures, which blends their channels and samples. "
-            "If they are pictures, set data.input=images."
+            "Use the preset `signals`, or if they are pictures, set data.input=images."
         )
 
 
