@@ -35,6 +35,8 @@ MAE = Metric("mae", "MAE", higher_is_better=False)
 SCALED_MAE = Metric("scaled_mae", "scaled MAE", higher_is_better=False)
 R2 = Metric("r2", "R2")
 DICE = Metric("dice", "Dice")
+SHIFT_ERROR = Metric("shift_error", "shift error", higher_is_better=False)
+CHAMFER = Metric("chamfer", "Chamfer distance", higher_is_better=False)
 
 METRICS = {
     metric.name: metric
@@ -47,5 +49,7 @@ METRICS = {
         SCALED_MAE,
         R2,
         DICE,
+        SHIFT_ERROR,
+        CHAMFER,
     )
 }

@@ -55,9 +55,13 @@ SMALL_MODELS |= {
 }
 SMALL_SCAE = ["model.widths=[8,8,8,8]", "model.parts=4", "model.objects=5", "model.blocks=1"]
 SMALL_SCAE += ["model.object_inputs=8", "model.object_dim=4", "model.template_size=5"]
+SMALL_CANONICAL = ["data.points=12", "model.capsules=3", "model.width=4", "model.blocks=1"]
+SMALL_CANONICAL += ["model.decoder_widths=[4]"]
 SMALL_AUTOENCODERS = {
     "scae": ["model.name=scae", "data.clusters=3", "model.mask=soft", *SMALL_SCAE],
     "constellation": ["model.name=constellation", "data.name=constellations", "model.blocks=1"],
+    "transforming": ["model.name=transforming", "data.task=motions", "model.capsules=3"],
+    "canonical": ["model.name=canonical", "data.name=digit-clouds", *SMALL_CANONICAL],
 }
 
 

@@ -20,7 +20,7 @@ from waves import waves, write_recordings
 import capsctl
 from capsctl.training.step import TrainingStep
 
-from helpers import SMALL_SCAE, cli, digits, write_images
+from helpers import SMALL_CANONICAL, SMALL_SCAE, cli, digits, write_images
 
 MODEL = "model.widths=[4,4] model.strides=[2,4] model.primary_types=1 model.primary_dim=4"
 SHARED = f"""{MODEL} model.class_dim=4 model.decoder_widths=[2] model.decoder_resolution=4
@@ -46,6 +46,10 @@ KINDS = {
         train.refit_steps=0 {SHORT}""",
     "relative": f"""hitnet/mnist data.path=folders model.filters=2 model.class_dim=4
         model.decoder_widths=[2] model.decoder_resolution=4 {SHORT}""",
+    "transforming": f"""transforming/mnist data.path=folders data.image_size=10 model.capsules=2
+        model.recognition_units=3 model.generation_units=3 model.motion=affine {SHORT}""",
+    "canonical": f"""canonical/shapes data.path=clouds.npz {" ".join(SMALL_CANONICAL)}
+        model.blocks=0 train.lr=1e-3 {SHORT}""",
 }
 
 
@@ -56,6 +60,9 @@ def write_data():
     write_images(Path("folders"), images, labels)
     write_images(Path("deep"), images.astype(np.uint16) * 16, labels)
     np.savez("floats.npz", images=images / 127.5 - 1, labels=labels)
+    brightest = images.reshape(len(images), -1).argsort(axis=1, kind="stable")[:, -40:]
+    clouds = np.stack([*divmod(brightest, 28), brightest % 5], axis=2)
+    np.savez("clouds.npz", points=clouds, labels=labels)
     rows = [
         f"{label}/{n:04}.png,{label}{'|odd' * (label == 1)},P{n // 3},{('train', 'test')[n % 2]}"
         for n, label in enumerate(labels.tolist())
@@ -84,6 +91,10 @@ def answers_of_kind(run, files):
     if report["task"] == "regression":
         values = capsctl.load(run).values(files).flatten().tolist()
         return {"step": report["step"], "scores": [report["mae"], *values]}
+    if report["task"] in ("motions", "canonical"):
+        given = files if report["task"] == "motions" else np.load("clouds.npz")["points"][:1]
+        capsules = capsctl.load(run).capsules(given).flatten().tolist()
+        return {"step": report["step"], "scores": [report["metric"]["value"], *capsules]}
     found = {key: report[key] for key in ("classes", "step", "correct", "total")}
     if report["data"] == "constellations":
         return found | {"scores": list(report["losses"].values())}

@@ -10,10 +10,21 @@ from capsctl.config.section import Width, key
 Weight = Annotated[float, Field(ge=0)]
 
 
-class AutoencoderConfig(ModelConfig):
-    """The keys of the object capsules and their losses, which both autoencoders have."""
+class UnsupervisedConfig(ModelConfig):
+    """A model that learns without labels, by a loss of its own."""
 
     learns_without_labels = True
+
+    @property
+    def term_weights(self) -> dict[str, float]:
+        """Give the weight of each term of the loss, by its key's name without "_weight"."""
+        return {
+            name.removesuffix("_weight"): value for name, value in self if name.endswith("_weight")
+        }
+
+
+class AutoencoderConfig(UnsupervisedConfig):
+    """The keys of the object capsules and their losses, which both autoencoders have."""
 
     objects: Width = key(32, "Object capsules")
     object_dim: Width = key(32, "An object's features")
@@ -28,13 +39,6 @@ class AutoencoderConfig(ModelConfig):
     deformation_weight: Weight = key(10, "Keeps an object's parts near their usual poses")
     prior_within_weight: Weight = key(2, "Holds each image to `active_objects`")
     prior_between_weight: Weight = key(0.35, "Makes all objects as often present")
-
-    @property
-    def term_weights(self) -> dict[str, float]:
-        """Give the weight of each term of the loss, by its key's name without "_weight"."""
-        return {
-            name.removesuffix("_weight"): value for name, value in self if name.endswith("_weight")
-        }
 
     @model_validator(mode="after")
     def _heads_divide_the_widths(self) -> Self:

@@ -9,8 +9,10 @@ from capsctl.config.augment import AugmentConfig
 from capsctl.config.bands import BANDS, NO_BANDS, BandNumber, Bands, SceneConfig
 from capsctl.config.data_needs import (
     ANY_CLASSES,
+    CLOUDS,
     CLUSTERING,
     GENERATED,
+    HAS_TASK,
     LABELS,
     MOVABLE,
     NEW_OWN,
@@ -69,11 +71,12 @@ class DataConfig(Section):
         None, "What results call the data", text=True, incidental=True, **MOVABLE
     )
 
-    task: Literal["classes", "regression", "ordinal", "masks"] | None = key(
+    task: Literal["classes", "regression", "ordinal", "masks", "motions"] | None = key(
         None,
         "What is learned: `classes` (which is what unset means), numbers by `regression`, "
-        "`ordinal` classes, which have an order, or [`masks`](../guides/masks.md)",
-        needs=(LABELS, OWN_OR_CLASSES),
+        "`ordinal` classes, which have an order, [`masks`](../guides/masks.md), or the "
+        "`motions` of a transforming auto-encoder",
+        needs=(HAS_TASK, OWN_OR_CLASSES),
         neutral="classes",
         later=True,
     )
@@ -86,8 +89,16 @@ class DataConfig(Section):
     input: Literal["images", "signals", "scene", "points"] | None = key(
         None,
         "What goes in: `images`, [`signals`](../guides/signals.md), the patches of one "
-        "[`scene`](../guides/bands.md), or the `points` of constellations. Without it, the named "
+        "[`scene`](../guides/bands.md), or the `points` of shapes. Without it, the named "
         "data set's kind, or images",
+        later=True,
+    )
+    points: int = key(
+        1024,
+        "How many of a shape's points the network sees",
+        ge=8,
+        le=4096,
+        needs=(CLOUDS,),
         later=True,
     )
     clusters: Annotated[int, Field(ge=2, le=10_000)] | None = key(
@@ -338,6 +349,16 @@ class DataConfig(Section):
     def seed_of_splits(self, seed: int) -> int:
         """Give the seed that cuts the splits of a run with this `seed`."""
         return seed if self.split_seed is None else self.split_seed
+
+    @property
+    def has_clouds(self) -> bool:
+        """Say whether the samples are shapes, each given as a cloud of points."""
+        return self.name == "digit-clouds" or (self.path is not None and self.input == "points")
+
+    @property
+    def is_unsupervised(self) -> bool:
+        """Say whether training sees no labels, so that the data need not have any."""
+        return bool(self.clusters) or self.task == "motions" or self.has_clouds
 
     @property
     def has_canvas(self) -> bool:

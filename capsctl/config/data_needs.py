@@ -16,12 +16,16 @@ OF_OWN_IMAGES: dict[str, Any] = {"needs": (OWN, NO_SIGNALS), "later": True}
 LABELS = Need(
     "a model that learns from labels", "model.name", lambda c: not c.model.learns_without_labels
 )
+HAS_TASK = Need(
+    LABELS.text, LABELS.switches, lambda c: LABELS.holds(c) or c.model.name == "transforming"
+)
+CLOUDS = Need("point clouds", "data.input data.name data.path", lambda c: c.data.has_clouds)
 PLAIN_CLASSES = Need("data.task=classes", "data.task", lambda c: c.data.task in (None, "classes"))
 ANY_CLASSES = Need(
     "data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression"
 )
 OWN_OR_CLASSES = Need(
-    "data.path", "data.name", lambda c: c.data.path or c.data.task in (None, "classes", "masks")
+    "data.path", "data.name", lambda c: c.data.path or c.data.task not in ("regression", "ordinal")
 )
 CLUSTERING = Need("model.name=scae", "model.name", lambda c: c.model.name == "scae")
 NO_CANVAS = Need(

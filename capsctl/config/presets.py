@@ -75,6 +75,8 @@ def preset_for_own_data(overrides: Sequence[str]) -> str:
         return "hyperspectral"
     if any(text == "data.input=signals" or text.startswith("data.signals.") for text in overrides):
         return "signals"
+    if "data.input=points" in overrides:
+        return "canonical/shapes"
     of_masks = any(
         text == "data.task=masks" or text.startswith("data.masks.") for text in overrides
     )

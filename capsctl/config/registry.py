@@ -99,6 +99,7 @@ DATASETS.add("cifar100", Entry(f"{_SOURCES}.cifar:CIFAR100"))
 DATASETS.add("svhn", Entry(f"{_SOURCES}.svhn:SVHN"))
 DATASETS.add("smallnorb", Entry(f"{_SOURCES}.smallnorb:SMALLNORB"))
 DATASETS.add("digit-scenes", Entry(f"{_SOURCES}.digit_scenes:digit_scenes"))
+DATASETS.add("digit-clouds", Entry(f"{_SOURCES}.digit_clouds:digit_clouds"))
 DATASETS.add("constellations", Entry(f"{_SOURCES}.constellations:CONSTELLATIONS"))
 
 

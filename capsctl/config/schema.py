@@ -12,6 +12,7 @@ from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.config.data_needs import LABELS, OTHER_DATA
 from capsctl.config.masks import NO_MASKS
 from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
+from capsctl.config.pose_models import check_pose_models
 from capsctl.config.registry import MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
 from capsctl.config.segmenters import SegmenterConfig
@@ -292,6 +293,7 @@ class Config(Section):
         if data.input == "scene":
             check_scene(data)
         self._check_model_of_signals()
+        check_pose_models(self.model, data, has_tta=self.tta.views > 1)
         if train.accumulate > train.batch_size:
             raise ValueError("train.accumulate cannot be larger than train.batch_size")
         return self

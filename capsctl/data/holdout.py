@@ -37,8 +37,8 @@ def limited_indices(split: Split, limit: int | None, seed: int) -> Tensor:
 
 
 def stratifying_labels(split: Split, config: DataConfig) -> Tensor:
-    """Give the labels to balance by. Clustering has none, as they must not choose its images."""
-    return torch.zeros_like(split.strata) if config.clusters else split.strata
+    """Give the labels to balance by. Without supervision, they must not choose the images."""
+    return torch.zeros_like(split.strata) if config.is_unsupervised else split.strata
 
 
 def training_subset(split: Split, config: DataConfig, seed: int) -> Split:

@@ -17,8 +17,9 @@ from capsctl.errors import UserError
 class DataSpec(Section):
     """Says what goes into a network and what comes out. With a config, it fixes the model."""
 
-    task: Literal["classes", "regression", "ordinal", "masks"] = "classes"
-    input: Literal["images", "signals", "scene", "points"] = "images"
+    task: Literal["classes", "regression", "ordinal", "masks", "motions"] = "classes"
+    # `points` are those of constellations, and `clouds` those of shapes.
+    input: Literal["images", "signals", "scene", "points", "clouds"] = "images"
     # Ordinal classes are in rising order. For regression, these are the targets' names.
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     channels: int = Field(ge=1, le=limits.CHANNELS)
@@ -100,9 +101,12 @@ def make_spec(
     check_shift("data.augment.shift", config.augment.shift, size)
     if config.clusters and objects > 1:
         raise UserError("A cluster is of whole images, and these have two objects each.")
+    if config.task == "motions":  # it has no use for labels, so any images will do to test it
+        classes = ()
+    clusters = tuple(f"cluster {number}" for number in range(config.clusters or 0))
     return DataSpec(
         task=config.task or "classes",
-        classes=classes or tuple(f"cluster {number}" for number in range(config.clusters or 0)),
+        classes=classes or clusters or ("unlabelled",),
         clusters=config.clusters,
         labelled=bool(classes),
         channels=channels,

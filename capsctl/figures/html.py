@@ -22,6 +22,7 @@ _TITLES = {  # of the pictures, in the page's order
     "mistakes": "Mistakes",
     "explain": "Where it looked",
     "reconstructions": "Reconstructions",
+    "poses": "Poses",
 }
 
 

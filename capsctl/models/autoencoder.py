@@ -1,5 +1,6 @@
 """What the models that learn without labels provide. B images, K objects of E features."""
 
+import torch
 from torch import Tensor, nn
 
 from capsctl.config.autoencoders import AutoencoderConfig
@@ -54,6 +55,16 @@ class Autoencoder(Encoder):
                 nn.init.trunc_normal_(layer.weight, std=std, a=-2 * std, b=2 * std)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
+
+    def random_keys(self, inputs: Tensor) -> Tensor:
+        """Give each input [B,...] a key to draw motions from, which is fixed outside training.
+
+        It then rests only on which values lie above the mean, so rounding does not change it.
+        """
+        values = inputs.flatten(1)
+        places = torch.arange(values.shape[1], device=values.device)
+        keys = places.square().where(values > values.mean(1, keepdim=True), 0).sum(1)
+        return torch.randint_like(keys, 2**62) if self.training else keys
 
     def terms(self, images: Tensor, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Give the output that validation scores, and each image's unweighted loss terms [B]."""

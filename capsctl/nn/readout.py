@@ -69,3 +69,17 @@ class Readout(nn.Module):
     def by_pixels(self, images: Tensor) -> Tensor:
         """Give each image's class [B] by the baseline, which clusters raw pixels."""
         return self.pixel_classes[torch.cdist(self.pixels(images), self.pixel_centres).argmin(1)]
+
+
+class LinearProbe(nn.Module):
+    """A linear classifier that is fitted to features [B,F] afterwards, to show what they hold."""
+
+    weights: Tensor  # [J,F+1], with the bias last
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("weights", torch.zeros(classes, features + 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Give each class's probability [B,J]."""
+        return F.linear(features, self.weights[:, :-1], self.weights[:, -1]).softmax(1)

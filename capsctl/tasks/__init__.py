@@ -7,11 +7,13 @@ imports that only for type annotations.
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
 from capsctl.tasks.base import Prediction, Task
+from capsctl.tasks.canonical import Canonicalizing
 from capsctl.tasks.classes import ClassTask
 from capsctl.tasks.classification import OneClass, SeveralObjects
 from capsctl.tasks.clustering import Clustering
 from capsctl.tasks.evaluator import Scored
 from capsctl.tasks.grouping import PointGrouping
+from capsctl.tasks.motions import Motions
 from capsctl.tasks.multi_label import MultiLabel
 from capsctl.tasks.ordinal import Ordinal
 from capsctl.tasks.regression import Regression
@@ -26,6 +28,10 @@ def task_for(spec: DataSpec) -> Task:
         return Segmentation(spec)
     if spec.input == "points":
         return PointGrouping(spec)
+    if spec.input == "clouds":
+        return Canonicalizing(spec)
+    if spec.task == "motions":
+        return Motions(spec)
     if spec.task == "regression":
         return Regression(spec)
     if spec.task == "ordinal":

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
 from capsctl.data.split import Batch, Split
 from capsctl.tasks.base import Task
-from capsctl.tasks.evaluator import Scored, Validator
+from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
 
 if TYPE_CHECKING:
     from capsctl.models import Network
@@ -40,6 +40,11 @@ class Autoencoding(Task):
     ) -> dict[str, Tensor]:
         return self.encode(network, batch.images)[1]
 
+    def observe(self, network: Network, inputs: Tensor) -> dict[str, Tensor]:
+        """Give the "scores" that are judged outside training, with each of `measures` [n]."""
+        found, losses = self.encode(network, inputs)
+        return losses | {"scores": found}
+
     def sign_of_trouble(self, recent: Sequence[Mapping[str, float]], train: Split) -> None:
         return None
 
@@ -47,7 +52,7 @@ class Autoencoding(Task):
         return _AutoencoderValidator(self, network)
 
     def validation_figures(self, scored: Scored) -> dict[str, float]:
-        """Score what `encode` found. It is only to be watched, as labels must decide nothing."""
+        """Score what `observe` found. It is only to be watched, as labels must decide nothing."""
         raise NotImplementedError
 
     def selecting(self, balanced: bool) -> None:
@@ -60,8 +65,24 @@ class _AutoencoderValidator(Validator):
         self.task, self.network = task, network
 
     def observe(self, batch: Batch) -> dict[str, Tensor]:
-        found, losses = self.task.encode(self.network, batch.images)
-        return {"scores": found, "loss": losses["loss"]}
+        return self.task.observe(self.network, batch.images)
 
     def compute(self) -> dict[str, float]:
         return self.task.validation_figures(self.scored)
+
+
+class AutoencoderEvaluator(Evaluator):
+    """Gives the task's `report` of what it observes, and the mean of each term of the loss."""
+
+    def __init__(self, task: Autoencoding, network: Network) -> None:
+        super().__init__()
+        self.task, self.network = task, network
+
+    def observe(self, batch: Batch) -> dict[str, Tensor]:
+        return self.task.observe(self.network, batch.images)
+
+    def compute(self, groups: Groups) -> dict[str, Any]:
+        return self.task.report(self.scored, groups) | {
+            "classes": list(self.task.spec.classes),
+            "losses": {name: self.mean(name) for name in self.task.measures(self.network)},
+        }

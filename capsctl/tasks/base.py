@@ -22,7 +22,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Dataset, Split
 from capsctl.metrics import Metric
 from capsctl.nn import reconstruction_loss
-from capsctl.nn.readout import Readout
+from capsctl.nn.readout import LinearProbe, Readout
 from capsctl.tasks.evaluator import Evaluator, Groups, Scored, Validator
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Task(ABC):
         """Make the trained layer that follows the encoder, if this task has one."""
         return None
 
-    def new_readout(self, config: Config) -> Readout | None:
+    def new_readout(self, config: Config) -> Readout | LinearProbe | None:
         """Make the layer that `finish` fits after training, if this task has one."""
         return None
 

@@ -77,7 +77,7 @@ class _ClusterEvaluator(Evaluator):
 
     def __init__(self, task: Clustering, network: Network, labelled: bool) -> None:
         super().__init__()
-        assert network.readout is not None
+        assert isinstance(network.readout, Readout)
         self.task, self.network, self.readout = task, network, network.readout
         self.has_targets = labelled
 

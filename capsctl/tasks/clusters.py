@@ -14,6 +14,7 @@ from torch import Tensor
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.data.batches import plain_batches
 from capsctl.data.split import Split
+from capsctl.nn.readout import Readout
 from capsctl.progress import track
 from capsctl.tasks.scoring import default_batch_size
 
@@ -53,21 +54,21 @@ def silhouette(points: Tensor, found: Tensor) -> float | None:
     return float(silhouette_score(points, found)) if 1 < len(found.unique()) < len(found) else None
 
 
-def _linear_probe(presences: Tensor, labels: Tensor, classes: int) -> Tensor:
+def linear_probe(features: Tensor, labels: Tensor, classes: int, c: float = 1) -> Tensor:
     """Fit a logistic regression, and give its weights and bias [J,K+1].
 
-    A class that no image has is never its answer.
+    A class that no image has is never its answer. A lower `c` keeps the weights smaller.
     """
     from sklearn.linear_model import LogisticRegression
 
-    probe, seen = torch.zeros(classes, presences.shape[1] + 1), labels.unique()
+    probe, seen = torch.zeros(classes, features.shape[1] + 1), labels.unique()
     probe[:, -1] = -1e30
     probe[seen, -1] = 0
     if len(seen) > 1:
-        std, mean = torch.std_mean(presences, dim=0)
+        std, mean = torch.std_mean(features, dim=0)
         std = std.clamp_min(1e-4)
         with warnings.catch_warnings(action="ignore"):
-            fitted = LogisticRegression(max_iter=500).fit((presences - mean) / std, labels)
+            fitted = LogisticRegression(C=c, max_iter=500).fit((features - mean) / std, labels)
         weight = torch.from_numpy(fitted.coef_).float() / std
         bias = torch.from_numpy(fitted.intercept_).float() - weight @ mean
         probe[seen[-len(weight) :]] = torch.cat([weight, bias[:, None]], dim=1)  # one row for two
@@ -78,7 +79,7 @@ def _linear_probe(presences: Tensor, labels: Tensor, classes: int) -> Tensor:
 def fit_readout(network: Network, train: Split) -> None:
     """Find the clusters of the training images' presences, and if there are labels, name them."""
     readout, spec, seed = network.readout, network.spec, network.config.seed
-    assert readout is not None
+    assert isinstance(readout, Readout)
     clusters, classes, rows = len(readout.centres), len(spec.classes), []
     every = divide_rounding_up(len(train), _MOST_IMAGES_FITTED)
     train = train.select(torch.arange(0, len(train), every))
@@ -92,7 +93,7 @@ def fit_readout(network: Network, train: Split) -> None:
     readout.spread.copy_((presences - centres[found]).square().sum(1).mean().clamp_min(1e-4))
     if spec.labelled:
         readout.classes.copy_(match(found, labels, clusters, classes))
-        readout.probe.copy_(_linear_probe(presences, labels, classes))
+        readout.probe.copy_(linear_probe(presences, labels, classes))
         centres, found = k_means(pixels, clusters, seed)
         readout.pixel_centres.copy_(centres)
         readout.pixel_classes.copy_(match(found, labels, clusters, classes))

@@ -153,3 +153,12 @@ def interval(values: Tensor) -> list[float] | None:
     if math.isnan(low) or math.isclose(low, high, rel_tol=1e-6):
         return None
     return [low, high]
+
+
+def mean_interval(values: Tensor, groups: Groups) -> list[float] | None:
+    """Give the 95% interval of the mean of the samples' values [n]."""
+
+    def mean(weights: Tensor) -> dict[str, Tensor]:
+        return {"mean": weights @ values.float() / weights.sum(1)}
+
+    return interval(resampled(mean, group_numbers(groups))["mean"])

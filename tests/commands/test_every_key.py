@@ -91,6 +91,7 @@ TESTED_ELSEWHERE = {
     "data.skip_unreadable": "test_own.py",
     "train.refit_steps": "test_decoders.py",
     "model.pretrained": "test_train.py",
+    "data.points": "test_canonical.py",
     "data.clusters": "test_autoencoders.py",
     "data.use_labels": "test_autoencoders.py",
     "model.init_from": "test_transfer.py",

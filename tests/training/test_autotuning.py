@@ -96,7 +96,7 @@ TRACED |= {
     [name if name == "capsnet" else pytest.param(name, marks=pytest.mark.slow) for name in TRACED],
 )
 def test_augmentation_and_objective_trace_as_one_graph(name):
-    augmented = [] if name == "constellation" else AUGMENTED
+    augmented = [] if name in ("constellation", "canonical") else AUGMENTED
     trainer = make_trainer(*TRACED[name], *augmented, "runtime.kernels=tuned")
     step = trainer.training_step
 

@@ -7,8 +7,10 @@ from typing import Any
 
 from capsctl.commands.views.autoencoder import AutoencoderView
 from capsctl.commands.views.base import View
+from capsctl.commands.views.canonical import CanonicalView
 from capsctl.commands.views.classes import ClassView
 from capsctl.commands.views.masks import MaskView
+from capsctl.commands.views.motions import MotionsView
 from capsctl.commands.views.multi_label import MultiLabelView
 from capsctl.commands.views.ordinal import OrdinalView
 from capsctl.commands.views.points import PointsView
@@ -27,10 +29,16 @@ _VIEWS: dict[str, type[View]] = {
     "grouping": PointsView,
     "regression": RegressionView,
     "ordinal": OrdinalView,
+    "motions": MotionsView,
+    "canonical": CanonicalView,
 }
 
 # The views of the kinds of input that are not shown as images are, by kind and then by task.
-_VIEWS_BY_KIND: dict[str, dict[str, type[View]]] = {"scene": SCENE_VIEWS, "signals": SIGNAL_VIEWS}
+_VIEWS_BY_KIND: dict[str, dict[str, type[View]]] = {
+    "scene": SCENE_VIEWS,
+    "signals": SIGNAL_VIEWS,
+    "points": {"grouping": PointsView, "classes": CanonicalView},  # the latter for `check-data`
+}
 
 
 def view_for(task: str, kind: str | None = None) -> type[View]:

@@ -28,6 +28,7 @@ from capsctl.figures.html import Details
 from capsctl.figures.pictures import Caption
 from capsctl.models import Network, Output
 from capsctl.models.scae import SCAE, Parse
+from capsctl.nn.readout import Readout
 from capsctl.nn.refitted import ClassAxes
 from capsctl.ops.poses import Pose
 from capsctl.tasks import Task
@@ -90,7 +91,7 @@ class AutoencoderView(ClassView):
     def prediction_rows(self, outputs: Mapping[str, Tensor], top_k: int | None) -> list[Row]:
         """Add each image's cluster to what a classifier says of it."""
         readout, rows = self.network.readout, super().prediction_rows(outputs, top_k)
-        assert readout is not None
+        assert isinstance(readout, Readout)
         found = readout.clusters(outputs["presences"].to(readout.centres.device))
         return [row | {"cluster": n} for row, n in zip(rows, found.tolist(), strict=True)]
 

@@ -5,6 +5,7 @@ A kind says what goes in, and a task (`capsctl.tasks`) says what is asked of it.
 
 from capsctl.data.kinds.bands import BandCrops, Bands, Patches
 from capsctl.data.kinds.base import InputKind
+from capsctl.data.kinds.clouds import Clouds
 from capsctl.data.kinds.crops import Crops
 from capsctl.data.kinds.images import Images
 from capsctl.data.kinds.points import Points
@@ -13,7 +14,12 @@ from capsctl.data.spec import DataSpec
 
 __all__ = ["InputKind", "kind_of"]
 
-_KINDS: dict[str, type[InputKind]] = {"images": Images, "signals": Signals, "points": Points}
+_KINDS: dict[str, type[InputKind]] = {
+    "images": Images,
+    "signals": Signals,
+    "points": Points,
+    "clouds": Clouds,
+}
 
 
 def kind_of(spec: DataSpec) -> InputKind:

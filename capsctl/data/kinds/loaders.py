@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from capsctl.config.data import DataConfig
+from capsctl.data.clouds import loading as clouds
 from capsctl.data.in_memory import InMemory, as_arrays
 from capsctl.data.masks.loading import describe_masks, load_masks, pairs_of, reload_masks
 from capsctl.data.named import load_named, named_spec
@@ -163,12 +164,33 @@ class _Signals(Loader):
         return signal_arrays(data)
 
 
+class _Clouds(Loader):
+    """Loads point clouds, whether the user's own or the packaged digits."""
+
+    def describe(self) -> DataSpec:
+        return clouds.describe_clouds(self.config, clouds.read_clouds(self.config))
+
+    def load(self, seed: int, check: Check | None) -> Dataset:
+        catalog = clouds.read_clouds(self.config)
+        if self.config.path is not None:
+            log.info(f"Layout   {'; '.join(catalog.notes)}")
+        return clouds.load_clouds(catalog, self.config, seed)
+
+    def reload(self, seed: int, spec: DataSpec, saved: Splits, seen: dict[str, Tensor]) -> Dataset:
+        return clouds.reload_clouds(self.config, seed, spec, saved)
+
+    def load_other(self, data: Path | InMemory, spec: DataSpec, split: str) -> Dataset:
+        return clouds.load_other_clouds(data, self.config, spec, split)
+
+
 def loader_for(config: DataConfig) -> Loader:
     """Choose what loads this data, by where it comes from and what its targets are."""
     if config.input == "scene":
         return _OneScene(config)
     if config.input == "signals":
         return _Signals(config)
+    if config.has_clouds:
+        return _Clouds(config)
     if config.task == "masks":
         return _Masked(config)
     return _Named(config) if config.path is None else _Labelled(config)

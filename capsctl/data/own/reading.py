@@ -31,7 +31,7 @@ def read_catalog(
     """
     if not path.exists():
         raise UserError(f"{path} does not exist. Point data.path at a folder, a table or an NPZ.")
-    if config.clusters and labelled:
+    if config.is_unsupervised and labelled:
         return _with_labels_if_any(path, config, as_released)
     doubts: list[str] = []
     with keeping_doubts(doubts):
@@ -116,7 +116,7 @@ def _with_labels_if_any(path: Path, config: DataConfig, as_released: bool) -> Ca
     """Read data for clustering, which needs no labels, but scores with them if all have one."""
     catalog = read_catalog(path, config, labelled=False, as_released=as_released)
     catalog.items = [item._replace(labels=()) for item in catalog.items]
-    if not config.use_labels:
+    if not (config.clusters and config.use_labels):
         return catalog
     with silenced(), suppress(UserError):
         labelled = read_catalog(path, without(config, "clusters"), as_released=as_released)

@@ -142,7 +142,7 @@ class Classes(Targets):
         self, catalog: Catalog, images: Tensor, spec: DataSpec, rows: list[int]
     ) -> Split:
         items = [catalog.items[row] for row in rows]
-        if spec.clusters and not (spec.labelled and items[0].labels):
+        if not self.learns_from_labels and not (spec.labelled and items[0].labels):
             return replace(Split.of(images, torch.zeros(len(rows))), rows=torch.tensor(rows))
         numbered = class_numbers(catalog, items, spec)
         if spec.has_one_label:
@@ -181,7 +181,7 @@ class SeveralLabels(Classes):
 
 
 class ScoringLabels(Classes):
-    """Labels, if there are any, that only score `data.clusters`, and so must change no split."""
+    """Labels, if there are any, that only score the result, and so must change no split."""
 
     learns_from_labels = False
 
@@ -287,7 +287,7 @@ class Numbers(Targets):
 
 def targets_for(config: DataConfig) -> Targets:
     """Choose how labels are read, by `data.clusters`, `data.multi_label` and `data.task`."""
-    if config.clusters:
+    if config.is_unsupervised:
         return ScoringLabels(config)
     if config.multi_label:
         return SeveralLabels(config)
