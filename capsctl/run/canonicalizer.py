@@ -18,8 +18,6 @@ from capsctl.data.clouds.sampling import Cloud, Shape
 from capsctl.data.kinds.clouds import STORED_MULTIPLE
 from capsctl.errors import UserError
 from capsctl.run.classifier import Classifier, in_batches
-from capsctl.run.trained import TrainedRun
-from capsctl.tasks.scoring import default_batch_size
 
 
 class ShapePrediction(NamedTuple):
@@ -40,11 +38,6 @@ class ReadShape(NamedTuple):
 
 class Canonicalizer(Classifier):
     """Runs canonical capsules on shapes: paths, arrays [points,D], or a stack of those."""
-
-    def __init__(self, run: TrainedRun) -> None:
-        self.network, self.task, self.device = run.network, run.task, run.runtime.device
-        self.classes = list(run.network.spec.classes)
-        self.batch_size = default_batch_size(run.config)
 
     def predict(self, shapes: Any) -> list[ShapePrediction]:  # type: ignore[override]
         """Give each shape's parts, pose and features."""

@@ -108,6 +108,9 @@ class Canonicalizing(Autoencoding):
             outputs["scores"] = network.readout(found.features)  # [n,J]
         return outputs
 
+    def export_metadata(self) -> dict[str, Any]:
+        return {"classes": self.spec.classes} if self.spec.labelled else {}
+
     def reconstruct(self, network: Network, inputs: Tensor) -> Tensor:
         """Give the redrawn points [n,points,D], in the canonical pose."""
         model = cast("CanonicalCapsules", network.encoder)

@@ -7,7 +7,7 @@ data:
   val_fraction: 0.02
 model:
   name: transforming
-  equivariance_weight: 5
+  equivariance_weight: 10
 train:
   max_steps: 3000
   batch_size: 64

@@ -107,10 +107,10 @@ def test_training_stops_at_a_target_validation_accuracy(tmp_path):
     assert max(earlier, default=0) < 0.5 <= last and results(run)["steps"] < 500
 
 
-@pytest.mark.parametrize(
-    "name",
-    [n for n in presets() if not n.startswith(("custom", "hyper", "signals", "scae/", "seg"))],
-)
+TESTED_ELSEWHERE = ("custom", "hyper", "signals", "scae/", "seg", "transforming/", "canonical/")
+
+
+@pytest.mark.parametrize("name", [n for n in presets() if not n.startswith(TESTED_ELSEWHERE)])
 def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
     """On files in each data set's true format. Only the layers' widths are reduced."""
     config = load_config(name)

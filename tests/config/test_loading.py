@@ -26,6 +26,7 @@ def load(text, *overrides, encoding="utf-8"):
 @pytest.mark.parametrize("name", presets())
 def test_a_resolved_preset_and_a_printed_one_load_as_the_same_config(name):
     for_own_data = ("custom", "hyperspectral", "signals", "segment", "segcaps/nuclei")
+    for_own_data += ("canonical/shapes",)
     overrides = ["data.path=01"] if name in for_own_data else []
     config = load_config(name, overrides)
     assert load(config_to_yaml(config)) == config

@@ -123,7 +123,7 @@ class CanonicalView(View):
         """Give the probe's class, how far the shape is turned, and the size of each part."""
         linear = torch.tensor(row["pose"])[None, :-1, :-1]
         turn = degrees_between(linear / linear[0, 0].norm(), torch.eye(linear.shape[1])[None])
-        sizes = Counter(row["parts"])
+        sizes: Counter[int] = Counter(row["parts"])
         counts = " ".join(str(sizes[part]) for part in range(self.model.config.capsules))
         cells = [f"turned by {float(turn):.0f}°", f"points in each part: {counts}"]
         return cells if row["label"] is None else [row["label"], *cells]

@@ -37,6 +37,8 @@ class TurnedClouds(Scene):
 class Clouds(InputKind):
     """Shapes as sets of points. They need no augmentation, as their scene draws and turns them."""
 
+    exported_name = "points"
+
     def reader(self, config: DataConfig) -> NoReturn:
         raise UserError("This model takes point clouds, and no images.")
 
@@ -58,3 +60,10 @@ class Clouds(InputKind):
 
     def describe(self) -> str:
         return f"{self.spec.size[1]:,} points in {self.spec.channels}-D, turned at random"
+
+    def preprocessing(self, config: DataConfig) -> dict[str, Any]:
+        return {
+            "dimensions": self.spec.channels,
+            "points": self.spec.size[1],
+            "scaling": "subtract the points' mean, and divide by their largest distance from it",
+        }
