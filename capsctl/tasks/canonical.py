@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from capsctl.models.ensemble import Model
 
 _MOST_CLOUDS_FITTED = 20_000
-_PROBE_C = 0.1  # the inverse strength of the probe's weight decay, as in the paper's SVM
+_PROBE_C = 0.01  # a strong weight decay, as there are hundreds of features
 
 
 class Canonicalizing(Autoencoding):

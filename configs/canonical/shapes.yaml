@@ -12,10 +12,10 @@ model:
   decoder_widths: [32, 32]
   equilibrium_weight: 2e-4
 train:
-  max_steps: 3600
-  batch_size: 12
+  max_steps: 10000
+  batch_size: 8
   lr: 1e-2
   schedule: triangle
   warmup: 0.02
-  validate_every: 900
+  validate_every: 1000
   log_every: 100

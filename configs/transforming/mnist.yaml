@@ -9,7 +9,7 @@ model:
   name: transforming
   equivariance_weight: 10
 train:
-  max_steps: 3000
+  max_steps: 2000
   batch_size: 64
   lr: 1e-2
   schedule: triangle
