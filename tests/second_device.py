@@ -213,6 +213,19 @@ def autoencoder_tour(name):
         cli("perturb-dims", name, "--step", 2.5, "--axes", "principal", "--out", "p.gif")
 
 
+def poses_tour(name):
+    from helpers import SMALL_AUTOENCODERS, cli
+
+    small = "data.train_limit=12 data.test_limit=3 train.batch_size=4 train.max_steps=1"
+    if name == "transforming":
+        start = ["transforming/mnist", "data.name=mnist-sample", "model.motion=affine"]
+    else:
+        start = ["canonical/digits", "data.val_fraction=0.002"]
+    cli("train", *start, *SMALL_AUTOENCODERS[name], *small.split(), "--run-dir", name)
+    cli("reconstruct", name, "--count", 2)
+    cli("inspect", name, "--index", 0)
+
+
 def main(root, *names):
     from capsctl.analysis.pose import AMOUNTS
     from capsctl.training.step import TrainingStep
@@ -243,6 +256,8 @@ def main(root, *names):
                     tour(root, "cnn")
             elif name in ("scae", "constellation"):
                 autoencoder_tour(name)
+            elif name in ("transforming", "canonical"):
+                poses_tour(name)
             else:
                 tour(root, name)
     print(json.dumps({"faults": sorted(faults), "operations": counts["operations"]}))
