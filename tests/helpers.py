@@ -53,6 +53,11 @@ SMALL_MODELS |= {
     "deepcaps": ["model.name=deepcaps", "model.filters=8", "model.primary_types=2"],
     "vb": ["model.name=vb", "model.filters=8", "model.primary_types=2", "model.conv_types=[3,3]"],
 }
+SMALL_DENSE = ["model.block_layers=2", "model.growth=4", "model.primary_types=2"]
+SMALL_MODELS |= {
+    "dcnet": ["model.name=dcnet", *SMALL_DENSE, "model.decoder_widths=[8,8,16]"],
+    "dcnet-plus": ["model.name=dcnet-plus", *SMALL_DENSE, "model.decoder_widths=[8,8,16]"],
+}
 SMALL_SCAE = ["model.widths=[8,8,8,8]", "model.parts=4", "model.objects=5", "model.blocks=1"]
 SMALL_SCAE += ["model.object_inputs=8", "model.object_dim=4", "model.template_size=5"]
 SMALL_CANONICAL = ["data.points=12", "model.capsules=3", "model.width=4", "model.blocks=1"]

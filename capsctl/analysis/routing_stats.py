@@ -72,6 +72,8 @@ def vote_maps(network: Network, image: Tensor) -> Tensor:
     first, *later = traces(network, image)
     support = first.support[0]  # [I,parents of this layer]
     for trace in later:
+        if trace.support.shape[1] != support.shape[1]:
+            break  # it is not stacked on that layer, but is a head beside it, as in DCNet++
         shares = support / support.abs().sum(0).clamp_min(1e-12)
         support = shares @ trace.support[0]
     return network.encoder.on_grid(support).permute(2, 0, 1)

@@ -60,7 +60,11 @@ class SCAEConfig(AutoencoderConfig):
     template_size: int = key(11, "A template's side", ge=2, le=32)
     template_lr_scale: float = key(1, "The templates' multiple of the learning rate", gt=0)
     alpha: bool = key(True, "Learned opacity; without it, brighter means more opaque")
-    target: Literal["pixels", "edges"] = key("pixels", "What the templates should draw")
+    target: Literal["pixels", "edges", "sobel-sum"] = key(
+        "pixels",
+        "What the templates should draw. `edges` is the size of Sobel's gradient. `sobel-sum` is "
+        "the authors': how far dx + dy lies from its median, scaled for each channel",
+    )
     pixel_deviation: float = key(1, "Of each Gaussian in a pixel's mixture", ge=0.15)
     mask: Literal["hard", "soft"] = key(
         "hard", "Attention goes to the most present parts alone, or to each by its presence"

@@ -10,7 +10,7 @@ from capsctl.config.section import Iterations, Need, Section, Share, Width, key
 
 Widths = Annotated[tuple[Width, ...], Field(max_length=64)]
 Stride = Annotated[int, Field(ge=1, le=4)]
-Decoder = Literal["dense", "deconv", "class-independent"]
+Decoder = Literal["dense", "deconv", "class-independent", "joined", "joined-grey"]
 Norm = Literal["none", "batch"]
 
 CAPSULES = Need("a model with capsules", "model.head model.name", lambda c: c.has_capsules)
@@ -25,6 +25,16 @@ DECODER = Need(
     lambda c: c.has_decoder,
 )
 _DENSE = Need("model.decoder=dense", "model.decoder", lambda c: c.model.decoder == "dense")
+_LAYERS = Need(
+    "model.decoder=dense, joined or joined-grey",
+    "model.decoder",
+    lambda c: c.model.decoder in ("dense", "joined", "joined-grey"),
+)
+_BUILT_IN_ROUTER = Need(
+    "a built-in router, as a plug-in's squashes in its own way",
+    "model.routing",
+    lambda c: ROUTERS.is_built_in(getattr(c.model, "routing", "dynamic")),
+)
 _POSITIONS = Need(
     "a model whose capsules have positions", "model.name", lambda c: c.model.has_positions
 )
@@ -76,12 +86,17 @@ class ModelConfig(Section):
         """Say whether the head learns first, on a frozen backbone."""
         return False
 
+    @property
+    def has_margin_loss(self) -> bool:
+        """Say whether its capsules are known to learn by the margin loss. A plug-in's are not."""
+        return False
+
 
 class CapsuleModelConfig(ModelConfig):
     """A model whose class capsules can be decoded."""
 
     decoder: Decoder = key("dense", "What draws the reconstructions", needs=(DECODER,))
-    decoder_widths: Widths = key((512, 1024), "Its hidden layers", needs=(DECODER, _DENSE))
+    decoder_widths: Widths = key((512, 1024), "Its hidden layers", needs=(DECODER, _LAYERS))
     decoder_norm: bool = key(
         False,
         "Batch norm in it, and a start at the images' mean brightness. It draws well much sooner",
@@ -91,6 +106,23 @@ class CapsuleModelConfig(ModelConfig):
     decoder_resolution: Width | None = key(
         None, "The longest side drawn; larger images are scaled up from it", needs=(DECODER,)
     )
+
+
+class SquashingConfig(CapsuleModelConfig):
+    """A built-in model of squashed vector capsules. A plug-in's model squashes in its own way."""
+
+    squash: Literal["standard", "exponential", "tanh"] | None = key(
+        None,
+        "[The squashing function](models.md#squash-and-loss) of every layer. Without it, each "
+        "has its paper's",
+        needs=(CAPSULES, _BUILT_IN_ROUTER),
+        later=True,
+    )
+
+    @property
+    def has_margin_loss(self) -> bool:
+        routing = getattr(self, "routing", "dynamic")
+        return ROUTERS.is_built_in(routing) and routing not in ("self", "inverted")
 
 
 class VectorCapsuleConfig(CapsuleModelConfig):
@@ -135,6 +167,13 @@ class VectorCapsuleConfig(CapsuleModelConfig):
         "One transform for each type at all positions (Aff-CapsNets)",
         needs=(_POSITIONS, CAPSULES),
     )
+    transform_lr_scale: Annotated[float, Field(ge=0)] | Literal["auto"] = key(
+        1.0,
+        "The transforms' multiple of the learning rate. `auto` is the factor by which "
+        "[`adaptive` and `max-min`](models.md#routers) shrink them, and otherwise 1",
+        needs=(CAPSULES,),
+        later=True,
+    )
 
     @field_validator("router")
     @classmethod
@@ -156,9 +195,10 @@ def built_in(name: str, encoder: str) -> Callable[[C], C]:
 
 
 @built_in("capsnet", "CapsNet")
-class CapsNetConfig(VectorCapsuleConfig):
+class CapsNetConfig(SquashingConfig, VectorCapsuleConfig):
     filters: Width = key(256, _FILTERS)
-    padding: Literal["valid", "same"] = key("valid", "Of both convolutions")
+    convolutions: int = key(1, "Of 9x9, before the primary capsules' own", ge=1, le=8, later=True)
+    padding: Literal["valid", "same"] = key("valid", "Of every convolution")
     initialization: Literal["pytorch", "authors"] = key(
         "pytorch", "`authors` is their code's: truncated normals, and biases of 0.1", later=True
     )
@@ -169,10 +209,22 @@ class CapsNetConfig(VectorCapsuleConfig):
 
 
 @built_in("mcnet", "MCNet")
-class MCNetConfig(VectorCapsuleConfig):
+class MCNetConfig(SquashingConfig, VectorCapsuleConfig):
     filters: int = key(256, "The widest convolution; the others are shares of it", ge=4, le=65_536)
     extractor: bool = key(True, "The four paths; `false` gives CapsNet's two convolutions")
-    pooling: Literal["longest", "mean", "none"] = key("longest", "Over the types at a position")
+    pooling: Literal["longest", "mean", "none", "half", "window"] = key(
+        "longest", "[Which primary capsules](models.md#capsule-pooling) are routed"
+    )
+    pooling_window: int = key(
+        2,
+        "The side of the windows that are averaged",
+        ge=2,
+        le=64,
+        needs=(
+            Need("model.pooling=window", "model.pooling", lambda c: c.model.pooling == "window"),
+        ),
+        later=True,
+    )
     norm: Norm = key("none", _NORM, later=True)
     decoder: Decoder = "deconv"
 
@@ -201,7 +253,7 @@ class EMConfig(CapsuleModelConfig):
 
 
 @built_in("efficient", "EfficientCapsNet")
-class EfficientConfig(VectorCapsuleConfig):
+class EfficientConfig(SquashingConfig, VectorCapsuleConfig):
     has_positions: ClassVar[bool] = False
 
     primary_types: Width = 16
@@ -210,7 +262,7 @@ class EfficientConfig(VectorCapsuleConfig):
 
 
 @built_in("fast", "FastNet")
-class FastConfig(VectorCapsuleConfig):
+class FastConfig(SquashingConfig, VectorCapsuleConfig):
     widths: Widths = key((32, 32, 64, 64, 128, 128), _WIDTHS, min_length=1, needs=_NO_BACKBONE)
     strides: tuple[Stride, ...] = key(
         (2, 1, 2, 1, 2, 1), "Each convolution's stride", needs=_NO_BACKBONE

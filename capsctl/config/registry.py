@@ -18,6 +18,17 @@ from capsctl.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
 
+# The built-in names that are as old as plug-ins are, so that no plug-in can have taken them. This
+# list never grows: a plug-in may already use any later name, and must keep working.
+_RESERVED = {
+    "router": "dynamic attention uniform max-min adaptive self inverted fan-in",
+    "model": """capsnet mcnet cnn em efficient fast ms-capsnet mlcn pathcapsnet hitnet deepcaps vb
+        scae constellation""",
+    "data set": """mnist mnist-sample mnist-40 fashion-mnist kmnist emnist emnist-balanced
+        emnist-letters affnist affnist-generated multimnist multimnist-sample multimnist-novel
+        mnist-scrambled cifar10 cifar100 svhn smallnorb constellations""",
+}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -41,16 +52,26 @@ class Registry(dict[str, Entry]):
         self.otherwise = otherwise  # more advice for someone who names an entry that is not there
 
     def add(self, name: str, entry: Entry) -> None:
-        """Register an entry, unless a built-in one has that name.
+        """Register an entry. A plug-in hides a built-in one of its name, unless that is reserved.
 
         A plug-in may register again, as a notebook's cell does when it is run twice.
         """
         old = self.get(name)
         if old and old.plugin is None:
-            raise UserError(f"'{name}' is a built-in {self.kind}. Give yours another name.")
-        if old and old.plugin != entry.plugin:
+            if entry.plugin is None or name in _RESERVED[self.kind].split():
+                raise UserError(f"'{name}' is a built-in {self.kind}. Give yours another name.")
+            log.warning(
+                f"The {self.kind} '{name}' of {entry.plugin} hides capsctl's own of that name. "
+                "To use both, give yours another name."
+            )
+        elif old and old.plugin != entry.plugin:
             log.warning(f"The {self.kind} '{name}' of {entry.plugin} replaces {old.plugin}'s.")
         self[name] = entry
+
+    def is_built_in(self, name: object) -> bool:
+        """Say whether this name means one of capsctl's own entries, and not a plug-in's."""
+        entry = self.get(str(name))
+        return entry is not None and entry.plugin is None
 
     def unknown(self, name: str) -> str:
         """Return the message for a name that is not registered, with advice."""
@@ -79,6 +100,7 @@ ROUTERS.add("adaptive", Entry(f"{_ROUTERS}.adaptive:AdaptiveRouter", AdaptiveOpt
 ROUTERS.add("self", Entry(f"{_ROUTERS}.self_routing:SelfRouter"))
 ROUTERS.add("inverted", Entry(f"{_ROUTERS}.inverted:InvertedRouter", takes=("iterations",)))
 ROUTERS.add("fan-in", Entry(f"{_ROUTERS}.fan_in:FanInRouter", FanInOptions, ("iterations",)))
+ROUTERS.add("winner", Entry(f"{_ROUTERS}.winner:WinnerRouter", takes=("iterations",)))
 
 DATASETS.add("mnist", Entry(f"{_SOURCES}.mnist:MNIST"))
 DATASETS.add("mnist-sample", Entry(f"{_SOURCES}.mnist:MNIST_SAMPLE"))

@@ -1,8 +1,10 @@
 """The whole config."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationError, field_validator, model_validator
 
 from capsctl import limits
 from capsctl.config import linear, relatives  # noqa: F401 (registers those models)
@@ -13,7 +15,7 @@ from capsctl.config.data_needs import LABELS, OTHER_DATA
 from capsctl.config.masks import NO_MASKS
 from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
 from capsctl.config.pose_models import check_pose_models
-from capsctl.config.registry import MODELS
+from capsctl.config.registry import DATASETS, MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
 from capsctl.config.segmenters import SegmenterConfig
 from capsctl.config.signal_model import SignalNetConfig
@@ -31,6 +33,11 @@ _VALIDATION = Need(
     lambda c: c.data.val_fraction or c.data.folds or c.data.path,
 )
 _CLASSES = Need("data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression")
+_MARGIN_LOSS = Need(
+    "the margin loss: set loss.function=margin",
+    "loss.function model.head model.routing model.name",
+    lambda c: c.has_margin_loss,
+)
 
 
 def _schedule(*names: str) -> tuple[Need]:
@@ -40,10 +47,23 @@ def _schedule(*names: str) -> tuple[Need]:
 
 
 class LossConfig(Section):
-    """What is added to the model's own loss."""
+    """The loss of the classes, and what is added to it."""
 
     shared: ClassVar = {"fixed": "the run would mix two objectives", "clears": ("published.",)}
 
+    function: Literal["margin", "cross-entropy"] | None = key(
+        None,
+        "[The loss of the classes](models.md#squash-and-loss). Without it, the model's own",
+        needs=(LABELS, _CLASSES, NO_MASKS),
+        later=True,
+    )
+    margins: tuple[float, float, float] | None = key(
+        None,
+        "The least length of a present class, the greatest of an absent one, and the absent "
+        "classes' weight. Without it, the model's own: `[0.9, 0.1, 0.5]` in all but DeepCaps",
+        needs=(LABELS, _CLASSES, NO_MASKS, _MARGIN_LOSS),
+        later=True,
+    )
     reconstruction_weight: float = key(
         0.0005,
         "Times the sum of squared pixel errors; 0 builds no decoder",
@@ -54,6 +74,19 @@ class LossConfig(Section):
     reconstruction_pixels: Count | None = key(
         None, "Weigh that sum as if an image had this many values", needs=(DECODER,)
     )
+
+    @field_validator("margins", mode="wrap")
+    @classmethod
+    def _margins_in_order(cls, value: Any, convert: Callable[[Any], Any]) -> Any:
+        """Refuse anything but two margins in order and a weight, with one message for all."""
+        with suppress(ValidationError):
+            margins = convert(value)
+            if margins is None or (1 >= margins[0] > margins[1] >= 0 and margins[2] >= 0):
+                return margins
+        raise ValueError(
+            "should be like [0.9, 0.1, 0.5]: an upper and a lower margin between 0 and 1, and a "
+            "weight of 0 or more"
+        )
 
 
 class TrainConfig(Section):
@@ -255,6 +288,12 @@ class Config(Section):
         return self.has_capsules and self.loss.reconstruction_weight > 0
 
     @property
+    def has_margin_loss(self) -> bool:
+        if self.loss.function is not None:
+            return self.loss.function == "margin"
+        return self.has_capsules and self.model.has_margin_loss
+
+    @property
     def aids(self) -> list[str]:
         """List what a figure from this config must be said to use."""
         aids = []
@@ -288,7 +327,8 @@ class Config(Section):
             raise ValueError(
                 "data.task=masks and a model of masks go together: use the preset `segment`"
             )
-        if data.name and (data.name == "digit-scenes") != (data.task == "masks"):
+        named_masks = data.name == "digit-scenes" and DATASETS.is_built_in(data.name)
+        if data.name and named_masks != (data.task == "masks"):
             raise ValueError("data.name=digit-scenes is the one named data set for data.task=masks")
         if data.input == "scene":
             check_scene(data)

@@ -8,13 +8,14 @@ from typing import ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from capsctl import ops
-from capsctl.config.models import ModelConfig, VectorCapsuleConfig
+from capsctl.config.models import ModelConfig, Norm, SquashingConfig, VectorCapsuleConfig
 from capsctl.config.registry import ROUTERS
 from capsctl.data.spec import DataSpec
 from capsctl.errors import UserError
-from capsctl.nn import RoutedCapsules, margin_loss
+from capsctl.nn import BatchNorm2d, Conv2d, RoutedCapsules, margin_loss
 from capsctl.nn.capsules import length_keeping_std
 from capsctl.ops.kernels import at_least_float32
+from capsctl.ops.vectors import SQUASHES, Squash
 
 
 class Output(NamedTuple):
@@ -42,6 +43,10 @@ class Encoder(nn.Module):
         """
         return margin_loss(scores, present, reduction="none")
 
+    def outputs_of_heads(self, output: Output) -> list[Output]:
+        """Split an output into the parts that each have a loss of their own. Most are one part."""
+        return [output]
+
     def pooling_winners(self, images: Tensor) -> Tensor | None:
         """Count how often capsule pooling keeps each type, [paths,T], in standardised images.
 
@@ -65,6 +70,7 @@ class VectorEncoder(Encoder):
     """An architecture that ends by routing a grid of vector capsules to the classes."""
 
     section: ClassVar[type[ModelConfig]] = VectorCapsuleConfig
+    _transform_lr_scale: float | str = 1.0
 
     def add_routing(
         self,
@@ -80,6 +86,7 @@ class VectorEncoder(Encoder):
         grid's, `on_grid` must say where those lie.
         """
         self.grid, self.class_dim, self._spec = grid, config.class_dim, spec
+        self._transform_lr_scale = config.transform_lr_scale
         positions = grid[0] * grid[1] + more_positions
         self.primary_capsules = self.routed_capsules = positions * types
         self.routing = nn.Sequential()
@@ -99,6 +106,7 @@ class VectorEncoder(Encoder):
                 shared_types=types if config.share_transforms and first else None,
                 weight_std=None if first else length_keeping_std(children, parents, dim),
                 options=config.router,
+                squash=chosen_squash(config),
             )
             self.routing.append(layer)
             children, dim = parents, config.class_dim
@@ -106,12 +114,41 @@ class VectorEncoder(Encoder):
 
     def route(self, children: Tensor) -> Output:
         """Route primary capsules [B,I,D] to the class capsules, and score each class."""
-        capsules = self.routing(children)
+        return self.score_capsules(self.routing(children))
+
+    def score_capsules(self, capsules: Tensor) -> Output:
+        """Give the output for these class capsules [B,J,E]."""
         # Most routers score a class by its capsule's length, and some by a head of their own.
         head = getattr(self, "class_logits", None)  # a plug-in may skip `add_routing`
         if head is None:
             return Output(ops.length(capsules), capsules)
         return plain_output(head(capsules), self._spec)._replace(capsules=capsules)
+
+    def lr_scales(self) -> dict[nn.Parameter, float]:
+        """Give routing's transforms the multiple that `model.transform_lr_scale` asks for."""
+        scales: dict[nn.Parameter, float] = {}
+        for layer in self.modules():
+            if isinstance(layer, RoutedCapsules):
+                scale = self._transform_lr_scale
+                if scale == "auto":
+                    scale = 1 / layer.router.vote_amplification(parents=layer.weight.shape[1])
+                scales |= dict.fromkeys(layer.transforms(), float(scale))
+        return scales
+
+
+def chosen_squash(config: ModelConfig) -> Squash | None:
+    """Give the function that `model.squash` names, or None if each layer is to keep its own."""
+    if isinstance(config, SquashingConfig) and config.squash is not None:
+        return SQUASHES[config.squash]
+    return None
+
+
+def convolution(
+    norm: Norm, channels: int, out: int, kernel: int, **geometry: int
+) -> list[nn.Module]:
+    """Build a convolution, followed by batch norm unless `norm` is "none"."""
+    conv = Conv2d(channels, out, kernel, bias=norm == "none", **geometry)
+    return [conv] if norm == "none" else [conv, BatchNorm2d(out)]
 
 
 def plain_output(logits: Tensor, spec: DataSpec) -> Output:

@@ -5,10 +5,11 @@ For MNIST: [B,1,28,28] -> conv1 [B,256,20,20] -> primary [B,1152,8] -> classes [
 
 from torch import Tensor, nn
 
+from capsctl import ops
 from capsctl.config.models import CapsNetConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import BatchNorm2d, Conv2d, PrimaryCapsules
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, convolution, size_after
+from capsctl.nn import BatchNorm2d, Conv2d, PrimaryCapsules, Stack
 
 
 class CapsNet(VectorEncoder):
@@ -20,6 +21,10 @@ class CapsNet(VectorEncoder):
         norm = config.norm == "batch"
         self.conv1 = Conv2d(spec.channels, config.filters, 9, padding=padding, bias=not norm)
         self.norm1 = BatchNorm2d(config.filters) if norm else None
+        self.further = Stack()  # none in the paper, and one in Xi, Bing and Jin (2017)
+        for _ in range(config.convolutions - 1):
+            layers = convolution(config.norm, config.filters, config.filters, 9, padding=padding)
+            self.further.extend([*layers, nn.ReLU()])
         self.primary = PrimaryCapsules(
             config.filters,
             config.primary_types,
@@ -28,8 +33,9 @@ class CapsNet(VectorEncoder):
             stride=2,
             padding=padding,
             norm=norm,
+            squash=chosen_squash(config) or ops.squash,
         )
-        grid = size_after(spec.size, (9, 1, padding), (9, 2, padding))
+        grid = size_after(spec.size, *[(9, 1, padding)] * config.convolutions, (9, 2, padding))
         self.add_routing(config, spec, grid, config.primary_types)
         self.divisor = config.primary_types if config.divide_by_types else 1
         if config.initialization == "authors":
@@ -49,6 +55,7 @@ class CapsNet(VectorEncoder):
             features = self.conv1(images, relu=True)
         else:
             features = self.norm1(self.conv1(images), relu=True)
+        features = self.further(features)
         if self.divisor > 1:  # before the convolution, as its bias is not divided
             features = features / self.divisor
         return self.route(self.primary(features))

@@ -14,9 +14,10 @@ from torch.nn import functional as F
 from capsctl import ops
 from capsctl.config.relatives import DeepCapsConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, Stack, capsule_grid, margin_loss
 from capsctl.nn.capsules import RoutingLayer
+from capsctl.ops.vectors import Squash
 
 # A new convolution multiplies a capsule's squared length by this. With less, a stack of squashes
 # fades to nothing.
@@ -36,14 +37,17 @@ def _as_map(grid: Tensor) -> Tensor:
 class SquashedConv(nn.Module):
     """The paper's ConvCaps layer: a 3x3 convolution and a squash, with no routing."""
 
-    def __init__(self, in_types: int, in_dim: int, types: int, dim: int, stride: int = 1) -> None:
+    def __init__(
+        self, in_types: int, in_dim: int, types: int, dim: int, squash: Squash, stride: int = 1
+    ) -> None:
         super().__init__()
         self.dim = dim
+        self.squash = squash
         self.conv = Conv2d(in_types * in_dim, types * dim, 3, stride, padding=1, bias=False)
         nn.init.normal_(self.conv.weight, std=math.sqrt(_GAIN / (9 * in_types * dim)))
 
     def forward(self, capsules: Tensor) -> Tensor:
-        return _as_map(capsule_grid(self.conv(capsules), self.dim))
+        return _as_map(capsule_grid(self.conv(capsules), self.dim, self.squash))
 
 
 class RoutedConv(RoutingLayer):
@@ -53,8 +57,9 @@ class RoutedConv(RoutingLayer):
     types at all positions.
     """
 
-    def __init__(self, types: int, dim: int, iterations: int) -> None:
+    def __init__(self, types: int, dim: int, iterations: int, squash: Squash = ops.squash) -> None:
         super().__init__()
+        self.squash = squash
         self.iterations = iterations
         self.conv = nn.Conv2d(dim, types * dim, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(self.conv.weight)
@@ -71,7 +76,7 @@ class RoutedConv(RoutingLayer):
         bias = self.bias.repeat(math.prod(size), 1)  # [parents,D]
         for iteration in range(iterations):
             couplings = logits.softmax(2)
-            parents = ops.squash((couplings[..., None] * votes).sum(1) + bias)
+            parents = self.squash((couplings[..., None] * votes).sum(1) + bias)
             if iteration < iterations - 1:
                 logits = logits + (votes * parents[:, None]).sum(3)
         return _as_map(parents.unflatten(1, (*size, types)))
@@ -89,13 +94,16 @@ class Cell(nn.Module):
     `inputs` are the types and the dimensions of the capsules that come in.
     """
 
-    def __init__(self, inputs: tuple[int, int], types: int, dim: int, skip: nn.Module) -> None:
+    def __init__(
+        self, inputs: tuple[int, int], types: int, dim: int, skip: nn.Module, squash: Squash
+    ) -> None:
         super().__init__()
         in_types, in_dim = inputs
-        self.down = SquashedConv(in_types, in_dim, types, dim, stride=2)
+        self.down = SquashedConv(in_types, in_dim, types, dim, squash, stride=2)
         self.skip = skip
         self.main = nn.Sequential(
-            SquashedConv(types, dim, types, dim), SquashedConv(types, dim, types, dim)
+            SquashedConv(types, dim, types, dim, squash),
+            SquashedConv(types, dim, types, dim, squash),
         )
 
     def forward(self, capsules: Tensor) -> Tensor:
@@ -112,15 +120,17 @@ class DeepCaps(VectorEncoder):
         super().__init__()
         width, types = config.filters, config.primary_types
         self.dim = config.primary_dim
+        squash = chosen_squash(config) or ops.squash
         self.stem = Stack(Conv2d(spec.channels, width, 3, padding=1), nn.ReLU(), BatchNorm2d(width))
 
         self.cells = nn.Sequential()
         inputs = (width, 1)  # each channel of the stem counts as a capsule of one dimension
         for dim in (self.dim // 2, self.dim, self.dim):
-            self.cells.append(Cell(inputs, types, dim, skip=SquashedConv(types, dim, types, dim)))
+            skip = SquashedConv(types, dim, types, dim, squash)
+            self.cells.append(Cell(inputs, types, dim, skip, squash))
             inputs = (types, dim)
-        routed_skip = RoutedConv(types, self.dim, config.routing_iterations)
-        self.last = Cell(inputs, types, self.dim, skip=routed_skip)
+        routed_skip = RoutedConv(types, self.dim, config.routing_iterations, squash)
+        self.last = Cell(inputs, types, self.dim, routed_skip, squash)
 
         halving = (3, 2, 1)  # the kernel, stride and padding of a cell's first layer
         grid = size_after(spec.size, halving, halving, halving)

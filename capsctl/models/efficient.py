@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from capsctl import ops
 from capsctl.config.models import EfficientConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, Stack
 
 
@@ -19,6 +19,7 @@ class EfficientCapsNet(VectorEncoder):
     def __init__(self, config: EfficientConfig, spec: DataSpec) -> None:
         super().__init__()
         self.dim = config.primary_dim
+        self.squash = chosen_squash(config) or ops.exponential_squash
         channels = config.primary_types * config.primary_dim
         layers = ((32, 5, 1), (64, 3, 1), (64, 3, 1), (channels, 3, 2))  # width, kernel, stride
         self.features = Stack()
@@ -38,4 +39,4 @@ class EfficientCapsNet(VectorEncoder):
     def forward(self, images: Tensor) -> Output:
         values = self.primary(self.features(images)).flatten(1)  # [B,T*D]
         primary = values.unflatten(1, (-1, self.dim))  # [B,T,D]
-        return self.route(ops.exponential_squash(primary))
+        return self.route(self.squash(primary))

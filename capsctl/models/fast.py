@@ -9,10 +9,11 @@ import math
 
 from torch import Tensor, nn
 
+from capsctl import ops
 from capsctl.config.models import FastConfig
 from capsctl.data.spec import DataSpec
 from capsctl.models.backbones import Backbone, StagedBackbone
-from capsctl.models.base import Output, VectorEncoder, plain_output, size_after
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, plain_output, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, capsule_grid
 
 
@@ -79,6 +80,7 @@ class FastNet(VectorEncoder):
                 *(nn.ReLU(), nn.Linear(hidden, len(spec.classes))),
             )
             return
+        self.squash = chosen_squash(config) or ops.squash
         self.add_routing(config, spec, grid, config.primary_types)
 
     def forward(self, images: Tensor) -> Output:
@@ -88,7 +90,7 @@ class FastNet(VectorEncoder):
             return plain_output(self.head(summary), self.spec)
         if self.config.head == "dense":
             return plain_output(self.head(self.primary(features)), self.spec)
-        grid = capsule_grid(self.primary(features), self.config.primary_dim)
+        grid = capsule_grid(self.primary(features), self.config.primary_dim, self.squash)
         return self.route(grid.flatten(1, 3))
 
     def load_pretrained(self) -> None:
@@ -96,6 +98,7 @@ class FastNet(VectorEncoder):
             self.features.load_pretrained()
 
     def lr_scales(self) -> dict[nn.Parameter, float]:
-        if not isinstance(self.features, Backbone):
-            return {}
-        return dict.fromkeys(self.features.parameters(), self.config.backbone_lr_scale)
+        scales = super().lr_scales()
+        if isinstance(self.features, Backbone):
+            scales |= dict.fromkeys(self.features.parameters(), self.config.backbone_lr_scale)
+        return scales

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from capsctl import ops
 from capsctl.config.relatives import HitNetConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Encoder, Output, size_after
-from capsctl.nn import Conv2d, Stack
+from capsctl.models.base import Encoder, Output, convolution, size_after
+from capsctl.nn import Stack
 from capsctl.nn.decoders import VectorNorm
 from capsctl.ops.kernels import at_least_float32
 
@@ -52,7 +52,10 @@ class HitNet(Encoder):
         self.class_dim = config.class_dim
         positions = math.prod(size_after(spec.size, (9, 1, 0), (9, 2, 0)))
         self.features = Stack(
-            Conv2d(spec.channels, width, 9), nn.ReLU(), Conv2d(width, width, 9, 2), nn.ReLU()
+            *convolution(config.norm, spec.channels, width, 9),
+            nn.ReLU(),
+            *convolution(config.norm, width, width, 9, stride=2),
+            nn.ReLU(),
         )
         values = len(spec.classes) * self.class_dim
         self.hit_or_miss = nn.Sequential(nn.Linear(positions * width, values), VectorNorm(values))

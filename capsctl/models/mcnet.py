@@ -10,30 +10,24 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from capsctl.config.models import MCNetConfig
+from capsctl import ops
+from capsctl.arithmetic import divide_rounding_up
+from capsctl.config.models import MCNetConfig, Norm
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, pool_capsules
-from capsctl.ops import length, squash
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, convolution, size_after
+from capsctl.nn import MaxPool2d, Stack, pool_capsules
+from capsctl.nn.capsules import winning_types
 
 StemAndPaths = tuple[nn.Module, nn.ModuleList]  # a stem and its paths
 
 
-def _convolution(
-    norm: str, channels: int, out: int, kernel: int, **geometry: int
-) -> list[nn.Module]:
-    """Build a convolution, followed by batch norm unless `norm` is "none"."""
-    conv = Conv2d(channels, out, kernel, bias=norm == "none", **geometry)
-    return [conv] if norm == "none" else [conv, BatchNorm2d(out)]
-
-
-def _multipath(norm: str, channels: int, full: int, out: int, padding: int) -> StemAndPaths:
+def _multipath(norm: Norm, channels: int, full: int, out: int, padding: int) -> StemAndPaths:
     """Build the multipath extractor: a shared stem, and four paths that give `out` channels each.
 
     `channels` are the image's, and `full` is the width of the widest hidden layer.
     """
     quarter, half, three_quarters = full // 4, full // 2, full * 3 // 4
-    conv = partial(_convolution, norm)
+    conv = partial(convolution, norm)
     relu = nn.ReLU(inplace=True)
     pool = MaxPool2d(3, stride=2)
     stem = Stack(*conv(channels, quarter, 5, padding=padding), relu, *conv(quarter, half, 5), relu)
@@ -46,10 +40,10 @@ def _multipath(norm: str, channels: int, full: int, out: int, padding: int) -> S
     return stem, nn.ModuleList(paths)
 
 
-def _single_path(norm: str, channels: int, full: int, out: int, padding: int) -> StemAndPaths:
+def _single_path(norm: Norm, channels: int, full: int, out: int, padding: int) -> StemAndPaths:
     """Build CapsNet's two convolutions, for the ablation's rows without the extractor."""
-    stem = Stack(*_convolution(norm, channels, full, 9, padding=padding), nn.ReLU(inplace=True))
-    layers = _convolution(norm, full, out, 9, stride=2)
+    stem = Stack(*convolution(norm, channels, full, 9, padding=padding), nn.ReLU(inplace=True))
+    layers = convolution(norm, full, out, 9, stride=2)
     # A lone convolution is not wrapped, as checkpoints name its weights `paths.0.weight`.
     path = Stack(*layers) if len(layers) > 1 else layers[0]
     return stem, nn.ModuleList([path])
@@ -60,17 +54,25 @@ class MCNet(VectorEncoder):
 
     def __init__(self, config: MCNetConfig, spec: DataSpec) -> None:
         super().__init__()
-        self.dim = config.primary_dim
+        types, self.dim = config.primary_types, config.primary_dim
         self.pooling = config.pooling
+        self.squash = chosen_squash(config) or ops.squash
         padding = 2 if spec.size == (32, 32) else 0  # gives the paper's 10x10 grid
         build = _multipath if config.extractor else _single_path
         self.stem, self.paths = build(
-            config.norm, spec.channels, config.filters, config.primary_types * self.dim, padding
+            config.norm, spec.channels, config.filters, types * self.dim, padding
         )
-        grid = size_after(spec.size, (9, 1, padding), (9, 2, 0))
-        kept_types = config.primary_types if config.pooling == "none" else 1
+        rows, columns = size_after(spec.size, (9, 1, padding), (9, 2, 0))
+        grid = (rows, columns)
+        if config.pooling == "window":
+            side = config.pooling_window
+            self.window_mean = nn.AvgPool2d((min(side, rows), min(side, columns)), ceil_mode=True)
+            grid = (divide_rounding_up(rows, side), divide_rounding_up(columns, side))
+        kept_types = {"longest": 1, "mean": 1, "half": divide_rounding_up(types, 2)}.get(
+            self.pooling, types
+        )
         self.add_routing(config, spec, grid, len(self.paths) * kept_types)
-        self.primary_capsules = grid[0] * grid[1] * len(self.paths) * config.primary_types
+        self.primary_capsules = rows * columns * len(self.paths) * types
 
     def grids(self, images: Tensor) -> list[Tensor]:
         """Return each path's capsules [B,H,W,T,D], before the squash."""
@@ -79,20 +81,26 @@ class MCNet(VectorEncoder):
         return [channels.unflatten(-1, (-1, self.dim)) for channels in maps]
 
     def pooling_winners(self, images: Tensor) -> Tensor | None:
-        """Count how often each type is the longest [paths,T], or return None for other pooling."""
-        if self.pooling != "longest":
+        """Count how often each type is kept [paths,T], or return None if pooling chooses none."""
+        if self.pooling not in ("longest", "half"):
             return None
-        wins = []
-        for grid in self.grids(images):
-            lengths = length(grid).flatten(0, 2)  # [B*H*W,T]
-            wins.append(lengths.argmax(1).bincount(minlength=lengths.shape[1]))
+        wins = [
+            winning_types(grid, self.pooling).flatten().bincount(minlength=grid.shape[3])
+            for grid in self.grids(images)
+        ]
         return torch.stack(wins)
 
     def _pool(self, grid: Tensor) -> Tensor:
-        """Squash one path's capsules [B,H,W,T,D], and pool the types at each position."""
-        if self.pooling == "longest":  # the squash keeps their order, so only the winners need it
-            return squash(pool_capsules(grid, "longest"))
-        return pool_capsules(squash(grid), self.pooling)
+        """Squash one path's capsules [B,H,W,T,D], and pool them."""
+        if self.pooling == "window":
+            # A type's capsules in a window are averaged, and only that mean votes (Duarte, Rawat
+            # and Shah 2018). That gives the mean of their votes, if they share a transform.
+            maps = self.squash(grid).flatten(3).permute(0, 3, 1, 2)  # [B,T*D,H,W]
+            return self.window_mean(maps).permute(0, 2, 3, 1).unflatten(3, (-1, self.dim))
+        if self.pooling == "mean":
+            return pool_capsules(self.squash(grid), "mean")
+        # The squash keeps the order of the lengths, so only the capsules that are kept need it.
+        return self.squash(pool_capsules(grid, self.pooling))
 
     def forward(self, images: Tensor) -> Output:
         pooled = torch.cat([self._pool(grid) for grid in self.grids(images)], dim=3)  # by type

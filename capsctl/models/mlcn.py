@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from capsctl import ops
 from capsctl.config.relatives import MLCNConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Encoder, Output, size_after
-from capsctl.nn import Conv2d, PrimaryCapsules, Stack
+from capsctl.models.base import Encoder, Output, chosen_squash, convolution, size_after
+from capsctl.nn import BatchNorm2d, PrimaryCapsules, Stack
 
 _PRIMARY_DIM = 16
 _MARGIN = 0.9  # the length that the margin loss asks of a class that is present
@@ -47,13 +47,16 @@ class Separable(nn.Module):
         return F.conv2d(images, weight, bias)
 
 
-def _features(lane_type: int, channels: int, width: int) -> list[nn.Module]:
-    """Build a lane's convolutions: one 9x9 for type 1, or a separable one and three 3x3."""
-    if lane_type == 1:
-        return [Conv2d(channels, width, 9), nn.ReLU()]
-    layers = [Separable(channels, width), nn.ReLU()]
+def _features(config: MLCNConfig, channels: int, width: int) -> list[nn.Module]:
+    """Build a lane's convolutions: one 9x9 in MLCN1, or a separable one and three 3x3 in MLCN2."""
+    if config.lane_type == 1:
+        return [*convolution(config.norm, channels, width, 9), nn.ReLU()]
+    layers: list[nn.Module] = [Separable(channels, width)]
+    if config.norm == "batch":
+        layers.append(BatchNorm2d(width))
+    layers.append(nn.ReLU())
     for _ in range(3):
-        layers += [Conv2d(width, width, 3, padding=1), nn.ReLU()]
+        layers += [*convolution(config.norm, width, width, 3, padding=1), nn.ReLU()]
     return layers
 
 
@@ -68,10 +71,14 @@ class MLCN(Encoder):
         children = math.prod(grid) * types  # in one lane
         self.class_dim = config.lanes
         self.primary_capsules = self.routed_capsules = config.lanes * children
+        self.squash = chosen_squash(config) or ops.squash
+        norm = config.norm == "batch"
         self.lanes = nn.ModuleList(
             Stack(
-                *_features(config.lane_type, spec.channels, width),
-                PrimaryCapsules(width, types, _PRIMARY_DIM, kernel_size=6, stride=2),
+                *_features(config, spec.channels, width),
+                PrimaryCapsules(
+                    width, types, _PRIMARY_DIM, 6, stride=2, norm=norm, squash=self.squash
+                ),
                 nn.Flatten(),
                 nn.Linear(children * _PRIMARY_DIM, len(spec.classes), bias=False),
             )
@@ -85,7 +92,7 @@ class MLCN(Encoder):
 
     def forward(self, images: Tensor) -> Output:
         by_lane = torch.stack([lane(images) for lane in self.lanes], dim=2)  # [B,J,L]
-        capsules = ops.squash(by_lane, dim=1)  # each lane's own capsule runs across the classes
+        capsules = self.squash(by_lane, dim=1)  # each lane's own capsule runs across the classes
         # A length can reach the root of L. What lies above the margin is pressed into the rest of
         # a score's range, which keeps the classes' order.
         lengths = ops.length(capsules)

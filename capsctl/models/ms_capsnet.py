@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrize import register_parametrization
 
+from capsctl import ops
 from capsctl.config.relatives import MSCapsNetConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, convolution, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, Stack, capsule_grid, drop_capsules
 
 
@@ -45,23 +46,28 @@ class MSCapsNet(VectorEncoder):
         super().__init__()
         width, types = config.filters, config.primary_types
         self.dropout = config.dropout
+        self.squash = chosen_squash(config) or ops.squash
         self.dims = [config.primary_dim * thirds // 3 for thirds in (1, 2, 3)]
         low, middle, high = self.dims
         kernel = 13 if spec.size == (32, 32) else 9  # either gives the 20x20 map
+
+        norm = config.norm == "batch"  # the paper has it only before each tanh
 
         def per_type_conv(inputs: int, outputs: int) -> nn.Module:
             # A grouped convolution, so that each type has layers of its own.
             return nn.Conv2d(types * inputs, types * outputs, 3, groups=types)
 
         def last_layers(dim: int) -> list[nn.Module]:
-            return [BatchNorm2d(types * 16), nn.Tanh(), per_type_conv(16, dim)]
+            layers = [BatchNorm2d(types * 16), nn.Tanh(), per_type_conv(16, dim)]
+            return [*layers, BatchNorm2d(types * dim)] if norm else layers
 
-        self.conv1 = Conv2d(spec.channels, width, kernel)
+        self.conv1 = Conv2d(spec.channels, width, kernel, bias=not norm)
+        self.norm1 = BatchNorm2d(width) if norm else None
         branches = [
-            Stack(Conv2d(width, types * low, 9, stride=2)),
+            Stack(*convolution(config.norm, width, types * low, 9, stride=2)),
             Stack(Conv2d(width, types * 16, 5, stride=2), *last_layers(middle)),
             Stack(
-                Conv2d(width, types * 32, 3, stride=2, padding=1),
+                *convolution(config.norm, width, types * 32, 3, stride=2, padding=1),
                 nn.ReLU(),
                 per_type_conv(32, 16),
                 *last_layers(high),
@@ -73,10 +79,13 @@ class MSCapsNet(VectorEncoder):
         register_parametrization(self.routing[0], "weight", PaddedTransforms(types, self.dims))
 
     def forward(self, images: Tensor) -> Output:
-        features = self.conv1(images, relu=True)
+        if self.norm1 is None:
+            features = self.conv1(images, relu=True)
+        else:
+            features = self.norm1(self.conv1(images), relu=True)
         scales = []
         for branch, dim in zip(self.branches, self.dims, strict=True):
-            grid = capsule_grid(branch(features), dim)  # [B,H,W,T,dim]
+            grid = capsule_grid(branch(features), dim, self.squash)  # [B,H,W,T,dim]
             scales.append(F.pad(grid, (0, self.dims[-1] - dim)))  # to the longest dimension
         children = torch.cat(scales, dim=3).flatten(1, 3)  # [B,H*W*3T,D]
         return self.route(drop_capsules(children, self.dropout, self.training))

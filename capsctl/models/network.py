@@ -17,7 +17,7 @@ from capsctl.models.backbones import StagedBackbone
 from capsctl.models.base import Output
 from capsctl.models.building import build_encoder
 from capsctl.nn import ClassIndependentDecoder, DeconvDecoder, DenseDecoder
-from capsctl.nn.decoders import resize_to
+from capsctl.nn.decoders import JoinedDecoder, resize_to
 from capsctl.nn.refitted import RefittedDecoder
 from capsctl.ops.kernels import is_exporting
 from capsctl.tasks import Task, require_classes, task_for
@@ -199,6 +199,9 @@ def _decoder(
         return DeconvDecoder(features, shape)
     if config.decoder == "class-independent":
         return ClassIndependentDecoder(class_dim, shape)
+    if config.decoder in ("joined", "joined-grey"):
+        grey = config.decoder == "joined-grey"
+        return JoinedDecoder(features, shape, config.decoder_widths, grey)
     if not config.decoder_norm:
         return DenseDecoder(features, shape, config.decoder_widths)
     widths, brightness = config.decoder_widths, kind_of(spec).drawn_mean()

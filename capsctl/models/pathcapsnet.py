@@ -8,29 +8,31 @@ and fan-in routing from [B,490,8] to the classes [B,10,16].
 import torch
 from torch import Tensor, nn
 
+from capsctl import ops
+from capsctl.config.models import Norm
 from capsctl.config.relatives import PathCapsNetConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, size_after
-from capsctl.nn import Conv2d, MaxPool2d, Stack, capsule_grid, drop_capsules
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, convolution, size_after
+from capsctl.nn import MaxPool2d, Stack, capsule_grid, drop_capsules
 
 
-def _path(channels: int, width: int, dim: int) -> nn.Module:
+def _path(norm: Norm, channels: int, width: int, dim: int) -> nn.Module:
     """Build one path: a small CNN from images [B,C,H,W] to one type of capsule [B,dim,H/4,W/4]."""
 
-    def conv(inputs: int, outputs: int) -> nn.Module:
-        layer = Conv2d(inputs, outputs, 9, padding=4)
-        nn.init.kaiming_normal_(layer.weight)
-        return layer
+    def conv(inputs: int, outputs: int) -> list[nn.Module]:
+        layers = convolution(norm, inputs, outputs, 9, padding=4)
+        nn.init.kaiming_normal_(layers[0].get_parameter("weight"))
+        return layers
 
     return Stack(
-        conv(channels, width),
+        *conv(channels, width),
         nn.ReLU(),
-        conv(width, width),
+        *conv(width, width),
         nn.ReLU(),
         MaxPool2d(2),
-        conv(width, width),
+        *conv(width, width),
         nn.ReLU(),
-        conv(width, dim),
+        *conv(width, dim),
         MaxPool2d(2),
     )
 
@@ -42,15 +44,16 @@ class PathCapsNet(VectorEncoder):
         super().__init__()
         self.dim = config.primary_dim
         self.dropout = config.dropout
+        self.squash = chosen_squash(config) or ops.squash
         paths = config.primary_types  # each path gives one type
         self.paths = nn.ModuleList(
-            _path(spec.channels, config.filters, self.dim) for _ in range(paths)
+            _path(config.norm, spec.channels, config.filters, self.dim) for _ in range(paths)
         )
         self.add_routing(config, spec, size_after(spec.size, (2, 2, 0), (2, 2, 0)), paths)
 
     def forward(self, images: Tensor) -> Output:
         features = torch.cat([path(images) for path in self.paths], dim=1)
-        grid = capsule_grid(features, self.dim)  # [B,H,W,paths,D]
+        grid = capsule_grid(features, self.dim, self.squash)  # [B,H,W,paths,D]
         # The mask has a single position, so a path is dropped at all positions at once.
         mask = drop_capsules(torch.ones_like(grid[:, :1, :1]), self.dropout, self.training)
         return self.route((grid * mask).flatten(1, 3))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from capsctl.config.autoencoders import SCAEConfig
 from capsctl.config.data import AugmentConfig
@@ -17,6 +16,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.models.autoencoder import Autoencoder
 from capsctl.models.base import Output, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, Stack
+from capsctl.nn.edges import sobel_magnitude, sobel_sum
 from capsctl.nn.object_capsules import (
     Objects,
     explain,
@@ -132,20 +132,12 @@ class SCAE(Autoencoder):
         return augment(images, keys, _INVARIANCE_AUGMENTATION, self.size, self.fill)
 
     def target(self, images: Tensor) -> Tensor:
-        """Give what the templates should draw: the images [B,C,H,W], or their Sobel edges.
-
-        Edges are scaled to [0, 1] in each image.
-        """
-        if self.config.target == "pixels":
-            return images
-        padded = F.pad(images, (1, 1, 1, 1), mode="replicate")
-        # Sobel's filter is a difference along one axis, smoothed by (1, 2, 1) along the other.
-        across = padded[..., 2:] - padded[..., :-2]
-        across = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
-        down = padded[..., 2:, :] - padded[..., :-2, :]
-        down = down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]
-        edges = across.hypot(down)
-        return edges / edges.amax((1, 2, 3), keepdim=True).clamp_min(1e-3)
+        """Give what the templates should draw: the images [B,C,H,W], or their edges."""
+        if self.config.target == "edges":
+            return sobel_magnitude(images)
+        if self.config.target == "sobel-sum":
+            return sobel_sum(images)
+        return images
 
     def draw_parts(self, parse: Parse) -> Tensor:
         """Draw what each part, and last the background, adds to the picture: [B,M+1,C,H,W]."""

@@ -112,7 +112,8 @@ class LocalCapsules(RoutingLayer):
         transforms = self._transforms().expand(self.in_types, -1, -1, -1)
         tuning = {"kernels": "reference", "routing_pass": None}
         children = windows.flatten(0, 2)
-        return Inputs(children, transforms, self.iterations, None, self.bias, False, tuning)
+        squash = self.router.default_squash()
+        return Inputs(children, transforms, self.iterations, None, self.bias, False, tuning, squash)
 
     def _padded(self, maps: Tensor) -> Tensor:
         """Add the zeros that make the output 1/stride of the size. An odd one goes at the end."""

@@ -13,40 +13,54 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from capsctl import ops
+from capsctl.arithmetic import divide_rounding_up
+from capsctl.config.registry import ROUTERS
 from capsctl.nn.routers.base import Inputs
 from capsctl.nn.routers.building import build_router
 from capsctl.nn.tunable import BatchNorm2d, Conv2d, Tunable
 from capsctl.ops.kernels import check_choice
 from capsctl.ops.routing import RoutingPass
+from capsctl.ops.vectors import Squash
 
 
-def capsule_grid(features: Tensor, dim: int) -> Tensor:
+def capsule_grid(features: Tensor, dim: int, squash: Squash = ops.squash) -> Tensor:
     """Read a feature map [B,T*D,H,W] as a grid of squashed capsules [B,H,W,T,D].
 
     Args:
         features: The output of a convolution.
         dim: D, the number of consecutive channels at one position that make one capsule.
+        squash: The squashing function.
     """
     channels_last = features.permute(0, 2, 3, 1)  # [B,H,W,T*D]
-    return ops.squash(channels_last.unflatten(-1, (-1, dim)))
+    return squash(channels_last.unflatten(-1, (-1, dim)))
 
 
-def pool_capsules(grid: Tensor, mode: Literal["longest", "mean", "none"]) -> Tensor:
-    """Pool the capsule types at each position into one, as MCNet does.
+def pool_capsules(grid: Tensor, mode: Literal["longest", "mean", "none", "half"]) -> Tensor:
+    """Pool the capsule types at each position, as MCNet does.
 
     Args:
         grid: Capsules [B,H,W,T,D].
         mode: "longest" keeps the longest capsule and "mean" averages them, which both give
-            [B,H,W,1,D]. "none" returns the grid as it is.
+            [B,H,W,1,D]. "half" keeps the longer half, rounded up, in the order of their types
+            (Xiong et al. 2019). "none" returns the grid as it is.
     """
-    check_choice("mode", mode, ("longest", "mean", "none"))
+    check_choice("mode", mode, ("longest", "mean", "none", "half"))
     if mode == "none":
         return grid
     if mode == "mean":
         return grid.mean(-2, keepdim=True)
-    lengths = ops.length(grid.detach(), keepdim=True)  # [B,H,W,T,1]
-    longest_type = lengths.argmax(-2, keepdim=True)  # [B,H,W,1,1]
-    return grid.gather(-2, longest_type.expand(-1, -1, -1, -1, grid.shape[-1]))
+    kept = winning_types(grid, mode)[..., None]  # [B,H,W,kept,1]
+    return grid.gather(-2, kept.expand(-1, -1, -1, -1, grid.shape[-1]))
+
+
+def winning_types(grid: Tensor, mode: Literal["longest", "half"]) -> Tensor:
+    """Return the types [B,H,W,kept] that this pooling keeps at each place of a grid [B,H,W,T,D]."""
+    lengths = ops.length(grid.detach())  # [B,H,W,T]
+    if mode == "longest":
+        return lengths.argmax(-1, keepdim=True)
+    longer_half = lengths.topk(divide_rounding_up(lengths.shape[-1], 2)).indices
+    # In the order of the types, so that a transform keeps meeting the same few of them.
+    return longer_half.sort().values
 
 
 def drop_capsules(capsules: Tensor, rate: float, training: bool) -> Tensor:
@@ -77,6 +91,7 @@ class PrimaryCapsules(nn.Module):
         stride: The convolution's stride.
         padding: The zeros added on each side of the features.
         norm: Whether batch norm comes between the convolution and the squash.
+        squash: The squashing function.
     """
 
     def __init__(
@@ -89,14 +104,16 @@ class PrimaryCapsules(nn.Module):
         padding: int = 0,
         *,
         norm: bool = False,
+        squash: Squash = ops.squash,
     ) -> None:
         super().__init__()
         self.dim = dim
+        self.squash = squash
         self.conv = Conv2d(in_channels, types * dim, kernel_size, stride, padding, bias=not norm)
         self.norm = BatchNorm2d(types * dim) if norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        grid = capsule_grid(self.norm(self.conv(features)), self.dim)  # [B,H',W',T,D]
+        grid = capsule_grid(self.norm(self.conv(features)), self.dim, self.squash)  # [B,H',W',T,D]
         return grid.flatten(1, 3)
 
 
@@ -147,6 +164,8 @@ class RoutedCapsules(RoutingLayer):
         weight_std: The standard deviation of the first weights. The default is the usual 0.01 for
             CapsNet's shape, scaled so that other shapes start with parents that are as long.
         options: The router's own options, by name.
+        squash: A squashing function in place of the router's own. The routers `self` and `inverted`
+            do not squash, and a plug-in's router takes none.
     """
 
     def __init__(
@@ -164,6 +183,7 @@ class RoutedCapsules(RoutingLayer):
         shared_types: int | None = None,
         weight_std: float | None = None,
         options: Mapping[str, Any] | None = None,
+        squash: Squash | None = None,
     ) -> None:
         super().__init__()
         distinct_children = shared_types or in_capsules  # those with matrices of their own
@@ -177,6 +197,7 @@ class RoutedCapsules(RoutingLayer):
             weight_std = 0.01 * (out_capsules / 10) * math.sqrt(1152 / in_capsules)
         self.in_capsules = in_capsules
         self.none_of_the_above = none_of_the_above
+        self.squash = squash
         self.routing_pass: RoutingPass | None = None  # if set, it replaces the tuned kernel
 
         weight = torch.empty(distinct_children, out_capsules, in_dim, out_dim)
@@ -194,6 +215,13 @@ class RoutedCapsules(RoutingLayer):
         # Uniform routing is one iteration of dynamic routing, which uses all three.
         if ignored and routing != "uniform":
             raise ValueError(f"{routing} routing takes no {' and no '.join(ignored)}")
+        if squash is not None and not ROUTERS.is_built_in(routing):
+            raise ValueError(f"{routing} routing is a plug-in's, and squashes in its own way")
+
+    def transforms(self) -> list[nn.Parameter]:
+        """List the weights that make the votes. A parametrization may store them in parts."""
+        names = ("weight", "parametrizations.weight.")
+        return [weight for name, weight in self.named_parameters() if name.startswith(names)]
 
     @property
     def routing(self) -> str:
@@ -213,7 +241,10 @@ class RoutedCapsules(RoutingLayer):
             weight = weight.repeat(positions, 1, 1, 1)
             priors = None if priors is None else priors.repeat(positions, 1)
         tuning = {"kernels": self.kernels, "routing_pass": self.routing_pass}
-        return Inputs(u, weight, self.iterations, priors, self.bias, self.none_of_the_above, tuning)
+        squash = self.squash or self.router.default_squash()
+        return Inputs(
+            u, weight, self.iterations, priors, self.bias, self.none_of_the_above, tuning, squash
+        )
 
     def forward(self, u: Tensor) -> Tensor:
         return self.router.route(self._inputs(u))

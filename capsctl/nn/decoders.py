@@ -73,6 +73,41 @@ class DenseDecoder(nn.Sequential):
         super().__init__(*hidden, pixels, nn.Sigmoid(), nn.Unflatten(1, shape))
 
 
+class JoinedDecoder(nn.Module):
+    """DCNet's decoder, from masked capsules [B,J*E] to images [B,C,H,W] in [0, 1].
+
+    It is CapsNet's with shortcuts: the last hidden layer reads all the earlier ones, side by side.
+
+    Args:
+        features: J*E, the size of the input, as `mask_capsules` gives it.
+        shape: The images' channels, height and width.
+        widths: The width of each hidden layer.
+        grey: Whether it draws one channel and repeats it, as in DCNet++. The least squared error
+            is then that of the mean of an image's channels.
+    """
+
+    def __init__(
+        self, features: int, shape: tuple[int, int, int], widths: Sequence[int], grey: bool = False
+    ) -> None:
+        super().__init__()
+        self.channels, height, width = shape
+        self.early = nn.ModuleList(
+            nn.Linear(before, after)
+            for before, after in itertools.pairwise([features, *widths[:-1]])
+        )
+        joined = sum(widths[:-1]) if self.early else features
+        drawn = (1 if grey else self.channels, height, width)
+        self.last = DenseDecoder(joined, drawn, widths[-1:])
+
+    def forward(self, masked: Tensor) -> Tensor:
+        hidden, outputs = masked, []
+        for layer in self.early:
+            hidden = layer(hidden).relu()
+            outputs.append(hidden)
+        images = self.last(torch.cat(outputs, dim=1) if outputs else masked)
+        return images.expand(-1, self.channels, -1, -1)
+
+
 class DeconvDecoder(nn.Module):
     """MCNet's decoder, from masked capsules [B,J*E] to images [B,C,H,W] in [0, 1].
 

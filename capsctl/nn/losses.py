@@ -38,6 +38,7 @@ def margin_loss(
     reduction: Reduction = "mean",
     margin: Tensor | float = 0.1,
     absent_weight: Tensor | float = 0.5,
+    upper: Tensor | float | None = None,
 ) -> Tensor:
     """Return the margin loss, which wants long capsules for the classes present, and else short.
 
@@ -51,10 +52,12 @@ def margin_loss(
             margin.
         absent_weight: The weight of the absent classes, the paper's lambda. Below 1, it keeps early
             training from shrinking every capsule.
+        upper: The length that a present class should reach, if it is not 1 - margin.
     """
     lengths = at_least_float32(lengths)
     present = _as_multi_hot(lengths, targets)
-    too_short = (1 - margin - lengths).relu().square()
+    upper = 1 - margin if upper is None else upper
+    too_short = (upper - lengths).relu().square()
     too_long = (lengths - margin).relu().square()
     losses = present * too_short + absent_weight * (1 - present) * too_long
     return _reduce(losses.sum(1), reduction)

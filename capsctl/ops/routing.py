@@ -10,13 +10,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from capsctl.ops import routing_reference
+from capsctl.ops import routing_reference, vectors
 from capsctl.ops.backends.backend import RoutingKernel
 from capsctl.ops.backends.factored import batch_last
 from capsctl.ops.backends.table import choose
 from capsctl.ops.kernels import Kernels, Policy, at_least_float32, without_autocast
 from capsctl.ops.routing_reference import Votes
-from capsctl.ops.vectors import exponential_squash, squash
+from capsctl.ops.vectors import Squash
 
 RoutingPass = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
 
@@ -31,22 +31,26 @@ def dynamic_routing(
     none_of_the_above: bool = False,
     kernels: Kernels | Policy = "auto",
     routing_pass: RoutingPass | None = None,
+    squash: Squash = vectors.squash,
 ) -> Tensor:
     """Route u [B,I,D] by agreement, through weight [I,J,D,E], to v [B,J,E] in at least float32.
 
     One iteration means uniform couplings. `priors` [I,J] replace the initial logits of zero,
     `bias` [J,E] is added before the squash, and `none_of_the_above` lets a child give part of its
-    output to no parent. `routing_pass` replaces the tuned form's inner kernel.
+    output to no parent. `routing_pass` replaces the tuned form's inner kernel, and `squash` the
+    paper's squashing function.
     """
     if iterations < 1:
         raise ValueError(f"routing needs at least 1 iteration, not {iterations}")
     _check_shapes(u, weight)
-    if routing_pass is None and (whole := choose("dynamic routing", kernels, u, weight)):
+    # A kernel for the whole of routing has the paper's squash built in. One for a pass has none.
+    as_in_the_paper = routing_pass is None and squash is vectors.squash
+    if as_in_the_paper and (whole := choose("dynamic routing", kernels, u, weight)):
         return whole(u.float(), weight, priors, bias, iterations, none_of_the_above)[0]
     tuned = _routing_kernel(u, weight, iterations - 1, kernels, routing_pass)
     if tuned is None:
         return routing_reference.dynamic_routing(
-            u, weight, iterations, priors, bias, none_of_the_above
+            u, weight, iterations, priors, bias, none_of_the_above, squash
         )[0]
 
     def activate(s: Tensor) -> Tensor:
@@ -75,6 +79,7 @@ def attention_routing(
     priors: Tensor | None = None,
     kernels: Kernels | Policy = "auto",
     routing_pass: RoutingPass | None = None,
+    squash: Squash = vectors.exponential_squash,
 ) -> Tensor:
     """Route u [B,I,D] to v [B,J,E] by Efficient-CapsNet's single pass of self-attention.
 
@@ -82,14 +87,14 @@ def attention_routing(
     """
     _check_shapes(u, weight)
     if (tuned := _routing_kernel(u, weight, 1, kernels, routing_pass)) is None:
-        return routing_reference.attention_routing(u, weight, priors)[0]
+        return routing_reference.attention_routing(u, weight, priors, squash)[0]
     u, weight, priors = tuned.arrange(u, weight, priors)
     with without_autocast(u):
         consensus = _sum_of_votes(u, weight) / math.sqrt(weight.shape[1])
         s = tuned.routing_pass(u, weight, consensus, None, False)
         if priors is not None:
             s = s + _sum_of_votes(u, weight * priors[:, None, :, None])
-    return exponential_squash(s, dim=1).permute(2, 0, 1).contiguous()
+    return squash(s, dim=1).permute(2, 0, 1).contiguous()
 
 
 def votes_for(u: Tensor, weight: Tensor, kernels: Kernels | Policy = "auto") -> Votes:

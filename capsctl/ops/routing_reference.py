@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from capsctl.ops.kernels import at_least_float32
-from capsctl.ops.vectors import exponential_squash, squash
+from capsctl.ops.vectors import Squash, exponential_squash, squash
 
 
 def votes_of(u: Tensor, weight: Tensor) -> Tensor:
@@ -33,6 +33,7 @@ def dynamic_routing(
     priors: Tensor | None = None,
     bias: Tensor | None = None,
     none_of_the_above: bool = False,
+    squash: Squash = squash,
 ) -> tuple[Tensor, list[Tensor]]:
     """Follow Procedure 1 of Sabour et al. (2017), line by line.
 
@@ -54,14 +55,14 @@ def dynamic_routing(
 
 
 def attention_routing(
-    u: Tensor, weight: Tensor, priors: Tensor | None = None
+    u: Tensor, weight: Tensor, priors: Tensor | None = None, squash: Squash = exponential_squash
 ) -> tuple[Tensor, list[Tensor]]:
     """Route by self-attention (Mazzia et al., 2021), giving v [B,J,E] and the couplings [B,I,J]."""
     votes = votes_of(u, weight)
     agreement = torch.einsum("bije,bje->bij", votes, votes.sum(1)) / math.sqrt(votes.shape[-1])
     c = at_least_float32(agreement).softmax(-1)
     s = torch.einsum("bij,bije->bje", c if priors is None else c + priors, votes)
-    return exponential_squash(at_least_float32(s)), [c]
+    return squash(at_least_float32(s)), [c]
 
 
 class Votes:

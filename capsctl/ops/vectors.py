@@ -1,5 +1,7 @@
 """Lengths and non-linearities of capsule vectors, computed in at least float32."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,12 @@ from capsctl.ops.kernels import at_least_float32
 
 # Keeps the square root's gradient finite at zero, and is too small to move any other length.
 _TINY = 1e-30
+
+
+class Squash(Protocol):
+    """A function that shrinks each vector along `dim` to a length below 1."""
+
+    def __call__(self, s: Tensor, dim: int = -1) -> Tensor: ...
 
 
 def length(s: Tensor, dim: int = -1, keepdim: bool = False) -> Tensor:
@@ -29,3 +37,17 @@ def exponential_squash(s: Tensor, dim: int = -1) -> Tensor:
     # (1 - exp(-x)) / x written through tanh, which stays exact for short vectors and exports.
     half = torch.tanh(norm / 2)
     return (s * (2 * half / ((1 + half) * norm))).to(s.dtype)
+
+
+def tanh_squash(s: Tensor, dim: int = -1) -> Tensor:
+    """Squash by the hyperbolic tangent of the length: tanh(|s|) * s / |s|."""
+    norm = length(s, dim, keepdim=True)
+    return (s * (torch.tanh(norm) / norm)).to(s.dtype)
+
+
+# By the values of `model.squash`.
+SQUASHES: dict[str, Squash] = {
+    "standard": squash,
+    "exponential": exponential_squash,
+    "tanh": tanh_squash,
+}

@@ -142,13 +142,24 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def _require_plugins(content: dict[str, Any], path: Path) -> None:
-    """Refuse a checkpoint whose plug-ins are not loaded. A file's word never imports one."""
-    for key, plugin in content["plugins"].items():
+    """Refuse a checkpoint whose plug-ins are not loaded. A file's word never imports one.
+
+    A plug-in may have the name of something built in. Neither may then stand in for the other.
+    """
+    for key, registry in REGISTRIES.items():
         section, setting = key.split(".")
-        if (name := content["config"][section][setting]) not in REGISTRIES[key]:
+        name = content["config"].get(section, {}).get(setting)
+        needed = content["plugins"].get(key)
+        loaded = registry[name].plugin if name in registry else None
+        if needed and not loaded:
             raise UnusableHereError(
-                f"{path} needs the {REGISTRIES[key].kind} '{name}', a plug-in from {plugin}. "
+                f"{path} needs the {registry.kind} '{name}', a plug-in from {needed}. "
                 "Install that, or name it with --plugin or CAPSCTL_PLUGINS."
+            )
+        if loaded and not needed:
+            raise UnusableHereError(
+                f"{path} needs capsctl's own {registry.kind} '{name}', which the plug-in {loaded} "
+                "hides. Leave that plug-in out, or give its own another name."
             )
 
 

@@ -16,6 +16,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.data.split import Batch, Split
 from capsctl.errors import some_of
 from capsctl.metrics import ACCURACY
+from capsctl.nn.losses import margin_loss
 from capsctl.tasks import calibration
 from capsctl.tasks.base import Prediction, Task
 from capsctl.tasks.class_evaluators import ClassEvaluator, ClassValidator
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
     from capsctl.models.ensemble import Model
 
 _COLLAPSED_SPREAD = 0.01  # between an image's highest and lowest score
+_PAPERS_MARGINS = (0.9, 0.1, 0.5)
+# Lengths lie between 0 and 1, which is too little for a softmax ever to be sure. For cross-entropy
+# they are stretched to logits from -5 to 5.
+_LOGIT_RANGE = 10
 
 
 class ClassTask(Task):
@@ -79,11 +84,39 @@ class ClassTask(Task):
     def class_loss(
         self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
     ) -> Tensor:
-        """Give each image's loss [n]: the capsule model's own, or cross-entropy for logits."""
+        """Give each image's loss [n], summed over the model's heads. Most models have one."""
+        heads = network.encoder.outputs_of_heads(output)
+        losses = [self.head_loss(network, head, targets, progress) for head in heads]
+        return torch.stack(losses).sum(0)
+
+    def head_loss(
+        self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
+    ) -> Tensor:
+        """Give one head's loss [n]: the one that the config asks for, or else the model's own."""
+        config, present = network.config.loss, self.multi_hot(targets)
+        scores, _, logits = output
+        if config.function == "margin" or config.margins is not None:
+            upper, lower, absent_weight = config.margins or _PAPERS_MARGINS
+            # A sigmoid, and no softmax, as one capsule's length does not depend on the others'.
+            lengths = scores if logits is None else logits.sigmoid()
+            return margin_loss(
+                lengths,
+                present,
+                reduction="none",
+                upper=upper,
+                margin=lower,
+                absent_weight=absent_weight,
+            )
+        if logits is not None:
+            return self.cross_entropy(logits, targets)
+        if config.function == "cross-entropy":
+            return self.cross_entropy(_LOGIT_RANGE * (scores - 0.5), targets)
+        return network.encoder.loss(scores, present, progress)
+
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Give each image's cross-entropy [n], with a sigmoid for each of its logits [n,J]."""
         present = self.multi_hot(targets)
-        if output.logits is None:
-            return network.encoder.loss(output.scores, present, progress)
-        return F.binary_cross_entropy_with_logits(output.logits, present, reduction="none").sum(1)
+        return F.binary_cross_entropy_with_logits(logits, present, reduction="none").sum(1)
 
     def chance(self, train: Split) -> float:
         """Give the accuracy of a model that always answers with the commonest labels."""

@@ -109,12 +109,8 @@ class _TopK(ClassTask):
 class OneClass(_TopK):
     """Ordinary classification: each image belongs to one class."""
 
-    def class_loss(
-        self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
-    ) -> Tensor:
-        if output.logits is None:
-            return super().class_loss(network, output, targets, progress)
-        return F.cross_entropy(output.logits, targets[:, 0], reduction="none")
+    def cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(logits, targets[:, 0], reduction="none")
 
     def tuned(self, scored: Scored) -> DataSpec:
         """Calibrate, and for two classes, choose the best sensitivity plus specificity."""

@@ -46,7 +46,7 @@ class MultiLabel(ClassTask):
     def decoder_mask(self, targets: Tensor) -> Tensor:
         return targets[:, None] > 0
 
-    def class_loss(
+    def head_loss(
         self, network: Network, output: Output, targets: Tensor, progress: Tensor | float
     ) -> Tensor:
         """Give each image's loss [n], to which its unknown labels add nothing."""
@@ -55,7 +55,7 @@ class MultiLabel(ClassTask):
             scores=output.scores.where(known, _ABSENT_SCORE),
             logits=None if output.logits is None else output.logits.where(known, _ABSENT_LOGIT),
         )
-        return super().class_loss(network, output, targets, progress)
+        return super().head_loss(network, output, targets, progress)
 
     def balancing_weights(self, train: Split) -> Tensor:
         """Weigh each label by the inverse of how often it is present."""

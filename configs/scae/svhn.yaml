@@ -1,6 +1,6 @@
 # A stacked capsule autoencoder on SVHN, without labels
 # Aims at the paper's 55%. The authors released no recipe for it, and say only that the templates
-# have no alpha. The sizes and the edges are our recollection of the paper, and are unchecked.
+# have no alpha. The edges are their code's. The sizes are our recollection of the paper, unchecked.
 extends: scae/mnist
 published: {accuracy: 0.55, source: Kosiorek et al. 2019}
 data:
@@ -11,7 +11,7 @@ model:
   parts: 24
   template_size: 14
   alpha: false
-  target: edges
+  target: sobel-sum
   heads: 2
   attention_width: 64
   object_inputs: 128

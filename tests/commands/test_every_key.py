@@ -35,7 +35,9 @@ CHANGES = {
         model.routing_iterations=2 model.learned_priors=true model.none_of_the_above=true
         model.routing_bias=true model.share_transforms=true model.decoder_widths=[5]
         model.decoder_resolution=8 model.decoder_norm=false model.norm=batch
-        model.initialization=authors model.divide_by_types=true
+        model.initialization=authors model.divide_by_types=true model.convolutions=2
+        model.squash=tanh model.transform_lr_scale=0.1
+        loss.function=cross-entropy loss.margins=[0.8,0.2,1]
         loss.reconstruction_weight=0.1 loss.reconstruction_pixels=10
         train.max_steps=3 train.epochs=1 train.batch_size=4 train.lr=0.1 train.schedule=constant
         train.warmup=0.9 train.weight_decay=0.5 train.log_every=1 train.checkpoint_every=2
@@ -54,6 +56,9 @@ CHANGES = {
     OWN: """data.path={folder}/t.npz data.resize=crop data.channels=3 data.background=black
         data.test_fraction=0.5 data.balance=weights""",
     " ".join(SMALL_MODELS["mcnet"]): "model.extractor=false model.pooling=mean model.decoder=dense",
+    " ".join(SMALL_MODELS["mcnet"]) + " model.pooling=window": "model.pooling_window=3",
+    " ".join(SMALL_MODELS["dcnet-plus"]): """model.block_layers=1 model.growth=2
+        model.level_dims=[4,4,4]""",
     " ".join(SMALL_MODELS["cnn"]): """model.widths=[4,4] model.kernel_sizes=[5,3]
         model.max_pool=false model.dense_widths=[4] model.dropout=0.1""",
     " ".join(SMALL_MODELS["em"]): "model.conv_types=[2,2] model.routing_iterations=2",

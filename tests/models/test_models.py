@@ -124,6 +124,8 @@ def summary(*arguments):
         ("mcnet/cifar10", pytest.approx(6.25e6, rel=0.02)),
         ("mcnet/cifar10 model.pooling=none", pytest.approx(22.1e6, rel=0.02)),
         ("mcnet/cifar10-baseline", pytest.approx(13.2e6, rel=0.005)),
+        ("dcnet/mnist", 11_886_370),  # published: 11.8M
+        ("dcnet-plus/cifar10", 13_153_846),  # the layers of the authors' code; they say 13.4M
         ("em/smallnorb", pytest.approx(68e3, rel=0.03)),
         ("em/smallnorb-large", pytest.approx(310e3, rel=0.03)),
         ("cnn/smallnorb", pytest.approx(4.2e6, rel=0.02)),
@@ -139,7 +141,12 @@ def test_parameter_counts_are_the_papers(arguments, total):
 
 @pytest.mark.parametrize(
     ("preset", "primary", "routed"),
-    [("capsnet/mnist", 1152, 1152), ("mcnet/cifar10", 12_800, 400), ("mcnet/mnist", 4608, 144)],
+    [
+        ("capsnet/mnist", 1152, 1152),
+        ("mcnet/cifar10", 12_800, 400),
+        ("mcnet/mnist", 4608, 144),
+        ("dcnet/mnist", 3200, 3200),
+    ],
 )
 def test_capsule_counts_are_the_papers(preset, primary, routed):
     found = summary(preset)

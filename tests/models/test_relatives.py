@@ -14,7 +14,7 @@ from capsctl.models.deepcaps import RoutedConv
 from capsctl.models.hitnet import centripetal_loss
 from capsctl.models.mlcn import Separable
 
-from helpers import SMALL_MODELS, relative_error, results, train
+from helpers import SMALL_MODELS, cli, relative_error, results, train
 
 
 def build(name, *overrides):
@@ -42,6 +42,23 @@ def test_pathcapsnet_drops_whole_paths():
     children = children_of(build("pathcapsnet", "model.primary_types=4"))
     alive = (children != 0).unflatten(1, (49, 4)).float().mean((1, 3))  # [B,paths]
     assert set(alive.flatten().tolist()) == {0, 1} and 0.25 < alive.mean() < 0.75
+
+
+@pytest.mark.parametrize("name", ["ms-capsnet", "mlcn", "pathcapsnet", "hitnet"])
+def test_a_rival_can_have_batch_norm_after_each_convolution(name):
+    network, ran = build(name, "model.norm=batch"), []
+    for layer in network.encoder.modules():
+        if isinstance(layer, torch.nn.Conv2d | Separable | torch.nn.BatchNorm2d):
+            layer.register_forward_hook(lambda layer, *_: ran.append(layer))
+    network(torch.rand(2, 1, 28, 28))
+    is_norm = [isinstance(layer, torch.nn.BatchNorm2d) for layer in ran]
+    assert ran and is_norm == [False, True] * (len(ran) // 2)
+
+
+def test_xis_capsnet_has_one_more_convolution():
+    summary = cli("summary", "capsnet/cifar10-xi", "--json").json
+    maps = [layer["output"] for layer in summary["layers"] if layer["kind"] == "Conv2d"]
+    assert maps == [[256, 24, 24], [256, 16, 16], [256, 4, 4]]
 
 
 def test_mlcns_folded_filter_is_its_three_convolutions():

@@ -6,17 +6,32 @@ import numpy as np
 import pytest
 import torch
 
+from capsctl.config import load_config
 from capsctl.config.registry import ROUTERS
+from capsctl.models import Network
 from capsctl.nn import RoutedCapsules, set_kernels
 
-from helpers import SMALL_MODELS, TINY, cli, digits, refused, relative_error, results, train
+from helpers import (
+    SMALL_MODELS,
+    TINY,
+    checkpoint,
+    cli,
+    digits,
+    refused,
+    relative_error,
+    results,
+    spec_of,
+    train,
+)
 
-LATER = ["max-min", "adaptive", "self", "inverted", "fan-in"]
+LATER = ["max-min", "adaptive", "self", "inverted", "fan-in", "winner"]
 CHILDREN, DIM, PARENTS, PARENT_DIM = 6, 3, 4, 5
 EACH_CHILD, EACH_PARENT = range(CHILDREN), range(PARENTS)
 
 
 def squash(s):
+    if not s.any():  # a parent that no child chose
+        return s
     return s @ s / (1 + s @ s) * s / math.sqrt(s @ s)
 
 
@@ -51,6 +66,13 @@ def max_min(u, votes, iterations, lowest=0.01):
 def fan_in(u, votes, iterations, start_with_sum=False):
     first = 1.0 if start_with_sum else 1 / CHILDREN
     return by_agreement(votes, iterations, first, lambda b: np.array([*map(softmax, b.T)]).T)
+
+
+def winner(u, votes, iterations):
+    def couple(b):
+        return [[1.0 if logit == max(row) else 0.0 for logit in row] for row in b]
+
+    return by_agreement(votes, iterations, 1 / PARENTS, couple)
 
 
 def adaptive(u, votes, iterations, gain=3):
@@ -102,6 +124,7 @@ def test_every_built_in_router_has_such_a_test():
         ("adaptive", adaptive, {"gain": 0.5}),
         ("fan-in", fan_in, {}),
         ("fan-in", fan_in, {"start_with_sum": True}),
+        ("winner", winner, {}),
         ("inverted", inverted, {}),
         ("self", self_routing, {}),
     ],
@@ -164,3 +187,25 @@ def test_a_router_exports(name, tmp_path):
     images = torch.from_numpy(digits("test", 3)[0][:, None]) / 255
     (scores,) = onnxruntime.InferenceSession("m.onnx").run(["scores"], {"images": images.numpy()})
     np.testing.assert_allclose(scores, capsctl.load(run).scores(images), atol=1e-5)
+
+
+def test_adaptive_routing_with_its_scaled_rate_learns_as_uniform_routing_does(tmp_path):
+    """Its transforms are then those of uniform routing, divided by 30, at every step."""
+
+    def transforms(name, *settings):
+        short = ["train.max_steps=5", "train.lr=1e-3", "loss.reconstruction_weight=0"]
+        run = train(tmp_path / name, *TINY, "model.norm=batch", *short, *settings)
+        return checkpoint(run)["weights"]["encoder.routing.0.weight"]
+
+    uniform = transforms("uniform", "model.routing=uniform")
+    scaled = transforms("scaled", "model.routing=adaptive", "model.transform_lr_scale=auto")
+    unscaled = transforms("unscaled", "model.routing=adaptive")
+    assert relative_error(30 * scaled, uniform) < 0.01
+    assert relative_error(30 * unscaled, uniform) > 0.3
+
+
+@pytest.mark.parametrize(("model", "count"), [("fast", 1), ("ms-capsnet", 3), ("dcnet-plus", 4)])
+def test_the_scaled_rate_reaches_all_transforms_and_nothing_else(model, count):
+    settings = [*SMALL_MODELS[model], "model.routing=max-min", "model.transform_lr_scale=auto"]
+    network = Network(load_config("demo", settings), spec_of((28, 28), "abcd"))
+    assert list(network.encoder.lr_scales().values()) == [1 / 4] * count

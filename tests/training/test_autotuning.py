@@ -87,7 +87,11 @@ def test_a_variant_passes_only_with_the_right_gradients(monkeypatch, fault, prec
 TRACED = SMALL_MODELS | SMALL_AUTOENCODERS
 TRACED |= {
     router: [*SMALL_MODELS["capsnet"], f"model.routing={router}"]
-    for router in ("attention", "adaptive", "fan-in", "inverted", "max-min", "self")
+    for router in ("attention", "adaptive", "fan-in", "inverted", "max-min", "self", "winner")
+}
+TRACED |= {
+    setting: [*SMALL_MODELS["mcnet"], setting]
+    for setting in ("model.pooling=half", "model.pooling=window", "model.squash=tanh")
 }
 
 

@@ -1,10 +1,9 @@
 """Adaptive routing (Ren et al. 2019): no couplings and no loop, only an amplified sum of votes."""
 
-import torch
 from torch import Tensor
 
 from capsctl import ops
-from capsctl.nn.routers.base import Inputs, Router
+from capsctl.nn.routers.base import Explanation, Inputs, Router
 
 
 class AdaptiveRouter(Router):
@@ -14,15 +13,17 @@ class AdaptiveRouter(Router):
         super().__init__()
         self.gain = gain
 
-    def start_transforms(self, weight: Tensor) -> None:
-        """Shrink the transforms, as each vote counts for `gain` here, and not for 1/J."""
-        weight /= self.gain * weight.shape[1]
-
-    def forward(self, votes: Tensor) -> tuple[Tensor, Tensor]:
-        return ops.squash(self.gain * votes.sum(1)), torch.ones_like(votes[..., 0])
+    def vote_amplification(self, parents: int) -> float:
+        """Each vote counts for `gain` here, and not for 1/J."""
+        return self.gain * parents
 
     def route(self, inputs: Inputs) -> Tensor:
-        return ops.squash(self.gain * ops.sum_of_votes(inputs.u, inputs.weight))
+        return inputs.squash(self.gain * ops.sum_of_votes(inputs.u, inputs.weight))
+
+    def explain(self, inputs: Inputs) -> Explanation:
+        parents = self.route(inputs)
+        couplings = parents.new_ones(len(parents), *inputs.weight.shape[:2])
+        return Explanation(parents, [couplings], couplings)
 
     def uniform(self, inputs: Inputs) -> Tensor:
         return self.route(inputs)

@@ -2,9 +2,7 @@
 
 from torch import Tensor
 
-from capsctl import ops
 from capsctl.nn.routers.base import Explanation, Inputs, Router
-from capsctl.ops.routing_reference import Votes
 
 
 class AgreementRouter(Router):
@@ -18,9 +16,10 @@ class AgreementRouter(Router):
         """Turn the routing logits [B,I,J] into couplings [B,I,J]."""
         raise NotImplementedError
 
-    def _iterate(self, votes: Votes, iterations: int) -> tuple[Tensor, list[Tensor]]:
+    def _iterate(self, inputs: Inputs, iterations: int) -> tuple[Tensor, list[Tensor]]:
         """Return the parents [B,J,E], and the couplings of each iteration after the first."""
-        parents = ops.squash(self.first_coupling(votes.children) * votes.sum())
+        votes = inputs.votes
+        parents = inputs.squash(self.first_coupling(votes.children) * votes.sum())
         # A logit is the sum of a vote's agreements with its parent in all iterations so far. That
         # is the same as its agreement with the sum of those parents.
         sum_of_parents = parents
@@ -28,19 +27,19 @@ class AgreementRouter(Router):
         for _ in range(iterations - 1):
             logits = votes.agreement(sum_of_parents)
             couplings.append(self.couple(logits))
-            parents = ops.squash(votes.weighted_sum(couplings[-1]))
+            parents = inputs.squash(votes.weighted_sum(couplings[-1]))
             sum_of_parents = sum_of_parents + parents
         return parents, couplings
 
     def route(self, inputs: Inputs) -> Tensor:
-        return self._iterate(inputs.votes, inputs.iterations)[0]
+        return self._iterate(inputs, inputs.iterations)[0]
 
     def explain(self, inputs: Inputs) -> Explanation:
-        parents, later_couplings = self._iterate(inputs.votes, inputs.iterations)
+        parents, later_couplings = self._iterate(inputs, inputs.iterations)
         children, parent_count = inputs.weight.shape[:2]
         shape = (len(parents), children, parent_count)
         couplings = [parents.new_full(shape, self.first_coupling(children)), *later_couplings]
         return Explanation(parents, couplings, couplings[-1])
 
     def uniform(self, inputs: Inputs) -> Tensor:
-        return self._iterate(inputs.votes, 1)[0]
+        return self._iterate(inputs, 1)[0]

@@ -16,6 +16,7 @@ from capsctl.ops import routing_reference
 from capsctl.ops.kernels import at_least_float32
 from capsctl.ops.routing import votes_for
 from capsctl.ops.routing_reference import Votes
+from capsctl.ops.vectors import Squash
 
 
 class Shape(NamedTuple):
@@ -40,6 +41,7 @@ class Inputs(NamedTuple):
     bias: Tensor | None  # [J,E]
     none_of_the_above: bool
     tuning: dict[str, Any]  # `kernels` and `routing_pass`, for the functions of `ops`
+    squash: Squash = ops.squash  # the layer's, or else the router's `default_squash`
 
     @property
     def votes(self) -> Votes:
@@ -68,6 +70,10 @@ class Router(nn.Module):
     name = ""
     takes: Collection[str] = ()  # which it uses of iterations, priors, bias and none_of_the_above
 
+    def default_squash(self) -> Squash:
+        """Return the squashing function of this router's paper, which a layer may replace."""
+        return ops.squash
+
     def forward(self, votes: Tensor, *arguments: Any, **more: Any) -> tuple[Tensor, Tensor]:
         """Turn votes [B,I,J,E] into the parents [B,J,E] and the last couplings [B,I,J].
 
@@ -81,6 +87,15 @@ class Router(nn.Module):
 
         They come drawn at a scale that suits couplings of 1/J.
         """
+        weight /= self.vote_amplification(weight.shape[1])
+
+    def vote_amplification(self, parents: int) -> float:
+        """Return how many times more than 1/J a vote counts for in the first iteration.
+
+        The transforms start that much smaller. Adam's steps do not shrink with them, so
+        `model.transform_lr_scale=auto` divides their learning rate by it too.
+        """
+        return 1
 
     def class_head(self, dim: int) -> nn.Module | None:
         """Build the module that turns the last layer's parents into class logits [B,J], or None.
@@ -113,7 +128,12 @@ class Router(nn.Module):
     def uniform(self, inputs: Inputs) -> Tensor:
         """Return the parents [B,J,E] if every child were shared equally among them."""
         return ops.dynamic_routing(
-            inputs.u, inputs.weight, 1, bias=inputs.bias, none_of_the_above=inputs.none_of_the_above
+            inputs.u,
+            inputs.weight,
+            1,
+            bias=inputs.bias,
+            none_of_the_above=inputs.none_of_the_above,
+            squash=inputs.squash,
         )
 
     def _checked_forward(self, inputs: Inputs, iterations: int) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ class DynamicRouter(Router):
             priors=inputs.priors,
             bias=inputs.bias,
             none_of_the_above=inputs.none_of_the_above,
+            squash=inputs.squash,
             **inputs.tuning,
         )
 
@@ -29,5 +30,6 @@ class DynamicRouter(Router):
             inputs.priors,
             inputs.bias,
             inputs.none_of_the_above,
+            inputs.squash,
         )
         return Explanation(parents, couplings, couplings[-1])

@@ -2,7 +2,6 @@
 
 from torch import Tensor
 
-from capsctl import ops
 from capsctl.nn.routers.agreement import AgreementRouter
 from capsctl.nn.routers.base import Inputs
 
@@ -32,4 +31,4 @@ class FanInRouter(AgreementRouter):
 
     def uniform(self, inputs: Inputs) -> Tensor:
         """Return the parents as the squashed means of their votes."""
-        return ops.squash(inputs.votes.sum() / len(inputs.weight))
+        return inputs.squash(inputs.votes.sum() / len(inputs.weight))

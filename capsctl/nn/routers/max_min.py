@@ -14,9 +14,9 @@ class MaxMinRouter(AgreementRouter):
         super().__init__()
         self.lowest = lowest
 
-    def start_transforms(self, weight: Tensor) -> None:
-        """Shrink the transforms, as the first couplings are 1 here, and not 1/J."""
-        weight /= weight.shape[1]
+    def vote_amplification(self, parents: int) -> float:
+        """The first couplings are 1 here, and not 1/J."""
+        return parents
 
     def first_coupling(self, children: int) -> float:
         return 1

@@ -1,0 +1,10 @@
+# DCNet++ on Fashion-MNIST
+# Aims at about 94.6%. The authors' 94.65% may be this model's or DCNet's.
+extends: dcnet-plus/cifar10
+data:
+  name: fashion-mnist
+  augment: {translate: 0, shift: 2, flip: true}
+loss:
+  reconstruction_pixels: 784
+train:
+  decay_steps: 938  # an epoch
