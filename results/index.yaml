@@ -99,11 +99,11 @@ claims:
 routers:
   command: sweep sweeps/routers data.path=cifar10-jpeg model.widths=[16,32,32,64] train.max_steps=800
 rivals-fashion-mnist:
-  command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist
+  method: The sweep capsctl/config/earlier/2/sweeps/mcnet-rivals-narrow.yaml, on Fashion-MNIST
 rivals-cifar10-jpeg:
-  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg
+  method: The same, on the JPEG copy of CIFAR-10
 rivals-lower-rate:
-  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg train.lr=6e-4
+  method: The same, on that copy, with train.lr=6e-4 for every model
 
 # Pretrained backbones
 probes:

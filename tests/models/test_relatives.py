@@ -151,6 +151,24 @@ def test_it_learns_the_packaged_digits_in_200_steps(settings, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "capsnet/mnist model.routing=winner model.filters=16 model.primary_types=4",
+        "mcnet/mnist model.pooling=half model.filters=8 model.primary_types=2",
+        "mcnet/mnist model.pooling=window model.filters=8 model.primary_types=2",
+        "dcnet/mnist model.block_layers=3 model.growth=4 model.primary_types=2",
+        "dcnet-plus/mnist model.block_layers=3 model.growth=4 model.primary_types=2",
+        "capsnet/cifar10-xi model.filters=16 model.primary_types=8",
+    ],
+)
+def test_a_very_narrow_one_passes_80_percent_in_200_steps(settings, tmp_path):
+    short = ["data.name=mnist-sample", "train.max_steps=200", "train.batch_size=32"]
+    short += ["train.lr=3e-3", "loss.reconstruction_weight=0"]
+    assert results(train(tmp_path, *settings.split(), *short))["accuracy"] > 0.8
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("router", ["max-min", "adaptive"])
 def test_large_couplings_do_not_saturate_the_full_capsnet(router, tmp_path):
     short = ["data.name=mnist-sample", "train.max_steps=60", "train.batch_size=32"]

@@ -193,7 +193,7 @@ def test_adaptive_routing_with_its_scaled_rate_learns_as_uniform_routing_does(tm
     """Its transforms are then those of uniform routing, divided by 30, at every step."""
 
     def transforms(name, *settings):
-        short = ["train.max_steps=5", "train.lr=1e-3", "loss.reconstruction_weight=0"]
+        short = ["train.max_steps=5", "train.lr=1e-3"]
         run = train(tmp_path / name, *TINY, "model.norm=batch", *short, *settings)
         return checkpoint(run)["weights"]["encoder.routing.0.weight"]
 
