@@ -25,8 +25,8 @@ def test_the_shipped_sweeps_are_the_papers_tables():
         "sweeps/capsnet-routing": 15,
         "sweeps/data-efficiency": 30,
         "sweeps/mcnet-ablation": 15,
-        "sweeps/mcnet-rivals": 48,
-        "sweeps/mcnet-rivals-narrow": 16,
+        "sweeps/mcnet-rivals": 60,
+        "sweeps/mcnet-rivals-narrow": 60,
         "sweeps/routers": 30,
         "sweeps/segmentation": 12,
         "sweeps/when-capsules-help": 60,
@@ -42,11 +42,20 @@ def test_the_shipped_sweeps_are_the_papers_tables():
     ablation = plan_sweep("sweeps/mcnet-ablation", ["seed=0"]).values()
     assert len({(c.model.extractor, c.model.pooling) for c in ablation}) == 5
     own = plan_sweep("sweeps/mcnet-rivals-narrow", ["data.path=photos"]).values()
-    assert len(own) == 8 and {(c.data.name, c.published.accuracy) for c in own} == {(None, None)}
+    assert len(own) == 30 and {(c.data.name, c.published.accuracy) for c in own} == {(None, None)}
     assert all(
         c.train.max_steps is None
         for c in plan_sweep("sweeps/data-efficiency", ["train.epochs=1"]).values()
     )
+
+
+@pytest.mark.parametrize("name", ["sweeps/mcnet-rivals", "sweeps/mcnet-rivals-narrow"])
+def test_mcnets_rivals_are_all_trained_alike(name):
+    first, *others = plan_sweep(name, ["data.name=cifar10", "seed=0"]).values()
+    for config in others:
+        assert (config.data, config.model.norm) == (first.data, "batch")
+        for key in ("optimizer", "lr", "schedule", "weight_decay", "max_steps", "batch_size"):
+            assert getattr(config.train, key) == getattr(first.train, key)
 
 
 @pytest.mark.parametrize(
