@@ -2,6 +2,8 @@
 #
 # command    What made it: `train ...` or `sweep ...` of capsctl, with seeds 0, 1 and so on for a
 #            `train` of several runs. A test checks that it still gives the config that was run.
+# release    The folder of capsctl/config/earlier/ whose presets and sweeps that command ran with, if
+#            today's have changed since.
 # method     In place of a command, for figures that a benchmark or an evaluation gave.
 # title      Gives it a row in the table of headline results, which keeps this file's order.
 # twin       The file of the same network without capsules.
@@ -96,14 +98,19 @@ mcnet-ablation:
     train.batch_size=50 train.max_steps=600
 claims:
   command: sweep sweeps/when-capsules-help model.widths=[16,32,32,64] train.max_steps=300
+  release: 2
 routers:
   command: sweep sweeps/routers data.path=cifar10-jpeg model.widths=[16,32,32,64] train.max_steps=800
+  release: 2
 rivals-fashion-mnist:
-  method: The sweep capsctl/config/earlier/2/sweeps/mcnet-rivals-narrow.yaml, on Fashion-MNIST
+  command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist
+  release: 2
 rivals-cifar10-jpeg:
-  method: The same, on the JPEG copy of CIFAR-10
+  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg
+  release: 2
 rivals-lower-rate:
-  method: The same, on that copy, with train.lr=6e-4 for every model
+  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg train.lr=6e-4
+  release: 2
 
 # Pretrained backbones
 probes:

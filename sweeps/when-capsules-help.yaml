@@ -1,11 +1,14 @@
 # What is claimed for capsules, against plain heads: few images, new poses, overlaps, scrambled parts
 # Each head has the best of three rates on validation images: the preset's, but for softmax.
+# Two rows swap the heads' losses and change nothing else, to tell the loss's share from the head's.
 base: fast/trunk
 rows:
   10-a-class-capsules: {data.train_limit: 100, model.head: capsules}
   10-a-class-dense: {data.train_limit: 100, model.head: dense}
   10-a-class-softmax: {data.train_limit: 100, model.head: softmax, train.lr: 2e-2}
   10-a-class-uniform: {data.train_limit: 100, model.routing: uniform}
+  10-a-class-capsules-cross-entropy: {data.train_limit: 100, loss.function: cross-entropy}
+  10-a-class-dense-margin: {data.train_limit: 100, model.head: dense, loss.function: margin}
   50-a-class-capsules: {data.train_limit: 500, model.head: capsules}
   50-a-class-dense: {data.train_limit: 500, model.head: dense}
   50-a-class-softmax: {data.train_limit: 500, model.head: softmax, train.lr: 2e-2}

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import field_validator
 
-from capsctl.config.models import VectorCapsuleConfig, Widths, built_in
+from capsctl.config.models import SquashingConfig, VectorCapsuleConfig, Widths, built_in
 from capsctl.config.section import Width, key
 
 
 @built_in("signals", "SignalNet")
-class SignalNetConfig(VectorCapsuleConfig):
+class SignalNetConfig(SquashingConfig, VectorCapsuleConfig):
     widths: Widths = key(
         (16, 32, 64, 64), "Each convolution's width; each halves the length", min_length=1
     )

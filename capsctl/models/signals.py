@@ -6,10 +6,11 @@ For 256 samples: [B,C,1,256] -> convolutions over time, each of stride 2 [B,64,1
 
 from torch import Tensor, nn
 
+from capsctl import ops
 from capsctl.arithmetic import divide_rounding_up
 from capsctl.config.signal_model import SignalNetConfig
 from capsctl.data.spec import DataSpec
-from capsctl.models.base import Output, VectorEncoder, plain_output
+from capsctl.models.base import Output, VectorEncoder, chosen_squash, plain_output
 from capsctl.nn import BatchNorm2d, PrimaryCapsules1d, Stack
 
 
@@ -52,7 +53,10 @@ class SignalNet(VectorEncoder):
                 *(nn.ReLU(), nn.Linear(hidden, classes)),
             )
         else:
-            self.primary = PrimaryCapsules1d(width, types, dim, kernel_size=1, stride=1, norm=True)
+            squash = chosen_squash(config) or ops.squash
+            self.primary = PrimaryCapsules1d(
+                width, types, dim, kernel_size=1, stride=1, norm=True, squash=squash
+            )
             self.add_routing(config, spec, (1, places), types)
 
     def forward(self, signals: Tensor) -> Output:

@@ -2,7 +2,9 @@
 
 from torch import Tensor, nn
 
+from capsctl import ops
 from capsctl.nn.capsules import capsule_grid
+from capsctl.ops.vectors import Squash
 
 
 class PrimaryCapsules1d(nn.Module):
@@ -19,6 +21,7 @@ class PrimaryCapsules1d(nn.Module):
         stride: The convolution's stride.
         padding: The zeros added at each end of the features.
         norm: Whether batch norm comes between the convolution and the squash.
+        squash: The squashing function.
     """
 
     def __init__(
@@ -31,12 +34,14 @@ class PrimaryCapsules1d(nn.Module):
         padding: int = 0,
         *,
         norm: bool = False,
+        squash: Squash = ops.squash,
     ) -> None:
         super().__init__()
         self.dim = dim
+        self.squash = squash
         self.conv = nn.Conv1d(in_channels, types * dim, kernel_size, stride, padding, bias=not norm)
         self.norm = nn.BatchNorm1d(types * dim) if norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
         one_row = self.norm(self.conv(features))[:, :, None]  # [B,types*dim,1,L']
-        return capsule_grid(one_row, self.dim).flatten(1, 3)
+        return capsule_grid(one_row, self.dim, self.squash).flatten(1, 3)

@@ -29,7 +29,7 @@ def test_the_shipped_sweeps_are_the_papers_tables():
         "sweeps/mcnet-rivals-narrow": 60,
         "sweeps/routers": 30,
         "sweeps/segmentation": 12,
-        "sweeps/when-capsules-help": 60,
+        "sweeps/when-capsules-help": 66,
     }
     table = plan_sweep("sweeps/capsnet-routing", ["seed=0", "train.epochs=1"])
     assert [c.published.accuracy for c in table.values()] == [

@@ -9,9 +9,9 @@ import torch
 from capsctl import ops
 from capsctl.config import load_config
 from capsctl.config.keys import config_keys
-from capsctl.config.registry import MODELS
 from capsctl.errors import UserError
 from capsctl.models import Network, Output
+from capsctl.models.signals import SignalNet
 from capsctl.nn import RoutedCapsules, set_kernels
 from capsctl.ops.vectors import SQUASHES
 
@@ -58,7 +58,7 @@ def test_every_kernel_routes_with_the_chosen_squash(name, kernels):
 
 @pytest.mark.parametrize(
     ("model", "router"),
-    [(model, None) for model in MODELS if "model.squash" in config_keys(model)]
+    [(model, None) for model in SMALL_MODELS if "model.squash" in config_keys(model)]
     + [("capsnet", router) for router in SQUASHING_ROUTERS],
 )
 def test_no_layer_keeps_its_own_squash(model, router, monkeypatch):
@@ -79,6 +79,12 @@ def test_no_layer_keeps_its_own_squash(model, router, monkeypatch):
             children = torch.rand(2, layer.in_capsules, layer.weight.shape[2])
             assert layer.uniform(children).isfinite().all()
             assert layer.trace(children).support.isfinite().all()
+
+
+def test_the_network_for_signals_takes_both_keys():
+    settings = ["data.path=x", "model.squash=tanh", "loss.margins=[0.8,0.2,1]"]
+    encoder = SignalNet(load_config("signals", settings).model, spec_of((1, 32), "abc"))
+    assert encoder.primary.squash is encoder.routing[0].squash is SQUASHES["tanh"]
 
 
 def loss_of(network, output, targets=((0,),)):

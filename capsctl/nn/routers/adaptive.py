@@ -14,7 +14,7 @@ class AdaptiveRouter(Router):
         self.gain = gain
 
     def vote_amplification(self, parents: int) -> float:
-        """Each vote counts for `gain` here, and not for 1/J."""
+        """Return gain * J, as each vote counts for `gain` here, and not for 1/J."""
         return self.gain * parents
 
     def route(self, inputs: Inputs) -> Tensor:

@@ -15,7 +15,7 @@ class MaxMinRouter(AgreementRouter):
         self.lowest = lowest
 
     def vote_amplification(self, parents: int) -> float:
-        """The first couplings are 1 here, and not 1/J."""
+        """Return J, as the first couplings are 1 here, and not 1/J."""
         return parents
 
     def first_coupling(self, children: int) -> float:
