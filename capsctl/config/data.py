@@ -353,7 +353,8 @@ class DataConfig(Section):
     @property
     def has_clouds(self) -> bool:
         """Say whether the samples are shapes, each given as a cloud of points."""
-        return self.name == "digit-clouds" or (self.path is not None and self.input == "points")
+        named_clouds = self.name == "digit-clouds" and DATASETS.is_built_in(self.name)
+        return named_clouds or (self.path is not None and self.input == "points")
 
     @property
     def is_unsupervised(self) -> bool:

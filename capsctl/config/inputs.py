@@ -3,6 +3,8 @@
 import re
 from difflib import get_close_matches
 
+from capsctl.config.registry import DATASETS
+
 PATTERN_ROLES = ("label", "group", "split")  # the groups of `data.pattern` that training reads
 _NOT_TAKEN = {"text": "text", "video": "video", "volume": "whole volumes as one sample"}
 
@@ -11,7 +13,8 @@ def checked_input(value: object, data_set: str | None) -> object:
     """Refuse a kind of input that capsctl does not take, or that the named data set is not."""
     if what := _NOT_TAKEN.get(str(value).removesuffix("s")):
         raise ValueError(f"capsctl takes no {what}, only images and signals")
-    kinds = ["points"] if data_set in ("constellations", "digit-clouds") else ["images"]
+    has_points = data_set in ("constellations", "digit-clouds") and DATASETS.is_built_in(data_set)
+    kinds = ["points"] if has_points else ["images"]
     if data_set is None:
         kinds += ["signals", "scene", "points"]
     if value is not None and value not in kinds:
