@@ -53,3 +53,18 @@ METRICS = {
         CHAMFER,
     )
 }
+
+# With those that are never a task's headline. `report --metric` and a study's table show them.
+ALL_METRICS = METRICS | {
+    metric.name: metric
+    for metric in (
+        Metric("macro_f1", "macro F1"),
+        Metric("micro_f1", "micro F1"),
+        Metric("auc", "AUC"),
+        Metric("calibration_error", "calibration error", higher_is_better=False),
+        Metric("rmse", "RMSE", higher_is_better=False),
+        Metric("spearman", "Spearman"),
+        Metric("iou", "IoU"),
+        Metric("pooled_dice", "pooled Dice"),
+    )
+}

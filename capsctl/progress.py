@@ -6,9 +6,14 @@ from typing import Protocol
 
 
 class Advance(Protocol):
-    """The function that a job calls with each `amount` of work done, and perhaps a new status."""
+    """The function that a job calls with each `amount` of work done, and perhaps a new status.
 
-    def __call__(self, amount: int, status: str = "") -> None: ...
+    A job whose units take unequal times also gives its `seconds_left`: infinity if it cannot tell.
+    """
+
+    def __call__(
+        self, amount: int, status: str = "", seconds_left: float | None = None
+    ) -> None: ...
 
 
 # A display is called like `track`, once for each job.
@@ -18,7 +23,7 @@ Display = Callable[[str, int | None, int], AbstractContextManager[Advance]]
 @contextmanager
 def silent(description: str, total: int | None, done: int) -> Iterator[Advance]:
     """Show nothing. This is the display until `shown_by` sets another."""
-    yield lambda amount, status="": None
+    yield lambda amount, status="", seconds_left=None: None
 
 
 _display: Display = silent

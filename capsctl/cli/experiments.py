@@ -1,15 +1,31 @@
 """The commands that deal in many runs."""
 
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from capsctl.cli.options import ConfigName
 from capsctl.errors import RunError, UserError
 
 Jobs = Annotated[int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")]
 Minutes = Annotated[float | None, Option(min=0, help="Save and stop after this long.")]
+MetricName = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Such as balanced_accuracy, macro_f1 or auc. Default: the task's."),
+]
+
+
+class SplitName(StrEnum):
+    val = "val"
+    test = "test"
+
+
+Split = Annotated[
+    SplitName, Option(help="With val, no test score is shown: for choosing settings.")
+]
 
 
 def sweep(
@@ -23,6 +39,8 @@ def sweep(
     ] = None,
     jobs: Jobs = None,
     minutes: Minutes = None,
+    metric: MetricName = None,
+    split: Split = SplitName.test,
 ) -> None:
     """Train a grid of configs. The same command goes on where it stopped.
 
@@ -33,21 +51,52 @@ def sweep(
     among the runs. After `--minutes`, the running trainings save and stop, with exit status 0.
     """
     from capsctl.commands.train import run_name
-    from capsctl.config.sweep import plan_sweep
+    from capsctl.config.sweep import plan_sweep, row_names
     from capsctl.experiments import sweep as workflow
     from capsctl.experiments.report import report as show
     from capsctl.experiments.report import write_out_of_fold
+    from capsctl.experiments.results import judged_by
+    from capsctl.experiments.time_left import one_of_each_first
 
     def folder_of(runs: workflow.Plan) -> Path:
         return run_dir or workflow.default_folder(run_name(config.removeprefix("sweeps/")), runs)
 
+    judged_by([], metric, split)  # which refuses an unknown metric before anything is trained
     runs = workflow.as_begun(lambda: plan_sweep(config, grid or []), folder_of)
     folder = folder_of(runs)
-    outcome = workflow.sweep(runs, folder, jobs, minutes)
+    rows = row_names(config, grid or [])
+    outcome = workflow.sweep(one_of_each_first(runs), folder, jobs, minutes, rows)
     run_folders = [folder / name for name in runs]
-    show(run_folders)
     write_out_of_fold(run_folders, folder / "out-of-fold.csv")
+    show(run_folders, metric=metric, split=split.value)
     _raise_failures(outcome.failed, len(runs), folder)
+
+
+def tune(
+    config: ConfigName,
+    search: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE | KEY=V1,V2 | KEY=LOW..HIGH]...",
+            help="Overrides, choices and ranges. Default: around train.lr and train.weight_decay.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None, Option(min=1, help="In all processes together. Default: 20, or by --minutes.")
+    ] = None,
+    minutes: Minutes = None,
+    run_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="The search's folder. Default: under runs/.")
+    ] = None,
+) -> None:
+    """Search settings on validation data, and write the best config. No test score is computed.
+
+    The same command goes on where it stopped. Run it in several processes, or on machines that
+    share its folder, and they share the trials.
+    """
+    from capsctl.experiments.tune import tune as run
+
+    run(config, search or [], trials, minutes, run_dir)
 
 
 def reproduce(
@@ -116,6 +165,8 @@ def report(
         str | None,
         Option(metavar="ROW", help="Test each row against this: KEY=VALUE, a name or a number."),
     ] = None,
+    metric: MetricName = None,
+    split: Split = SplitName.test,
 ) -> None:
     """Tabulate runs: mean, spread, size and time for each setting.
 
@@ -130,4 +181,4 @@ def report(
     """
     from capsctl.experiments.report import report as write
 
-    write(runs, out, against)
+    write(runs, out, against, metric, split.value)

@@ -56,7 +56,7 @@ def fit(config: Config, run: Run | None, start: Checkpoint | None) -> None:
         _announce(trainer, dataset, run, faster.techniques or kernels)
         for note in faster.notes:
             log.info(note)
-        recorder = Recorder() if run is None else open_folder(run, trainer, dataset)
+        recorder = Recorder() if run is None else _open_folder(run, trainer, dataset)
         trainer.run(recorder)
     if run is None or not isinstance(recorder, RunRecorder):
         return
@@ -188,14 +188,19 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
     log.info(f"Steps    {steps:,} of {batch}{floor}{resumed}")
 
 
-def open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
-    """Write what is known before the first step, and give the recorder of the rest."""
+def write_start(run: Run, trainer: Trainer, dataset: Dataset) -> None:
+    """Write what is known before the first step."""
     run.set_aside_damage()
     run.write_config(trainer.config)
     if dataset.assignments is not None:
         write_json(run.splits_file, dataset.assignments)
     if dataset.duplicates:
         write_text(run.duplicates_file, dataset.duplicates)
+
+
+def _open_folder(run: Run, trainer: Trainer, dataset: Dataset) -> RunRecorder:
+    """Begin the run's folder, and give the recorder of the rest."""
+    write_start(run, trainer, dataset)
     pictures = view_for(trainer.task.name, dataset.spec.input).training_pictures
     return RunRecorder(run, trainer.evaluated_model, trainer.step, pictures)
 

@@ -28,6 +28,16 @@ def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
     `name` is a sweep file, a config or a preset, and each argument is `KEY=V1,V2`. Every row of the
     file is run at every point of the grid. All the configs are checked before any run starts.
     """
+    return {run: resolve(layers, name) for run, (_, layers) in _runs(name, arguments).items()}
+
+
+def row_names(name: str, arguments: Sequence[str]) -> dict[str, str]:
+    """Return the row of a sweep file that each run is from, if the file names its rows."""
+    return {run: row for run, (row, _) in _runs(name, arguments).items() if row}
+
+
+def _runs(name: str, arguments: Sequence[str]) -> dict[str, tuple[str, list[Layer]]]:
+    """Return each run's row and layers of settings, by its folder's name."""
     path = sweep_files()[name] if name in sweep_files() else find_config(name)
     tree = parse_yaml(read_text(path, limits.CONFIG_BYTES), str(path))
     is_sweep_file = isinstance(tree, dict) and any(key in tree for key in _FILE_KEYS)
@@ -40,7 +50,7 @@ def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
     if len(rows) * points > limits.SWEEP_RUNS:
         raise UserError(f"This sweep has more than the limit of {limits.SWEEP_RUNS:,} runs.")
 
-    runs: dict[str, Config] = {}
+    runs = {}
     for row, layers in rows.items():
         for values in itertools.product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
@@ -49,7 +59,7 @@ def plan_sweep(name: str, arguments: Sequence[str]) -> dict[str, Config]:
                 raise UserError(
                     f"Two runs of this sweep would both be '{folder}'. Remove the repeat."
                 )
-            runs[folder] = resolve([*layers, point], name)
+            runs[folder] = row, [*layers, point]
     return runs
 
 
@@ -64,7 +74,7 @@ def _with_arguments(file_grid: Grid, arguments: Sequence[str]) -> Grid:
     for argument in arguments:
         key, equals, text = argument.partition("=")
         # A regular expression may hold a comma anywhere, so it is always one value.
-        values = [text] if key == "data.pattern" else _split_at_commas(text)
+        values = [text] if key == "data.pattern" else split_at_commas(text)
         layers = [with_whole_label_map(override_layer([key + equals + value])) for value in values]
         if any(list(layer) != [key] for layer in layers):
             raise UserError(f"'{argument}' should be KEY=V1,V2, such as seed=0,1,2.")
@@ -72,7 +82,7 @@ def _with_arguments(file_grid: Grid, arguments: Sequence[str]) -> Grid:
     return grid
 
 
-def _split_at_commas(text: str) -> list[str]:
+def split_at_commas(text: str) -> list[str]:
     """Split a list of values at its commas, but not at those inside brackets of any kind.
 
     So `[32,48],[64,96]` is two values.

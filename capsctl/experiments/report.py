@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from capsctl.errors import UserError
 from capsctl.experiments import significance
-from capsctl.experiments.results import Entry, find_entries
+from capsctl.experiments.results import Entry, find_entries, judged_by
 from capsctl.experiments.rows import complete_folds, group, repeat_warnings
 from capsctl.figures import console, tables
 from capsctl.files import write_text
@@ -24,22 +24,30 @@ _IMAGES_EXPLAINED = 10
 _WRITERS = {".md": tables.markdown, ".csv": tables.csv_text, ".tex": tables.latex}
 
 
-def report(paths: Sequence[Path], out: Path | None = None, against: str | None = None) -> None:
+def report(
+    paths: Sequence[Path],
+    out: Path | None = None,
+    against: str | None = None,
+    metric: str | None = None,
+    split: str = "test",
+) -> None:
     """Show the runs as a table, or write it to `out` in the format that its name implies."""
     suffix = out.suffix.lower() if out else ""
     if out is not None and suffix not in (*_WRITERS, ".html"):
         raise UserError(f"Cannot write {out}: its name should end in .md, .csv, .tex or .html.")
-    entries = find_entries(paths)
-    experiments = group(entries)
+    entries = judged_by(find_entries(paths), metric, split)
+    experiments = group(entries, split)
     if against is not None:
         experiments = significance.against(experiments, against)
     rows = [row for row, _ in experiments]
     if out is None:
-        console.table(*tables.cells(rows), left=len(rows[0].settings))
+        console.table(*tables.cells(rows), left=tables.text_columns(rows))
+        if split == "test" and len(rows) > 1 and any(row.validation is not None for row in rows):
+            log.info("Choose settings by the val column. A test score that chose them is too good.")
     elif suffix == ".html":
         from capsctl.figures.html import page
 
-        write_text(out, page(rows, [_details(runs) for _, runs in experiments]))
+        write_text(out, page(rows, [_details(runs, split) for _, runs in experiments]))
     else:
         write_text(out, _WRITERS[suffix](rows))
     if out is not None:
@@ -66,7 +74,7 @@ def write_out_of_fold(paths: Sequence[Path], out: Path) -> None:
         log.info(f"Wrote the out-of-fold predictions to {out}")
 
 
-def _details(runs: list[Entry]) -> "Details":
+def _details(runs: list[Entry], split: str) -> "Details":
     """Gather a row's part of the page: all its runs' curves, and one finished run's pictures."""
     from capsctl.figures.charts import confusion_chart
     from capsctl.figures.html import Details
@@ -78,7 +86,7 @@ def _details(runs: list[Entry]) -> "Details":
     details.run = shown.name
     if shown.results.confusion is not None:
         details.add("confusion", confusion_chart(shown.results.confusion, shown.results.classes))
-    if shown.folder is not None:
+    if shown.folder is not None and split == "test":  # the pictures are of test samples
         try:
             _add_pictures(details, shown.folder.path)
         except UserError as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from capsctl.config import config_from_dict, flat_config
 from capsctl.config.layers import file_layers, tree_layer
 from capsctl.config.loading import with_whole_label_map
 from capsctl.config.registry import REGISTRIES
-from capsctl.errors import UserError
+from capsctl.errors import UserError, some_of, suggest
+from capsctl.experiments.folders import STUDY_FILE, row_names_in
 from capsctl.files import read_text, reading
-from capsctl.metrics import METRICS
+from capsctl.metrics import ALL_METRICS, METRICS
 from capsctl.run.folder import Run
 from capsctl.run.outcomes import Outcomes
 from capsctl.run.provenance import arrays_digest
@@ -33,6 +34,7 @@ class _Scores(BaseModel):
     value: float | None  # None for clusters without labels
     accuracy: float | None = Field(None, ge=0, le=1)
     total: int | None = None
+    figures: dict[str, float | None] = {}  # all of `ALL_METRICS` that it has
 
     @model_validator(mode="before")
     @classmethod
@@ -44,7 +46,8 @@ class _Scores(BaseModel):
         name = named.get("name") if isinstance(named, dict) else "accuracy"
         if name not in METRICS or name not in report:
             return report | {"metric": None}
-        return report | {"metric": name, "value": report[name]}
+        figures = {other: report[other] for other in ALL_METRICS if other in report}
+        return report | {"metric": name, "value": report[name], "figures": figures}
 
 
 class Results(_Scores):
@@ -73,6 +76,7 @@ class Entry:
     settings: dict[str, Any]  # its config by dotted keys, which needs none of its plug-ins
     results: Results | None  # None while the run is unfinished
     folder: Run | None  # None for a result file on its own
+    row_name: str | None = None  # what its sweep file calls its row
 
     @property
     def repeat(self) -> tuple[int, int]:
@@ -84,6 +88,39 @@ class Entry:
         """Give what results call the run's data, as `DataConfig.title` does."""
         name = self.settings.get("data.label") or self.settings.get("data.name")
         return str(name or Path(str(self.settings.get("data.path"))).name)
+
+
+def judged_by(entries: Sequence[Entry], metric: str | None, split: str) -> list[Entry]:
+    """Put another metric, or validation's figures, in the place of each run's test headline."""
+    finished = [entry.results for entry in entries if entry.results]
+    if split == "val" and finished and not any(results.validation for results in finished):
+        raise UserError("--split val: no run held anything out. Train with data.val_fraction=0.1.")
+    known = {name for results in finished for name in results.figures}
+    if metric is not None and metric not in (known or ALL_METRICS):
+        advice = f"They have {some_of(sorted(known), 20)}." if metric in ALL_METRICS else ""
+        advice = advice or suggest(metric, known or ALL_METRICS)
+        raise UserError(f"--metric {metric}: the runs have no such figure. {advice}")
+    return [
+        replace(entry, results=entry.results and _judged(entry.results, metric, split))
+        for entry in entries
+    ]
+
+
+def _judged(results: Results, metric: str | None, split: str) -> Results:
+    metric = metric or results.metric
+    if (metric, split) == (results.metric, "test"):
+        return results
+    changes: dict[str, Any] = {"metric": metric, "value": results.figures.get(metric)}
+    held_out = results.validation.figures if results.validation else {}
+    if results.validation:
+        changed = {"metric": metric, "value": held_out.get(metric)}
+        changes["validation"] = results.validation.model_copy(update=changed)
+    if results.outcomes:  # which still say which images were tested, but are of the headline
+        changes["outcomes"] = results.outcomes.model_copy(update={"correct": None, "values": None})
+    if split == "val":  # nothing of the test is left
+        changes |= {"value": held_out.get(metric), "outcomes": None, "confusion": None}
+        changes["mean_average_precision"] = held_out.get("mean_average_precision")
+    return results.model_copy(update=changes)
 
 
 def find_entries(paths: Sequence[Path]) -> list[Entry]:
@@ -123,6 +160,9 @@ def _runs_under(folder: Path) -> Iterator[Path]:
     if Run(folder).is_planned:
         yield folder
         return
+    if (folder / STUDY_FILE).exists():  # its `best` is a copy of one of these
+        yield from (path for path in sorted(folder.glob("runs/*")) if Run(path).is_planned)
+        return
     for child in sorted(folder.iterdir()):
         leads_back_up = child.is_symlink() and folder.resolve().is_relative_to(child.resolve())
         if child.name.startswith(".") or leads_back_up:
@@ -144,7 +184,9 @@ def _read_run(run: Run) -> Entry:
         if not _names_a_plugin(settings):
             raise
     arrays = (results and results.arrays) or arrays_digest(settings.get("data.path"), run)
-    return Entry(run.path.resolve().name, _with_arrays(settings, arrays), results, run)
+    path = run.path.resolve()
+    row_name = row_names_in(path.parent).get(path.name)
+    return Entry(path.name, _with_arrays(settings, arrays), results, run, row_name)
 
 
 def _entry_of(name: str, results: Results, file: Path) -> Entry:

@@ -19,8 +19,11 @@ _ALWAYS_SHOWN = ("data", "model")
 _MOST_SETTINGS_SHOWN = 4
 
 
-def group(entries: Sequence[Entry]) -> list[Experiment]:
-    """Give one row to the runs that differ only in seed, fold, device and the like."""
+def group(entries: Sequence[Entry], split: str = "test") -> list[Experiment]:
+    """Give one row to the runs that differ only in seed, fold, device and the like.
+
+    `split` is the one whose scores the entries hold: see `judged_by`.
+    """
     repeats: dict[str, list[Entry]] = {}
     for entry in entries:
         repeats.setdefault(json.dumps(_settings(entry), sort_keys=True), []).append(entry)
@@ -29,7 +32,8 @@ def group(entries: Sequence[Entry]) -> list[Experiment]:
     experiments = []
     for settings, runs in zip(all_settings, repeats.values(), strict=True):
         _warn_if_not_repeats(runs)
-        experiments.append((_row({key: settings.get(key, "-") for key in keys}, runs), runs))
+        shown = {key: settings.get(key, "-") for key in keys}
+        experiments.append((_row(shown, runs, split), runs))
     return sorted(experiments, key=lambda pair: list(map(_sort_key, pair[0].settings.values())))
 
 
@@ -101,25 +105,38 @@ def repeat_warnings(entries: Sequence[Entry]) -> None:
         log.warning(f"{some_of(names, 3)}: {warning}")
 
 
-def _row(settings: Settings, runs: list[Entry]) -> Row:
+def _row(settings: Settings, runs: list[Entry], split: str) -> Row:
     """Sum up the runs of one experiment."""
     done = [run.results for run in runs if run.results is not None]
     values = [results.value for results in done if results.value is not None]
     precisions = [r.mean_average_precision for r in done if r.mean_average_precision is not None]
+    held_out = [results.validation for results in done if results.validation]
+    validations = [scores.value for scores in held_out if scores.value is not None]
+    # A published figure is a test accuracy.
+    is_comparable = split == "test" and all(results.metric == "accuracy" for results in done)
+    names = dict.fromkeys(run.row_name for run in runs if run.row_name)
     return Row(
         settings=settings,
         mean=_mean(values),
-        std=statistics.stdev(values) if len(values) > 1 else None,
+        std=_deviation(values),
         count=len(done),
         unfinished=len(runs) - len(done),
         parameters=done[0].parameters if done else None,
         seconds=_mean([results.time.training_seconds for results in done]),
-        published=runs[0].settings.get("published.accuracy"),
+        published=runs[0].settings.get("published.accuracy") if is_comparable else None,
         source=runs[0].settings.get("published.source"),
         mean_average_precision=_mean(precisions),
         out_of_fold=_out_of_fold(runs),
         metric=done[0].metric if done else None,
+        validation=_mean(validations),
+        validation_std=_deviation(validations),
+        split=split,
+        name=", ".join(names) or None,
     )
+
+
+def _deviation(values: list[float]) -> float | None:
+    return statistics.stdev(values) if len(values) > 1 else None
 
 
 def _mean(values: list[float]) -> float | None:

@@ -65,6 +65,7 @@ def find_row(experiments: Sequence[Experiment], wanted: str) -> int:
         return any(f"{run.name}_".startswith(f"{Path(wanted).name}_") for run in runs)
 
     for matches in (
+        [wanted == row.name for row, _ in experiments],
         [has_settings(row) for row, _ in experiments],
         [has_run(runs) for _, runs in experiments],
         [wanted == str(number + 1) for number in range(len(experiments))],
@@ -153,8 +154,11 @@ def _source(run: Entry) -> dict[str, object]:
 def _over_images(first: Entry, second: Entry) -> Difference:
     """Compare two single runs, image by image."""
     change, ours, theirs = _score(first) - _score(second), first.results, second.results
+    no_record = Difference(change, f"{_TOO_FEW}, and no record of each image")
     if not (ours and theirs and ours.outcomes and theirs.outcomes and ours.total):
-        return Difference(change, f"{_TOO_FEW}, and no record of each image")
+        return no_record
+    if not all(record.correct or record.values for record in (ours.outcomes, theirs.outcomes)):
+        return no_record
     if doubt := _why_not_the_same_images(first, second):
         return Difference(change, f"{_TOO_FEW}, {doubt}")
 

@@ -4,7 +4,6 @@ A sweep keeps no state but those folders. Each run is started with `train --resu
 command goes on from wherever it stopped.
 """
 
-import hashlib
 import json
 import logging
 import math
@@ -17,13 +16,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, sleep
 
-from capsctl.config import Config, config_to_yaml, flat_config, plugins
-from capsctl.config.keys import config_keys, facts_of
+from capsctl.config import Config, config_to_yaml, plugins
+from capsctl.config.keys import config_keys
 from capsctl.config.presets import as_in, earlier_releases
-from capsctl.errors import Stopped, UserError
+from capsctl.errors import Stopped, UserError, counted
+from capsctl.experiments import folders
+from capsctl.experiments.folders import recipe
 from capsctl.experiments.processes import Process, start
 from capsctl.experiments.results import Results
-from capsctl.files import write_text
+from capsctl.experiments.time_left import TimeLeft
+from capsctl.files import write_json, write_text
 from capsctl.metrics import METRICS
 from capsctl.progress import track
 from capsctl.run.folder import Run
@@ -47,10 +49,8 @@ class Outcome:
 
 def default_folder(name: str, runs: Plan) -> Path:
     """Name a sweep's folder after what it holds, so that the same command finds it again."""
-
     settings = {run: _without_later_defaults(config) for run, config in runs.items()}
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
-    return Path("runs") / f"sweep-{name}-{digest[:6]}"
+    return folders.default_folder(f"sweep-{name}", settings)
 
 
 def _without_later_defaults(config: Config) -> dict[str, object]:
@@ -60,7 +60,7 @@ def _without_later_defaults(config: Config) -> dict[str, object]:
     """
     keys = config_keys(config.model.name).items()
     defaults = [(name, key.field.default) for name, key in keys if key.facts.later]
-    return dict(setting for setting in _recipe(config).items() if setting not in defaults)
+    return dict(setting for setting in recipe(config).items() if setting not in defaults)
 
 
 def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Plan:
@@ -72,7 +72,7 @@ def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Pla
     def is_begun(runs: Plan) -> bool:
         folder = folder_of(runs)
         begun = [name for name in runs if Run(folder / name).is_planned]
-        agree = all(_recipe(Run(folder / name).config) == _recipe(runs[name]) for name in begun)
+        agree = all(recipe(Run(folder / name).config) == recipe(runs[name]) for name in begun)
         return bool(begun) and agree
 
     today = plan()
@@ -90,12 +90,16 @@ def as_begun(plan: Callable[[], Plan], folder_of: Callable[[Plan], Path]) -> Pla
 
 
 def sweep(
-    runs: Plan, folder: Path, jobs: int | None = None, minutes: float | None = None
+    runs: Plan,
+    folder: Path,
+    jobs: int | None = None,
+    minutes: float | None = None,
+    rows: dict[str, str] | None = None,
 ) -> Outcome:
     """Train the runs that are not finished, in order and `jobs` at once.
 
     By default that is one for each GPU, or one in all. After `minutes`, those that are running save
-    and stop.
+    and stop. `rows` has the sweep file's name for each run's row.
     """
     deadline = math.inf if minutes is None else monotonic() + 60 * minutes
     if Run(folder).is_planned:
@@ -108,6 +112,7 @@ def sweep(
         waiting = [name for name in runs if name not in outcome.finished]
         for name in waiting:
             write_text(Run(folder / name).config_file, config_to_yaml(runs[name]))
+        _name_rows(folder, rows or {})
         log.info(f"Sweep {folder}: {len(runs)} runs, {len(outcome.finished)} already finished")
         if waiting:
             unfinished = {name: runs[name] for name in waiting}
@@ -117,9 +122,10 @@ def sweep(
     return outcome
 
 
-def _recipe(config: Config) -> dict[str, object]:
-    """Give all of a config but the keys that say where and how quickly it runs."""
-    return {key: value for key, value in flat_config(config).items() if not facts_of(key).local}
+def _name_rows(folder: Path, rows: dict[str, str]) -> None:
+    """Keep the sweep file's name of each run's row, for reports. Earlier runs keep theirs."""
+    if rows:
+        write_json(folder / folders.ROW_NAMES_FILE, folders.row_names_in(folder) | rows)
 
 
 def _check_same_recipe(run: Run, config: Config) -> None:
@@ -128,7 +134,7 @@ def _check_same_recipe(run: Run, config: Config) -> None:
         if run.path.exists() and not run.is_empty():
             raise UserError(f"{run.path} holds other files. Choose another --run-dir.")
         return
-    old, new = _recipe(run.config), _recipe(config)
+    old, new = recipe(run.config), recipe(config)
     if changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]:
         raise UserError(
             f"{run.path} was made with {changed[0]}={old.get(changed[0])}, not "
@@ -193,6 +199,7 @@ def _train_all(
     """Keep each worker busy until all runs have ended or time is up, and fill in `outcome`."""
     active: dict[int, tuple[str, Process]] = {}  # the run of each busy worker
     waiting, done = deque(runs), len(outcome.finished)
+    time_left = TimeLeft(runs, len(workers))
     try:
         with track("Runs", done + len(waiting), done) as advance:
             while (waiting or active) and monotonic() < deadline:
@@ -200,13 +207,16 @@ def _train_all(
                     if waiting and worker not in active:
                         name = waiting.popleft()
                         active[worker] = name, _start(folder / name, runs[name], environment)
+                        time_left.start(name, monotonic())
                 sleep(_POLL_SECONDS)
-                advance(0, "; ".join(_progress_text(folder / name) for name, _ in active.values()))
+                status = _look_at(folder, time_left)
+                advance(0, status, time_left.seconds(monotonic()))
                 for worker, (name, process) in list(active.items()):
                     if process.poll() is not None:
                         del active[worker]
                         _record_end(folder / name, process.wait(), outcome)
-                        advance(1)
+                        time_left.end(name, monotonic())
+                        advance(1, "", time_left.seconds(monotonic()))
     except Stopped as stop:
         stop.args = (f"Stopped. {_stop_all(active.values())}",)
         raise
@@ -236,12 +246,20 @@ def _last_line(path: Path) -> str:
         return file.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
-def _progress_text(run: Path) -> str:
-    """Say how far a run has come, for the progress bar."""
-    try:
-        return f"{run.name}: step {json.loads(_last_line(Run(run).metrics_file))['step']:,}"
-    except ValueError:
-        return f"{run.name}: starting"
+def _look_at(folder: Path, time_left: TimeLeft) -> str:
+    """Tell `time_left` how far each active run has come, and say so for the progress bar."""
+    parts = []
+    for name in time_left.active:
+        try:
+            line = json.loads(_last_line(Run(folder / name).metrics_file))
+        except ValueError:
+            parts.append(f"{name}: starting")
+            continue
+        time_left.observe(name, line["step"], line.get("epoch", 0), monotonic())
+        parts.append(f"{name}: step {line['step']:,}")
+    if untimed := time_left.untimed:
+        parts.append(f"{counted(untimed, 'setting is', 'settings are')} not timed yet")
+    return "; ".join(parts)
 
 
 def _record_end(run: Path, status: int, outcome: Outcome) -> None:
@@ -249,10 +267,14 @@ def _record_end(run: Path, status: int, outcome: Outcome) -> None:
     if status == 0:
         outcome.finished.append(run.name)
         results = Results.model_validate(Run(run).results)
-        if results.value is None:
-            log.info(f"Finished {run.name}")
+        validation = results.validation and results.validation.value
+        written = METRICS[results.metric].format
+        if validation is not None:  # the test score waits, so that it tempts nobody to choose by it
+            log.info(f"Finished {run.name}: {written(validation)} on validation")
+        elif results.value is not None:
+            log.info(f"Finished {run.name}: {written(results.value)}")
         else:
-            log.info(f"Finished {run.name}: {METRICS[results.metric].format(results.value)}")
+            log.info(f"Finished {run.name}")
     else:
         reason = f"killed by signal {-status}" if status < 0 else _last_line(Run(run).log_file)
         outcome.failed[run.name] = reason.removeprefix("Error: ")

@@ -4,6 +4,7 @@ Names from the user's files are always plain text, and never markup.
 """
 
 import logging
+import math
 import re
 import sys
 import time
@@ -141,6 +142,7 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Ad
         BarColumn,
         MofNCompleteColumn,
         Progress,
+        Task,
         TextColumn,
         TimeRemainingColumn,
     )
@@ -153,19 +155,34 @@ def _bar(description: str, total: int | None, done: int) -> Iterator[progress.Ad
                 if task.fields["status"]:
                     yield Text(task.fields["status"], "cyan")
 
+    class TimeLeft(TimeRemainingColumn):
+        def render(self, task: Task) -> Text:
+            if (seconds := task.fields["seconds_left"]) is None:
+                return super().render(task)
+            return Text(_clock(seconds), "progress.remaining")
+
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
-        TimeRemainingColumn(),
+        TimeLeft(),
         TextColumn("left"),
     )
     bar = TwoLines(
         *columns, console=_stderr(), transient=True, refresh_per_second=4, redirect_stdout=False
     )
     with bar:
-        task = bar.add_task(description, total=total, completed=done, status="")
-        yield lambda amount, status="": bar.update(task, advance=amount, status=status)
+        task = bar.add_task(description, total=total, completed=done, status="", seconds_left=None)
+
+        def advance(amount: int, status: str = "", seconds_left: float | None = None) -> None:
+            bar.update(task, advance=amount, status=status, seconds_left=seconds_left)
+
+        yield advance
+
+
+def _clock(seconds: float) -> str:
+    """Write a time as 0:01:30. An infinite one is not known."""
+    return "-:--:--" if seconds == math.inf else str(timedelta(seconds=round(seconds)))
 
 
 @contextmanager
@@ -180,7 +197,7 @@ def _lines(
     done_at_start = done
     seconds_between = 0.5 if in_place else _SECONDS_BETWEEN_LINES
 
-    def advance(amount: int, status: str = "") -> None:
+    def advance(amount: int, status: str = "", seconds_left: float | None = None) -> None:
         nonlocal done, shown_at
         done += amount
         now = time.monotonic()
@@ -188,11 +205,10 @@ def _lines(
         if now - shown_at < seconds_between and not is_final_status:
             return
         shown_at = now
-        count, left = f"{done:,}", ""
-        if total:
-            seconds = (now - start) * (total - done) / max(1, done - done_at_start)
-            count = f"{done:,}/{total:,}"
-            left = f"{timedelta(seconds=round(seconds))} left"
+        count = f"{done:,}/{total:,}" if total else f"{done:,}"
+        if seconds_left is None and total:
+            seconds_left = (now - start) * (total - done) / max(1, done - done_at_start)
+        left = "" if seconds_left in (None, math.inf) else f"{_clock(seconds_left or 0)} left"
         line = "  ".join(part for part in (description, count, status, left) if part)
         if in_place:
             _STDERR.write(f"\r{line:<100}")

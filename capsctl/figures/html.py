@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsctl.figures.canvas import Figure, render, to_pillow
 from capsctl.figures.charts import curves_chart
-from capsctl.figures.tables import Row, cells, metrics_of
+from capsctl.figures.tables import Row, cells, metrics_of, text_columns
 
 _TITLES = {  # of the pictures, in the page's order
     "confusion": "Confusion matrix",
@@ -101,7 +101,8 @@ def page(rows: Sequence[Row], details: Sequence[Details]) -> str:
     return environment.get_template("report.html").render(
         header=header,
         body=body,
-        text_columns=len(rows[0].settings),
+        text_columns=text_columns(rows),
+        split="Validation" if rows[0].split == "val" else "Test",
         curves=chart,
         metrics=" and ".join(metric.title for metric in metrics),
         sections=[_section(row, of_row) for row, of_row in zip(rows, details, strict=True)],

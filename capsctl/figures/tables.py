@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from capsctl.figures.console import printable
 from capsctl.files import inert
-from capsctl.metrics import ACCURACY, METRICS, Metric, four_digits
+from capsctl.metrics import ACCURACY, ALL_METRICS, Metric, four_digits
 
 # These columns are left out if no row has a value in them.
-_OPTIONAL = ("mAP %", "out-of-fold %", "out-of-fold", "published %")
+_OPTIONAL = ("mAP %", "out-of-fold %", "out-of-fold", "published %", "val %", "val", "val std")
+_LATER_COLUMNS = ("metric", "validation", "validation_std", "split", "name")
 _MARKDOWN = re.compile(r"[\\`*_|<>\[\]&$~]")  # the characters that need a backslash
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -21,6 +22,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
     "[": "{[}",
     "*": "{*}",
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -54,20 +56,25 @@ class Row:
     out_of_fold: float | None = None  # the metric, over the validation images of all folds
     difference: Difference | None = None
     metric: str | None = None  # the name of its headline metric, once a run has finished
+    validation: float | None = None  # the same metric's mean on the validation split
+    validation_std: float | None = None
+    split: str = "test"  # which `mean` is of
+    name: str | None = None  # what a sweep file calls the row
 
     @property
     def title(self) -> str:
         """Give the row's settings as one line of text."""
-        return ", ".join(
+        settings = ", ".join(
             value if key in ("data", "model") else f"{key}={value}"
             for key, value in self.settings.items()
         )
+        return f"{self.name}: {settings}" if self.name else settings
 
 
 def metrics_of(rows: Sequence[Row]) -> list[Metric]:
     """List the rows' headline metrics, each once."""
     names = dict.fromkeys(row.metric for row in rows if row.metric)
-    return [METRICS[name] for name in names] or [ACCURACY]
+    return [ALL_METRICS[name] for name in names] or [ACCURACY]
 
 
 def _number(value: float | None, metric: Metric = ACCURACY, sign: str = "") -> str:
@@ -101,10 +108,15 @@ def _duration(seconds: float) -> str:
 
 def _figures(row: Row, metrics: Sequence[Metric]) -> dict[str, str]:
     """Fill a row's cells. Each of the table's `metrics` has a column, and the row fills its own."""
-    own = METRICS[row.metric] if row.metric else metrics[0]
+    own = ALL_METRICS[row.metric] if row.metric else metrics[0]
     source = f" ({row.source})" if row.source and row.published else ""
-    means = dict.fromkeys((_heading(metric.title, metric) for metric in metrics), "-")
-    means[_heading(own.title, own)] = _number(row.mean, own)
+    of_split = "val " if row.split == "val" else ""
+    means = dict.fromkeys((_heading(of_split + metric.title, metric) for metric in metrics), "-")
+    means[_heading(of_split + own.title, own)] = _number(row.mean, own)
+    beside_test = dict.fromkeys(("val %", "val", "val std"), "-")
+    if row.split == "test":
+        beside_test[_heading("val", own)] = _number(row.validation, own)
+        beside_test["val std"] = _number(row.validation_std, own)
     folds = {"out-of-fold %": "-", "out-of-fold": "-"}
     folds[_heading("out-of-fold", own)] = _number(row.out_of_fold, own)
     return {
@@ -117,13 +129,26 @@ def _figures(row: Row, metrics: Sequence[Metric]) -> dict[str, str]:
         **folds,
         "published %": _number(row.published) + source,
         **(_compared(row.difference, own) if row.difference else {}),
+        **beside_test,
     }
+
+
+def text_columns(rows: Sequence[Row]) -> int:
+    """Count the columns on the left that say which row it is."""
+    return len(_labels(rows)[0])
+
+
+def _labels(rows: Sequence[Row]) -> list[dict[str, str]]:
+    """Give each row's settings, after its name if a sweep file has named any."""
+    if any(row.name for row in rows):
+        return [{"name": row.name or "-"} | row.settings for row in rows]
+    return [row.settings for row in rows]
 
 
 def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """Give the table's header and body, written for people."""
     metrics = metrics_of(rows)
-    lines = [row.settings | _figures(row, metrics) for row in rows]
+    lines = [label | _figures(row, metrics) for label, row in zip(_labels(rows), rows, strict=True)]
     header = [
         name
         for name in lines[0]
@@ -135,7 +160,7 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 def markdown(rows: Sequence[Row]) -> str:
     """Write the table in Markdown, with the settings on the left and the figures on the right."""
     header, body = cells(rows)
-    left = len(rows[0].settings)
+    left = text_columns(rows)
     escaped = [[_MARKDOWN.sub(r"\\\g<0>", cell) for cell in line] for line in (header, *body)]
     escaped.insert(1, ["---"] * left + ["---:"] * (len(header) - left))
     return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
@@ -143,8 +168,11 @@ def markdown(rows: Sequence[Row]) -> str:
 
 def latex(rows: Sequence[Row]) -> str:
     """Write the table as a LaTeX `tabular`."""
-    header, body = cells(rows)
-    left = len(rows[0].settings)
+    return tabular(*cells(rows), text_columns(rows))
+
+
+def tabular(header: Sequence[str], body: Sequence[Sequence[str]], left: int) -> str:
+    """Write any cells as a LaTeX `tabular`, whose first `left` columns are text."""
     head, *lines = (
         " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
         for line in (header, *body)
@@ -169,10 +197,12 @@ def csv_text(rows: Sequence[Row]) -> str:
     writer = csv.writer(output, lineterminator="\n")
     for row in rows:
         figures = asdict(row)
-        del figures["settings"], figures["difference"], figures["metric"]
+        del figures["settings"], figures["difference"]
+        # These go last, as the released columns keep their places.
+        later = {name: figures.pop(name) for name in _LATER_COLUMNS}
         line = {key: "" if value == "-" else value for key, value in row.settings.items()} | figures
         line |= row.difference._asdict() if row.difference else {}
-        line["metric"] = row.metric  # last, as the released columns keep their places
+        line |= later
         if row is rows[0]:
             writer.writerow(line)
         writer.writerow([inert(printable(v)) if isinstance(v, str) else v for v in line.values()])
