@@ -49,6 +49,7 @@ nav:
       - reference/own-data.md
       - reference/formats.md
       - reference/datasets.md
+      - reference/study.md
       - reference/statistics.md
       - reference/guarantees.md
   - Evidence:

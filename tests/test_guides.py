@@ -21,7 +21,7 @@ from helpers import NARROW, cli, digits, write_images
 from mask_sets import scenes, write_pairs
 
 DOCS = Path(__file__).parents[1] / "docs"
-GUIDES = [page for page in sorted((DOCS / "guides").glob("*.md")) if page.stem != "study"]
+GUIDES = sorted((DOCS / "guides").glob("*.md"))
 # Commands that set up the machine or serve a page, and so are not run.
 NOT_RUN = ("python3 -m venv", ". .venv/", "pip install", "make ", "tensorboard ")
 
@@ -39,6 +39,11 @@ def one_image(path):
     Image.fromarray(255 - digits("test", 1)[0][0]).save(path)
 
 
+def arrays(path):
+    images, labels = digits("train", 200)
+    np.savez(path, images=images[labels < 2], labels=labels[labels < 2])
+
+
 def scene_with_map(path):
     cube, labels = scene(size=(84, 90))
     save_arrays(path, cube=cube)
@@ -48,6 +53,7 @@ def scene_with_map(path):
 STAND_INS = {
     "farm.mat": scene_with_map,
     "tiles": lambda path: write_tiles(path, *tiles()),
+    "pneumoniamnist.npz": arrays,
     "scans": class_folders,
     "new_scans": loose_images,
     "photos": loose_images,
@@ -69,7 +75,9 @@ def commands_of(page):
 
 def shrunk(words):
     """Return a command's arguments, with settings that make its training take a moment."""
-    if words[0] not in ("train", "sweep"):
+    if words[0] == "study":
+        words = [*words, "--minutes", "0", "model.backbone=null", "data.val_fraction=0.2"]
+    if words[0] not in ("train", "sweep", "study", "tune"):
         return words
     if "--resume" in words:
         return [re.sub(r"steps=\d+", "steps=2", word) for word in words]

@@ -3,11 +3,12 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Annotated
 
 from typer import Argument, Option
 
-from capsctl.cli.options import ConfigName
+from capsctl.cli.options import ConfigName, Json, print_json
 from capsctl.errors import RunError, UserError
 
 Jobs = Annotated[int | None, Option(min=1, help="Runs at once. Default: one for each GPU, or one.")]
@@ -70,6 +71,50 @@ def sweep(
     write_out_of_fold(run_folders, folder / "out-of-fold.csv")
     show(run_folders, metric=metric, split=split.value)
     _raise_failures(outcome.failed, len(runs), folder)
+
+
+def study(
+    path: Annotated[Path, Argument(metavar="PATH", help="A folder, a table or an NPZ.")],
+    overrides: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[KEY=VALUE]...",
+            help="Overrides, such as data.task=masks. KEY=V1,V2 and KEY=LOW..HIGH are searched.",
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(min=0, help="Fit the plan to this time. Default: 30, or by --trials.")
+    ] = None,
+    trials: Annotated[
+        int | None, Option(min=1, help="For each model. Without --minutes, it fixes the plan.")
+    ] = None,
+    add: Annotated[
+        list[str] | None,
+        Option(metavar="MODEL", help="Another contender: a model's name, a config or 'KEY=VALUE'."),
+    ] = None,
+    accept_warnings: Annotated[
+        bool, Option("--accept-warnings", help="Go on despite a likely leak or an unclear label.")
+    ] = False,
+    run_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="The study's folder. Default: under runs/.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Find out whether capsules beat a CNN on your data, and write the report.
+
+    It checks the data, tunes every contender alike on validation data, trains each with several
+    seeds and tests once. It leaves report.html, and the best network as the run `best`. The same
+    command goes on where it stopped.
+    """
+    started = monotonic()  # the imports count towards --minutes
+    from capsctl.experiments.study import command
+
+    settings = overrides or [], add or [], minutes, trials, run_dir, accept_warnings
+    summary = command.study(command.Request(path, *settings), started)
+    if json:
+        print_json(summary)
+    else:
+        command.show_summary(summary)
 
 
 def tune(

@@ -12,8 +12,16 @@ from capsctl.config.sweep import split_at_commas
 from capsctl.errors import UserError
 
 # With other values of these, a trial would be judged on other samples.
-_SPLITTING_KEYS = ("data.name", "data.split_seed", "data.folds", "data.resplit", "data.task")
-_SPLITTING_KEYS += ("data.val_fraction", "data.test_fraction", "data.test_limit")
+_SPLITTING_KEYS = (
+    "data.name",
+    "data.split_seed",
+    "data.folds",
+    "data.resplit",
+    "data.task",
+    "data.val_fraction",
+    "data.test_fraction",
+    "data.test_limit",
+)
 _USUAL_FACTORS = {"train.lr": 5, "train.weight_decay": 10}  # either way from the config's value
 
 
@@ -127,7 +135,8 @@ def opening_trials(config: Config, space: Space) -> list[Settings]:
     for key, allowed in space.items():
         value = values.get(key)
         if not isinstance(allowed, Range):
-            own |= {key: text for text in allowed if text.lower() == str(value).lower()}
+            if same := [text for text in allowed if text.lower() == str(value).lower()]:
+                own[key] = same[0]
         elif value is not None and allowed.low <= value <= allowed.high:
             own[key] = value
     rates = space.get("train.lr")

@@ -267,7 +267,7 @@ def _record_end(run: Path, status: int, outcome: Outcome) -> None:
     if status == 0:
         outcome.finished.append(run.name)
         results = Results.model_validate(Run(run).results)
-        validation = results.validation and results.validation.value
+        validation = results.validation.value if results.validation else None
         written = METRICS[results.metric].format
         if validation is not None:  # the test score waits, so that it tempts nobody to choose by it
             log.info(f"Finished {run.name}: {written(validation)} on validation")

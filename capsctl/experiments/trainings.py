@@ -66,14 +66,21 @@ def steps_of(config: Config, dataset: Dataset) -> int:
     return total_steps(config.train, per_epoch)
 
 
+def count_validations(steps: int, config: Config, dataset: Dataset) -> int:
+    """Count the validations in a training: a few, as far as they take little of its time."""
+    if config.train.validate_every:
+        return divide_rounding_up(steps, config.train.validate_every)
+    validated = len(dataset.splits["val"]) * dataset.splits["train"].repeats
+    affordable = steps * config.train.batch_size // (_TRAINED_FOR_EACH_VALIDATED * validated)
+    return min(_VALIDATIONS, max(1, affordable))
+
+
 def with_few_validations(config: Config, dataset: Dataset) -> Config:
-    """Validate at even parts of a training, and seldom enough that it takes little of the time."""
+    """Space those validations evenly, unless the config has an interval of its own."""
     if config.train.validate_every:
         return config
-    steps, train = steps_of(config, dataset), dataset.splits["train"]
-    validated = len(dataset.splits["val"]) * train.repeats
-    affordable = steps * config.train.batch_size // (_TRAINED_FOR_EACH_VALIDATED * validated)
-    every = divide_rounding_up(steps, min(_VALIDATIONS, max(1, affordable)))
+    steps = steps_of(config, dataset)
+    every = divide_rounding_up(steps, count_validations(steps, config, dataset))
     return with_overrides(config, f"train.validate_every={every}")
 
 

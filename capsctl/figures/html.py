@@ -12,7 +12,7 @@ from capsctl.figures.canvas import Figure, render, to_pillow
 from capsctl.figures.charts import curves_chart
 from capsctl.figures.tables import Row, cells, metrics_of, text_columns
 
-_TITLES = {  # of the pictures, in the page's order
+TITLES = {  # of the pictures, in the page's order
     "confusion": "Confusion matrix",
     "predicted": "Predicted against true",
     "reliability": "Reliability",
@@ -67,7 +67,7 @@ def _section(row: Row, details: Details) -> dict[str, Any]:
     """Gather what the template shows of one row."""
     pictures = [
         (name, title, details.pictures[name])
-        for name, title in _TITLES.items()
+        for name, title in TITLES.items()
         if name in details.pictures
     ]
     sliders = []

@@ -49,6 +49,7 @@ class Task(ABC):
 
     name: ClassVar[str]  # what results call it; it also chooses the view that shows them
     headline: Metric  # the one figure that reports compare
+    loss_in_words: ClassVar[str] = ""  # a sentence for the Methods of a study
     validated_loss: ClassVar[str] = "loss"  # the loss that validation logs, and breaks ties by
     needs_targets: ClassVar[bool] = True  # if not, it can be evaluated on unlabelled samples
     why_no_ensemble: ClassVar[str | None] = None  # if several runs' scores cannot be averaged

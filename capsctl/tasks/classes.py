@@ -40,6 +40,9 @@ class ClassTask(Task):
 
     name = "classes"
     headline = ACCURACY
+    loss_in_words = (
+        "Capsule lengths learned by the margin loss, and plain outputs by cross-entropy."
+    )
     validated_loss = "class_loss"
 
     # Reading the targets.

@@ -25,6 +25,7 @@ class Ordinal(OneClass):
 
     name = "ordinal"
     headline = KAPPA
+    loss_in_words = f"{OneClass.loss_in_words} The squared earth mover's distance was added."
 
     def class_loss(
         self, network: Network, output: Output, targets: Tensor, progress: Tensor | float

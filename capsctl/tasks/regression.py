@@ -77,6 +77,7 @@ class Regression(Task):
     """Learns measurements. `spec.classes` are their names."""
 
     name = "regression"
+    loss_in_words = "The loss was Huber's, of the targets in standard deviations."
     validated_loss = "target_loss"
     outputs_with_units = ("values",)
     note_on_disturbances = (

@@ -47,6 +47,7 @@ class Segmentation(Task):
 
     name = "masks"
     headline = DICE
+    loss_in_words = "The loss was the pixels' cross-entropy plus the soft Dice loss."
     validated_loss = "wrong_pixels"
 
     @property
