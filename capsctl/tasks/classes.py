@@ -41,7 +41,8 @@ class ClassTask(Task):
     name = "classes"
     headline = ACCURACY
     loss_in_words = (
-        "Capsule lengths learned by the margin loss, and plain outputs by cross-entropy."
+        "Capsule lengths learned by the margin loss, and plain outputs by cross-entropy, "
+        "which makes a linear model a logistic regression."
     )
     validated_loss = "class_loss"
 

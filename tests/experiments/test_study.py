@@ -56,19 +56,9 @@ def table(folder, name):
 
 
 def test_shuffled_test_labels_and_a_stop_change_no_choice(monkeypatch, no_charts):
-    true = cli(
-        "study", write_digits("a.npz"), *SMALL, "--trials", 2, "--run-dir", "a", "--json"
-    ).json
-    command = [
-        "study",
-        write_digits("b.npz", True),
-        *SMALL,
-        "--trials",
-        2,
-        "--run-dir",
-        "b",
-        "--json",
-    ]
+    options = [*SMALL, "--trials", 2, "--json"]
+    true = cli("study", write_digits("a.npz"), *options, "--run-dir", "a").json
+    command = ["study", write_digits("b.npz", shuffled=True), *options, "--run-dir", "b"]
     for call in (45, 80):  # in a trial, and in a final training
         with monkeypatch.context() as patch:
             at_call(patch, call, lambda step: signal.raise_signal(signal.SIGTERM))
@@ -99,7 +89,7 @@ def test_shuffled_test_labels_and_a_stop_change_no_choice(monkeypatch, no_charts
 
     assert cli(*command).json == shuffled
     assert "--trials=2, not 3" in refused(*command, "--trials", 3)
-    assert "the data's digest" in refused("study", "b.npz", *command[2:], "--run-dir", "a")
+    assert "the data's digest" in refused(*command, "--run-dir", "a")
 
 
 def write_table(count=100):
@@ -145,7 +135,7 @@ def test_the_report_of_a_small_uneven_set_with_patients_and_a_plug_in():
 
 
 def write_task(task):
-    images, labels = three_digits("train", 60)
+    images, labels = three_digits("train", 36)
     if task == "masks":
         images, masks = scenes(20)[:2]
         np.savez("d.npz", images=images, masks=masks)
@@ -156,7 +146,8 @@ def write_task(task):
         labels = np.stack([images.mean((1, 2)), images.std((1, 2))], 1)
     np.savez("d.npz", images=images, labels=labels)
     if task == "classes":
-        return [*NARROW[:3], "model.backbone=test_resnet", "model.pretrained=false"]
+        backbone = ["model.backbone=test_resnet", "model.pretrained=false"]
+        return [*NARROW[:3], *backbone, "model.backbone_side=64"]
     return [*NARROW, "data.multi_label=true" if task == "multi_label" else f"data.task={task}"]
 
 

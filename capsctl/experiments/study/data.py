@@ -11,6 +11,7 @@ from capsctl.config import Config
 from capsctl.config.layers import Layer, override_layer
 from capsctl.config.loading import resolve
 from capsctl.data.loading import fingerprint
+from capsctl.data.own.subgroups import subgroup_columns
 from capsctl.data.split import Dataset
 from capsctl.errors import UserError
 from capsctl.experiments.trainings import Trainings
@@ -81,13 +82,19 @@ def settle_data(layers: Sequence[Layer], given: Collection[str], trainings: Trai
     if metric in (None, SCALED_MAE):  # which only a training's log has
         metric = task.headline
     assert metric is not None
-    doubts = [
-        doubt
-        for doubt in dataset.spec.doubts
-        if not any(words in doubt for words in _HARMLESS)
-        and not ("data.duplicates" in given and "data.duplicates" in doubt)
-    ]
+    doubts = _serious_doubts(dataset, given)
     return StudyData([*layers, override_layer(settings)], config, dataset, metric, notes, doubts)
+
+
+def _serious_doubts(dataset: Dataset, given: Collection[str]) -> list[str]:
+    """Pick the warnings that stop a study. The report shows the others too."""
+    harmless = list(_HARMLESS)
+    if "data.duplicates" in given:
+        harmless.append("data.duplicates")
+    if any(item.group for item in dataset.items):
+        # Beside patients, a column with a few values, such as a site, is scored as subgroups.
+        harmless += [f"'{name}' looks like a group" for name in subgroup_columns(dataset.items)]
+    return [doubt for doubt in dataset.spec.doubts if not any(words in doubt for words in harmless)]
 
 
 def refuse_doubts(data: StudyData) -> None:
