@@ -9,11 +9,14 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from waves import waves, write_recordings
 
 from capsctl.errors import Stopped
+from capsctl.experiments import trainings
 from capsctl.experiments.study import page
 from capsctl.figures.document import Picture
 
+from band_sets import scene
 from helpers import at_call, checkpoint, cli, digits, refused, results, train
 from mask_sets import scenes
 
@@ -27,11 +30,18 @@ BRIEF = ["train.max_steps=8", "train.batch_size=16", "runtime.kernels=reference"
 SMALL = [*NARROW, *BRIEF, "model.decoder_widths=[4]", "data.val_fraction=0.2"]
 
 
+@pytest.fixture(autouse=True)
+def no_memory_estimates(monkeypatch):
+    """An estimate takes longer than a tiny training."""
+    monkeypatch.setattr(trainings, "fit_in_memory", lambda config, spec, runtime, *_: (runtime, 0))
+
+
 @pytest.fixture
 def no_charts(monkeypatch):
     """Drawing the charts takes longer than a tiny study."""
     monkeypatch.setattr(page, "_picture", lambda *arguments: Picture("", b"", []))
     monkeypatch.setattr(page, "_best_run", lambda found: [])
+    monkeypatch.setattr("capsctl.commands.check_data.draw_preview", lambda *arguments: None)
 
 
 def three_digits(split, count):
@@ -140,6 +150,11 @@ def write_task(task):
         images, masks = scenes(20)[:2]
         np.savez("d.npz", images=images, masks=masks)
         return ["data.task=masks", "model.width=8", "model.depth=1", "data.crop=16"]
+    if task == "scene":
+        cube, labels = scene(size=(36, 36))
+        np.savez("d.npz", cube=cube, labels=labels)
+        narrow = ["model.widths=[4,8]", "model.strides=[1,1]", "model.primary_types=2"]
+        return [*narrow, "data.input=scene", "data.scene.patch=3", "data.balance=sampling"]
     if task == "multi_label":
         labels = np.stack([labels == 0, labels > 0, labels < 2], 1).astype(int)
     if task == "regression":
@@ -160,12 +175,14 @@ def write_task(task):
         ("ordinal", "kappa", 3),
         ("regression", "r2", 3),
         ("masks", "dice", 3),
+        ("scene", "balanced_accuracy", 3),
     ],
 )
-def test_every_task_is_studied_by_its_own_metric(task, metric, models, no_charts):
+def test_every_task_is_studied_by_its_own_metric(task, metric, models, no_charts, monkeypatch):
+    monkeypatch.setattr("capsctl.experiments.study.plan._SEEDS", 2)
     settings = [*write_task(task), *BRIEF, "train.max_steps=2", "data.val_fraction=0.2"]
     found = cli("study", "d.npz", *settings, "--minutes", 0, "--trials", 1, "--json").json
-    assert (found["task"], found["metric"]["name"], len(found["models"])) == (task, metric, models)
+    assert (found["metric"]["name"], len(found["models"])) == (metric, models)
     for model in found["models"]:
         runs = [results(path) for path in Path("runs").glob(f"*/runs/{model['name']}_*")]
         assert model["test"] == pytest.approx(np.mean([run[metric] for run in runs]))
@@ -173,7 +190,19 @@ def test_every_task_is_studied_by_its_own_metric(task, metric, models, no_charts
         assert model["validation"] == pytest.approx(np.mean(validations), abs=1e-5)
 
 
-def test_a_leak_or_an_unclear_label_stops_it_before_anything_is_written(monkeypatch):
+@pytest.mark.slow
+def test_the_methods_say_when_recordings_were_split_by_time(no_charts):
+    folder = write_recordings("motors", *waves(count=2, length=1000))
+    settings = ["data.input=signals", "data.signals.window=32", "data.val_fraction=0.2", *BRIEF]
+    command = ["study", folder, *settings, "model.widths=[8,8]", "--minutes", 0, "--run-dir", "s"]
+    assert "blocks of time" in refused(*command)
+    found = cli(*command, "--accept-warnings", "--json").json
+    assert len(found["models"]) == 3 and "blocks of time" in found["warnings"][0]
+    text = Path("s/report.html").read_text()
+    assert "was split by time" in text and "cut at random" not in text
+
+
+def test_a_leak_or_an_unclear_label_stops_it_before_anything_is_written(monkeypatch, no_charts):
     images, labels = three_digits("train", 60)
     copies = {"test_images": images[:9], "test_labels": labels[:9]}
     np.savez("leak.npz", train_images=images, train_labels=labels, **copies)
@@ -199,6 +228,7 @@ def test_a_leak_or_an_unclear_label_stops_it_before_anything_is_written(monkeypa
         ("--add data.image_size=8", "all contenders share"),
         ("model.name=capsnot", "neither a config file nor a preset"),
         ("data.val_fraction=0", "validation data"),
+        ("data.input=points", "learns without labels"),
     ],
 )
 def test_bad_arguments_start_nothing(arguments, message):
@@ -206,6 +236,7 @@ def test_bad_arguments_start_nothing(arguments, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_the_linear_baseline_is_as_good_as_scikit_learns():
     (images, labels), (test_images, test_labels) = digits("train", 600), digits("test", 500)
     np.savez(

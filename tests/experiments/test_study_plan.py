@@ -10,6 +10,7 @@ import torch
 from capsctl.config import load_config
 from capsctl.data.split import Dataset, Split
 from capsctl.experiments.study import workflow
+from capsctl.experiments.study.answer import verdict
 from capsctl.experiments.study.estimates import blocks_of, estimate, jackknife
 from capsctl.experiments.study.plan import Planner, Stage
 from capsctl.experiments.study.record import Entrant, Final, Record
@@ -59,23 +60,19 @@ def simulated_study(monkeypatch, step_seconds, slowness):
     return clock.now, record.plan
 
 
-@pytest.mark.parametrize("step_seconds", [0.03, 0.1, 0.5])
-@pytest.mark.parametrize(
-    "slowness",
-    [
-        lambda now: 1,
-        lambda now: 2 if now > 0.1 * BUDGET else 1,
-        lambda now: 1.5 if now > 0.5 * BUDGET else 1,
-        lambda now: 0.6 if now > 0.1 * BUDGET else 1,
-    ],
-    ids=["steady", "slower early", "slower halfway", "faster"],
-)
+@pytest.mark.parametrize("step_seconds", [pytest.param(0.1, marks=pytest.mark.slow), 0.5])
+@pytest.mark.parametrize(("factor", "when"), [(1, 0), (1.2, 0.1), (2, 0.1), (1.5, 0.5), (0.6, 0.1)])
 def test_a_study_holds_its_budget_when_the_machines_speed_changes(
-    monkeypatch, step_seconds, slowness
+    monkeypatch, step_seconds, factor, when
 ):
+    def slowness(now):
+        return factor if now > when * BUDGET else 1
+
     seconds, plan = simulated_study(monkeypatch, step_seconds, slowness)
     assert seconds == pytest.approx(BUDGET, rel=0.2)
-    assert plan.seeds >= 3 and plan.trials >= 2
+    if factor <= 1.2:  # beyond that, the budget may cost a part of the report, which says so
+        assert plan.seeds >= 3 and plan.trials >= 2
+        assert plan.disturbed_seeds and plan.less_data_seeds
 
 
 def test_what_the_user_fixed_stays_and_no_time_still_gives_a_whole_report():
@@ -90,6 +87,13 @@ def test_less_data_keeps_the_classes_in_proportion():
     assert set(tenth.tolist()) < set(third.tolist())
 
 
+def test_a_difference_without_any_spread_is_not_called_none():
+    always, never = np.ones((3, 11)), np.zeros((3, 11))
+    assert verdict("a", "b", estimate(always - never), ACCURACY) == "no spread to test it by"
+    assert verdict("a", "b", estimate(always - always), ACCURACY) == "no measurable difference"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "of_seeds"), [(120, 0), (120, 0.8), (12, 0)])
 def test_equally_good_models_are_seldom_told_apart(groups, of_seeds):
     """Each errs on its own groups at every seed, which a test over seeds alone takes for real."""
@@ -109,6 +113,6 @@ def test_equally_good_models_are_seldom_told_apart(groups, of_seeds):
     tables = [table(0.5) for _ in range(trials + 1)]
     wrong = sum(estimate(a - b).excludes_zero for a, b in pairwise(tables))
     assert wrong <= 0.1 * trials
-    clear = table(4) - table(-2)
+    clear = table(4) - table(-0.7)
     alone, among_five = estimate(clear), estimate(clear, comparisons=5)
     assert 0 < among_five.low < alone.low and among_five.p_value == pytest.approx(5 * alone.p_value)

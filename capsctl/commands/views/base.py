@@ -23,6 +23,7 @@ from capsctl.config import Config
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.data.spec import DataSpec
+from capsctl.data.split import Dataset
 from capsctl.errors import UserError, suggest
 from capsctl.figures import pictures
 from capsctl.figures.canvas import Figure, save_figure
@@ -78,6 +79,11 @@ class View(ABC):
     def show_data(cls, report: Report) -> None:
         """Print what `check_data` found."""
         show_data(report)
+
+    @classmethod
+    def how_split(cls, config: Config, dataset: Dataset, usual: str) -> str:
+        """Say for a study's Methods how the data was split, given the `usual` sentences."""
+        return usual
 
     # During training.
 

@@ -70,6 +70,14 @@ class _SceneView(View):
             "warnings": warnings,
         }
 
+    @classmethod
+    def how_split(cls, config: Config, dataset: Dataset, usual: str) -> str:
+        text = f"A sample is a labelled pixel, with the patch around it. {usual}"
+        if config.data.scene.split == "area":
+            text += " The groups are square blocks of the scene. Where capsctl made the cut, pixels"
+            text += " whose patches would reach into another split were left out."
+        return text
+
     def charts(self) -> dict[str, Chart]:
         return super().charts() | {"map": self._true_and_predicted}
 

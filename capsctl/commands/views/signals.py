@@ -26,6 +26,7 @@ from capsctl.data.signals.blocks import Block
 from capsctl.data.signals.loading import load_signals, survey_signals
 from capsctl.data.signals.recordings import Recording
 from capsctl.data.signals.wording import speaking_of_signals
+from capsctl.data.split import Dataset
 from capsctl.errors import UserError, counted
 from capsctl.figures.console import say
 from capsctl.figures.data_check import show_counts
@@ -91,6 +92,20 @@ class _OfSignals(View):
         skipped = counted(len(report["skipped"]), "file")
         say(f"Skipped  {skipped}. Duplicates: {len(report['duplicates']):,}\n")
         show_counts(report, "windows" if longest > window else "signals")
+
+    @classmethod
+    def how_split(cls, config: Config, dataset: Dataset, usual: str) -> str:
+        assert dataset.spec.signals is not None
+        is_block = [Block.named(name) is not None for name in dataset.assignments or {}]
+        sentences = [] if all(is_block) else [usual]
+        if any(is_block):
+            sentences.append(
+                "A class's only recording was split by time, with gaps of one window. What was "
+                "held out was its end, or with folds each part in turn."
+            )
+        if dataset.spec.signals.longest > dataset.spec.size[1]:
+            sentences.append("Recordings were then cut into windows, and each counts as a sample.")
+        return " ".join(sentences)
 
     def inputs_in(self, paths: Sequence[Path]) -> list[Input]:
         """List the recordings. A long one gives the window whose answer is most like its own."""

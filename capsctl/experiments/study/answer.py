@@ -21,6 +21,8 @@ def verdict(first: str, second: str, difference: Estimate, metric: Metric) -> st
     """Say in a few words what a difference shows."""
     if difference.deviation is None:
         return "one seed cannot tell"
+    if difference.is_untested:
+        return "no spread to test it by"
     better = leader(first, second, difference, metric)
     return NO_DIFFERENCE if better is None else f"in favour of {better}"
 
@@ -34,6 +36,11 @@ def answer(found: Findings) -> list[str]:
         CAPSULES: "Capsules did better than the same network without them.",
         CNN: "Capsules did worse than the same network without them.",
     }[leader(*main, metric)]
+    if main.difference.is_untested:
+        opening = (
+            "The difference between capsules and the same network without them could not be "
+            "tested: the test set has too few groups, or gave the same answer in every part."
+        )
     scores = {name: writer.value(found.test(name).mean) for name in found.contenders}
     direction = "" if metric.higher_is_better else ", of which less is better,"
     details = (
@@ -66,12 +73,14 @@ def _other(found: Findings, comparison: Comparison) -> str:
     }.get(second, f"The added model, {second},")
     rival = "the capsules on it" if first != CAPSULES else "the capsule network"
     if second == PRETRAINED + CAPSULES:
-        rival = "when trained from scratch"
+        rival = "capsules trained from scratch"
     relation = {
         None: "not measurably better or worse than",
         first: "which is worse than",
         second: "which is better than",
     }[leader(*comparison, found.metric)]
+    if comparison.difference.is_untested:
+        relation = "which could not be tested against"
     return f"{subject} scored {found.writer.value(found.test(second).mean)}, {relation} {rival}."
 
 
@@ -80,7 +89,7 @@ def _claims(found: Findings) -> str:
     by_outcome: dict[str | None, list[str]] = {}
     untested = []
     for condition, difference in found.claims.items():
-        if difference.deviation is None:
+        if difference.is_untested:
             untested.append(f"{found.writer.gap(difference.mean, '+')} {condition}")
             continue
         better = leader(*PAIR, difference, found.metric)
@@ -96,8 +105,8 @@ def _claims(found: Findings) -> str:
     ]
     if untested:
         sentences.append(
-            f"From one seed, which is too few for a test, capsules' score less the CNN's was "
-            f"{listed(untested)}."
+            "With too few seeds or too little spread for a test, capsules' score less the CNN's "
+            f"was {listed(untested)}."
         )
     return " ".join(sentences)
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from capsctl.commands.train import run_name
 from capsctl.commands.views import view_for
-from capsctl.config.layers import Layer, file_layers, override_layer
+from capsctl.config.keys import config_keys
+from capsctl.config.layers import Layer, file_layers, merge, override_layer
 from capsctl.config.loading import resolve
 from capsctl.config.presets import find_config, preset_for_own_data
 from capsctl.config.schema import LENGTHS
@@ -130,7 +131,13 @@ def _read_arguments(request: Request) -> _Arguments:
         else:
             arguments.append(argument)
     fixed, space = split_arguments(arguments)
-    preset = file_layers(find_config(preset_for_own_data(fixed)))
+    preset_name = preset_for_own_data(fixed)
+    preset = file_layers(find_config(preset_name))
+    if "model.head" not in config_keys(merge(preset)["model.name"].value):
+        raise UserError(
+            "This kind of data has only a model that learns without labels, and no CNN to compare "
+            f"it with. Use `capsctl train {preset_name}`, or `capsctl tune`."
+        )
     own = override_layer([f"data.path={request.path}", *fixed])
     # A refitted decoder only makes better pictures, which no score needs.
     layers = [*preset, override_layer(["train.refit_steps=0"]), own]

@@ -34,6 +34,11 @@ class Estimate(NamedTuple):
     p_value: float | None = None  # for a true mean of 0
 
     @property
+    def is_untested(self) -> bool:
+        """Say whether this is a difference that nothing could test, however large it is."""
+        return self.p_value is None and (self.deviation is None or abs(self.mean) > 1e-9)
+
+    @property
     def excludes_zero(self) -> bool:
         return self.p_value is not None and self.p_value < 0.05
 

@@ -225,7 +225,8 @@ class Findings:
     def _subgroups(self, items: list[Item], runs: dict[str, list[Scored]]) -> list[Subgroup]:
         """Score the subgroups of every column that has a few values, such as a site or a sex."""
         found = []
-        for column in subgroup_columns(items)[:_MOST_COLUMNS]:
+        # Among all the samples, or the few patients of a test set would pass for subgroups.
+        for column in subgroup_columns(self.data.dataset.items)[:_MOST_COLUMNS]:
             for value, places in subgroups(items, column).items():
                 blocks = blocks_of([items[at].group for at in places], _BLOCKS_IN_A_SUBGROUP)
                 scores = {}

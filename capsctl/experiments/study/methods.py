@@ -61,8 +61,8 @@ def how_split(found: Findings) -> str:
         groups = "Every cut kept the samples of a group together, and intervals count groups."
     else:
         groups = "No groups such as patients were given, so samples are taken to be independent."
-    note = found.record.data.get("how_split")  # of data that is not cut at random
-    return note or f"The test set {test}. {validation}. {groups}"
+    usual = f"The test set {test}. {validation}. {groups}"
+    return found.view.how_split(found.data.config, found.data.dataset, usual)
 
 
 def _data(found: Findings) -> str:

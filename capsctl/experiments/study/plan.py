@@ -12,6 +12,8 @@ from enum import StrEnum
 FRACTIONS = {"a tenth": 1 / 10, "a third": 1 / 3}  # of the training data
 _FEWEST_STEPS = 10
 _FEWEST_DISTURBED = 16
+_FIRM = ("steps", "trial_steps")  # cannot shrink once begun, if the machine slows down...
+_FIRM_SHARE = 0.92  # ...so they are fitted to this share of the time
 _SEEDS = 3  # fewer say too little of their spread
 
 
@@ -98,7 +100,8 @@ class Planner:
         for wishes, limit in ((self._essentials(), seconds + grace), (self._wishes(), seconds)):
             for name, wanted in wishes:
                 if name not in settled:
-                    plan = _raised(plan, name, wanted, lambda p, t=limit: seconds_for(p) <= t)  # type: ignore[misc]
+                    most = _FIRM_SHARE * limit if name in _FIRM else limit
+                    plan = _raised(plan, name, wanted, seconds_for, most)
         return plan
 
     def _steps(self, share: float) -> int:
@@ -129,14 +132,16 @@ class Planner:
             yield from [("disturbed_seeds", seeds), ("less_data_seeds", seeds)]
 
 
-def _raised(plan: Plan, name: str, wanted: int, fits: Callable[[Plan], bool]) -> Plan:
-    """Raise one field of a plan towards `wanted`, as far as the plan still fits."""
+def _raised(
+    plan: Plan, name: str, wanted: int, seconds_for: Callable[[Plan], float], most: float
+) -> Plan:
+    """Raise one field of a plan towards `wanted`, as far as it then takes at `most` so long."""
     if name.endswith("_seeds"):  # these repeat some of the seeds
         wanted = min(wanted, plan.seeds)
     low, high = getattr(plan, name), wanted
     while low < high:
         middle = (low + high + 1) // 2
-        if fits(replace(plan, **{name: middle})):
+        if seconds_for(replace(plan, **{name: middle})) <= most:
             low = middle
         else:
             high = middle - 1

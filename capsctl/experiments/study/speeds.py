@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from time import monotonic
 
 import torch
@@ -33,6 +34,11 @@ class Speed:
     feature: float  # of passing one sample through a frozen backbone, which is done only once
     pace: float = 1  # how many times longer than all that its latest turns have taken
 
+    @cached_property
+    def _disturbed_copies(self) -> int:
+        """Count the times that a disturbed test scores each sample."""
+        return sum(len(how.amounts) for how in kind_of(self.dataset.spec).disturbances())
+
     def turn(self, stage: Stage, plan: Plan) -> float:
         """Estimate one turn in a stage."""
         val, test = (len(self.dataset.splits[name]) for name in ("val", "test"))
@@ -44,12 +50,11 @@ class Speed:
         def scoring(samples: int) -> float:
             return self.setup + samples * self.sample * self.config.tta.views
 
-        amounts = sum(len(how.amounts) for how in kind_of(self.dataset.spec).disturbances())
         seconds = {
             Stage.TRIALS: lambda: plan.trial_folds * training(plan.trial_steps),
             Stage.SEEDS: lambda: training(plan.steps) + self.setup,  # which also saves
             Stage.TESTS: lambda: scoring(val + test) + self.setup,
-            Stage.DISTURBED: lambda: scoring(amounts * plan.disturbed_samples),
+            Stage.DISTURBED: lambda: scoring(self._disturbed_copies * plan.disturbed_samples),
             Stage.LESS_DATA: lambda: len(FRACTIONS) * (training(plan.steps) + scoring(test)),
         }
         return self.pace * seconds[stage]()
