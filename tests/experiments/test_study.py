@@ -65,6 +65,7 @@ def table(folder, name):
     return list(csv.DictReader(Path(folder, "tables", f"{name}.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_shuffled_test_labels_and_a_stop_change_no_choice(monkeypatch, no_charts):
     options = [*SMALL, "--trials", 2, "--json"]
     true = cli("study", write_digits("a.npz"), *options, "--run-dir", "a").json
