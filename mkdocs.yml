@@ -33,6 +33,8 @@ nav:
       - guides/signals.md
       - guides/few-images.md
       - guides/no-labels.md
+      - guides/poses.md
+      - guides/shapes.md
       - guides/study.md
       - guides/looking-inside.md
       - guides/gpus.md
@@ -43,6 +45,7 @@ nav:
       - reference/outputs.md
       - reference/models.md
       - reference/autoencoders.md
+      - reference/poses.md
       - reference/masks.md
       - reference/bands.md
       - reference/signals.md

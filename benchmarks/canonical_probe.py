@@ -1,6 +1,6 @@
 """What does training add to canonical capsules' features? Probe the same network untrained.
 
-    python benchmarks/canonical_probe.py RUN
+    python benchmarks/canonical_probe.py RUN [val|test]
 
 The untrained network has the run's first weights. Its batch norms get their statistics from the
 training shapes, without which it would be a needlessly weak baseline.
@@ -24,7 +24,7 @@ from capsctl.run.trained import open_run
 FIGURES = ("probe_accuracy", "degrees_apart", "median_degrees_apart", "total")
 
 
-def untrained_figures(run):
+def untrained_figures(run, split="test"):
     """Score the run's network as it was before the first step, with a probe of its own."""
     torch.manual_seed(run.config.seed)
     network, train = Network(run.config, run.network.spec), run.split("train")
@@ -33,9 +33,9 @@ def untrained_figures(run):
     network.task.finish(network.eval(), train)
     untrained = replace(run, network=network)
     untrained.dataset = run.dataset
-    report = evaluate_runs([untrained], Options()).report
+    report = evaluate_runs([untrained], Options(split=split)).report
     return {"name": "untrained"} | {name: report[name] for name in FIGURES}
 
 
 if __name__ == "__main__":
-    print(json.dumps(untrained_figures(open_run(Path(sys.argv[1])))))
+    print(json.dumps(untrained_figures(open_run(Path(sys.argv[1])), *sys.argv[2:])))

@@ -17,7 +17,7 @@ from capsctl.config.keys import OPTIONS, config_keys
 from capsctl.config.registry import MODELS
 
 from band_sets import save_arrays, scene, tiles, write_tiles
-from helpers import NARROW, cli, digits, write_images
+from helpers import NARROW, SMALL_CANONICAL, cli, digits, write_images
 from mask_sets import scenes, write_pairs
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -50,7 +50,14 @@ def scene_with_map(path):
     save_arrays(path.with_stem(f"{path.stem}_gt"), labels=labels)
 
 
+def loose_clouds(path):
+    path.mkdir()
+    for number, cloud in enumerate(np.random.default_rng(0).random((20, 30, 3))):
+        np.savetxt(path / f"{number}.xyz", cloud)
+
+
 STAND_INS = {
+    "shapes": loose_clouds,
     "farm.mat": scene_with_map,
     "tiles": lambda path: write_tiles(path, *tiles()),
     "pneumoniamnist.npz": arrays,
@@ -83,6 +90,10 @@ def shrunk(words):
         return [re.sub(r"steps=\d+", "steps=2", word) for word in words]
     words = [word for word in words if not word.startswith(("train.epochs", "train.max_steps"))]
     words += ["train.batch_size=8", "train.refit_steps=0", "runtime.kernels=reference"]
+    if words[1] == "transforming/mnist":
+        words += ["data.name=mnist-sample", "data.test_limit=20", "model.capsules=3"]
+    if words[1] == "canonical/digits":
+        words += [*SMALL_CANONICAL, "data.train_limit=40", "data.test_limit=1"]
     if words[1] == "demo":
         words += [*NARROW, "data.train_limit=40", "data.test_limit=20"]
     if any(word.startswith("model.backbone=timm") for word in words):  # no test downloads one
