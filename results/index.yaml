@@ -112,6 +112,16 @@ rivals-lower-rate:
   command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg train.lr=6e-4
   release: 2
 
+# Poses without labels
+transforming-mnist:
+  command: train transforming/mnist
+  timed: false
+canonical-digits:
+  command: train canonical/digits
+  timed: false
+canonical-digits-untrained:
+  method: benchmarks/canonical_probe.py, on the run of canonical-digits
+
 # Pretrained backbones
 probes:
   method: benchmarks/linear_probe.py, with each line's settings; `grid` is its option --grid

@@ -61,6 +61,9 @@ class Clouds(InputKind):
     def describe(self) -> str:
         return f"{self.spec.size[1]:,} points in {self.spec.channels}-D, turned at random"
 
+    def reworded(self, text: str) -> str:
+        return text.replace("image", "shape")
+
     def preprocessing(self, config: DataConfig) -> dict[str, Any]:
         return {
             "dimensions": self.spec.channels,
