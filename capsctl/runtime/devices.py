@@ -120,6 +120,10 @@ def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
         torch.set_num_threads(usable_cores())
     if config.kernels != "reference":
         keep_freed_memory()
+    if training and owns_process():
+        # Long trainings make many gradients below 1e-38, and Intel's processors compute with those
+        # several times more slowly. Threads inherit the setting, so it comes before any work.
+        torch.set_flush_denormal(True)
     if training and device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = config.kernels != "reference" and not config.deterministic
