@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from capsctl import limits
+from capsctl.config import inputs
 from capsctl.config.augment import AugmentConfig
 from capsctl.config.bands import BANDS, NO_BANDS, BandNumber, Bands, SceneConfig
 from capsctl.config.data_needs import (
@@ -25,7 +26,6 @@ from capsctl.config.data_needs import (
     PLAIN_CLASSES,
     named,
 )
-from capsctl.config.inputs import checked_input, checked_pattern
 from capsctl.config.masks import NO_MASKS, MasksConfig
 from capsctl.config.registry import DATASETS, checked_options
 from capsctl.config.section import Count, Need, Section, Share, key
@@ -308,43 +308,14 @@ class DataConfig(Section):
     @field_validator("input", mode="before")
     @classmethod
     def _kind_of_the_data(cls, value: object, info: ValidationInfo) -> object:
-        return checked_input(value, info.data.get("name"))
+        return inputs.checked_input(value, info.data.get("name"))
 
-    @field_validator("pattern")
-    @classmethod
-    def _has_known_groups(cls, pattern: str | None) -> str | None:
-        return checked_pattern(pattern)
-
-    @field_validator("exclude", mode="before")
-    @classmethod
-    def _one_glob_is_a_list(cls, value: object) -> object:
-        return (value,) if isinstance(value, str) else value
-
-    @field_validator("class_order")
-    @classmethod
-    def _each_class_once(cls, order: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if order is not None and len(set(order)) < max(2, len(order)):
-            raise ValueError("should list two or more classes, and each of them once")
-        return order
-
-    @field_validator("image_size", "crop", mode="before")
-    @classmethod
-    def _one_side_means_a_square(cls, value: object) -> object:
-        return (value, value) if isinstance(value, int | str) else value
-
-    @field_validator("value_range")
-    @classmethod
-    def _low_then_high(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
-        if value and value[0] >= value[1]:
-            raise ValueError("should be [low, high], with low below high")
-        return value
-
-    @field_validator("channels")
-    @classmethod
-    def _grey_or_colour(cls, value: int | None) -> int | None:
-        if value == 2:
-            raise ValueError("should be 1 (grey) or 3 (colour)")
-        return value
+    _pattern = field_validator("pattern")(inputs.checked_pattern)
+    _exclude = field_validator("exclude", mode="before")(inputs.one_glob_as_a_list)
+    _class_order = field_validator("class_order")(inputs.checked_class_order)
+    _sides = field_validator("image_size", "crop", mode="before")(inputs.one_side_as_a_square)
+    _value_range = field_validator("value_range")(inputs.checked_value_range)
+    _channels = field_validator("channels")(inputs.checked_channels)
 
     def seed_of_splits(self, seed: int) -> int:
         """Give the seed that cuts the splits of a run with this `seed`."""

@@ -1,4 +1,4 @@
-"""Checks of the keys that say what the data is: `data.input` and `data.pattern`."""
+"""Checks of the values of those `data` keys that say what the input is, and how it is read."""
 
 import re
 from difflib import get_close_matches
@@ -12,7 +12,7 @@ _NOT_TAKEN = {"text": "text", "video": "video", "volume": "whole volumes as one 
 def checked_input(value: object, data_set: str | None) -> object:
     """Refuse a kind of input that capsctl does not take, or that the named data set is not."""
     if what := _NOT_TAKEN.get(str(value).removesuffix("s")):
-        raise ValueError(f"capsctl takes no {what}, only images and signals")
+        raise ValueError(f"capsctl takes no {what}, only images, signals and points")
     has_points = data_set in ("constellations", "digit-clouds") and DATASETS.is_built_in(data_set)
     kinds = ["points"] if has_points else ["images"]
     if data_set is None:
@@ -38,3 +38,34 @@ def checked_pattern(pattern: str | None) -> str | None:
             r"(?P<group>patient\d+)"
         )
     return pattern
+
+
+def checked_class_order(order: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """Refuse an order that has a class twice, or only one class."""
+    if order is not None and len(set(order)) < max(2, len(order)):
+        raise ValueError("should list two or more classes, and each of them once")
+    return order
+
+
+def checked_value_range(value: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Refuse a range that is empty or the wrong way round."""
+    if value and value[0] >= value[1]:
+        raise ValueError("should be [low, high], with low below high")
+    return value
+
+
+def checked_channels(value: int | None) -> int | None:
+    """Refuse two channels, which are neither grey nor colour."""
+    if value == 2:
+        raise ValueError("should be 1 (grey) or 3 (colour)")
+    return value
+
+
+def one_glob_as_a_list(value: object) -> object:
+    """Let a single glob stand for a list that holds it."""
+    return (value,) if isinstance(value, str) else value
+
+
+def one_side_as_a_square(value: object) -> object:
+    """Let a single number stand for both the height and the width."""
+    return (value, value) if isinstance(value, int | str) else value
