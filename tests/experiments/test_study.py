@@ -41,7 +41,8 @@ def no_charts(monkeypatch):
     """Drawing the charts takes longer than a tiny study."""
     monkeypatch.setattr(page, "_picture", lambda *arguments: Picture("", b"", []))
     monkeypatch.setattr(page, "_best_run", lambda found: [])
-    monkeypatch.setattr("capsctl.commands.check_data.draw_preview", lambda *arguments: None)
+    for module in ("check_data", "views.signals"):
+        monkeypatch.setattr(f"capsctl.commands.{module}.draw_preview", lambda *arguments: None)
 
 
 def three_digits(split, count):

@@ -8,6 +8,7 @@ from capsctl.experiments.study.wording import listed
 from capsctl.metrics import Metric
 
 NO_DIFFERENCE = "no measurable difference"
+_TOO_SHORT = 0.15  # of a full training's steps
 
 
 def leader(first: str, second: str, difference: Estimate, metric: Metric) -> str | None:
@@ -28,7 +29,7 @@ def verdict(first: str, second: str, difference: Estimate, metric: Metric) -> st
 
 
 def answer(found: Findings) -> list[str]:
-    """Give the paragraphs of the answer. The first is a single sentence."""
+    """Give the paragraphs of the answer. The first is the verdict alone."""
     writer, metric = found.writer, found.metric
     main = next(c for c in found.comparisons if (c.first, c.second) == PAIR)
     opening = {
@@ -41,6 +42,8 @@ def answer(found: Findings) -> list[str]:
             "The difference between capsules and the same network without them could not be "
             "tested: the test set has too few groups, or gave the same answer in every part."
         )
+    if found.plan.steps < _TOO_SHORT * found.planner.full_steps:
+        opening += " But the trainings were too short to rely on this."
     scores = {name: writer.value(found.test(name).mean) for name in found.contenders}
     direction = "" if metric.higher_is_better else ", of which less is better,"
     details = (

@@ -53,6 +53,8 @@ def how_split(found: Findings) -> str:
     test = "came with the data" if "test" in given else f"was {cut}"
     if data.folds:
         validation = f"The rest was {cut} into {data.folds} folds, which took turns as validation"
+    elif {"val", "test"} <= given:
+        validation = "So did the validation set"
     elif "val" in given:
         validation = "The validation set came with the data"
     else:
@@ -159,7 +161,9 @@ def _search(found: Findings) -> str:
         text += f"For capsules and the CNN, the search was of {listed(searched)}; the table below "
         text += "has each model's ranges. The first trial had the default settings"
         if plan.trials > 1 and isinstance(space.get("train.lr"), Range):
-            text += ", the next ones (up to two) a higher and a lower learning rate"
+            text += ", the second a higher learning rate"
+            if plan.trials > 2:
+                text += ", the third a lower one"
         if plan.trials > 3:
             text += ", and Optuna drew the rest: at random until the fifth, and then by TPE"
         text += ". "

@@ -54,10 +54,8 @@ def _data(found: Findings) -> list[Block]:
     text = f"Read from {found.data.config.data.title}: {layout}. The samples' size is "
     text += f"{' to '.join(ends)}, and the networks see {found.input}."
     if checked["skipped"]:
-        text += (
-            f" {counted(checked['skipped'], 'file or sample was', 'files or samples were')} left"
-        )
-        text += " out; `capsctl check-data --json` lists them."
+        skipped = counted(checked["skipped"], "file or sample was", "files or samples were")
+        text += f" {skipped} left out."
     blocks: list[Block] = [text, " ".join([how_split(found), *found.data.notes])]
     blocks.append(tables.data_table(found))
     blocks += [Text("warning", warning) for warning in checked["warnings"]]

@@ -138,6 +138,8 @@ def _raised(
     """Raise one field of a plan towards `wanted`, as far as it then takes at `most` so long."""
     if name.endswith("_seeds"):  # these repeat some of the seeds
         wanted = min(wanted, plan.seeds)
+    if name == "trial_steps":
+        wanted = min(wanted, plan.steps)
     low, high = getattr(plan, name), wanted
     while low < high:
         middle = (low + high + 1) // 2

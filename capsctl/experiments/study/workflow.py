@@ -22,7 +22,7 @@ from capsctl.experiments.trainings import Trainings, quietly
 log = logging.getLogger(__name__)
 
 _GRACE = 0.15  # the share by which the budget may be passed, to keep every part of the report
-_REPORT_SECONDS = 6
+_REPORT_SECONDS = 12
 _STEPS_WORTH_A_BACKBONE = 0.4  # it is left out if it would cut all trainings to a smaller share
 _DOING = {
     Stage.TRIALS: "trial",
