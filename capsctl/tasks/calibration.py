@@ -5,6 +5,7 @@ class. It rises with s, so the order of an image's classes stays as it is. Class
 if each image has exactly one.
 """
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 BINS = 10
 _NEAREST = 1e-7  # that a score comes to 0 or 1, which float32 can still tell apart
 _BOUNDS = [(1e-3, 100), (0, 100), (-100, 100)]  # of a, b and c
+_SPREAD_OF_LOG_A = 0.5  # the prior's standard deviation; that of b and of c is 1
 
 
 def _uncalibrated(exclusive: bool) -> tuple[float, float, float]:
@@ -35,23 +37,30 @@ def probabilities(scores: Tensor, numbers: Sequence[float] | None, exclusive: bo
 def fit(
     scores: Tensor, present: Tensor, exclusive: bool, known: Tensor | None = None
 ) -> tuple[float, float, float]:
-    """Find the three numbers by maximum likelihood. Labels that are not `known` are left out.
+    """Find the three most probable numbers. Labels that are not `known` are left out.
 
-    The targets are softened as Platt does, or a small set without a mistake would make every
-    answer certain.
+    A few images say little: without a mistake among them, they would make every answer certain.
+    So a prior draws the numbers towards those that take a score at its word, and counts for less
+    the more images there are.
     """
     from scipy.optimize import minimize
 
-    scores, softening = scores.cpu().double(), 2 / (len(scores) + 2)
-    targets = (1 - softening) * present.cpu().double() + softening / max(2, present.shape[1])
+    scores, targets = scores.cpu().double(), present.cpu().double()
+    # A softmax already weighs each class against the others. Capsules' lengths are separate odds.
+    is_softmax = exclusive and bool(((scores.sum(1) - 1).abs() < 1e-3).all())
+    usual_b = 0 if is_softmax else 1
     if known is not None and not known.all():
         scores, targets = scores[known], targets[known]
     loss = F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits
-    found = minimize(
-        lambda numbers: float(loss(_evidence(scores, numbers), targets)),
-        _uncalibrated(exclusive),
-        bounds=_BOUNDS,
-    )
+
+    def surprise(numbers: Sequence[float]) -> float:
+        """Give the negative log of the posterior, for each image."""
+        a, b, c = numbers
+        prior = (math.log(a) / _SPREAD_OF_LOG_A) ** 2 + (b - usual_b) ** 2 + c**2
+        data = float(loss(_evidence(scores, numbers), targets, reduction="sum"))
+        return (data + prior / 2) / len(present)
+
+    found = minimize(surprise, (1, usual_b, 0), bounds=_BOUNDS)
     a, b, c = (round(float(number), 4) for number in found.x)
     return (a, b, 0.0) if exclusive else (a, b, c)  # a softmax cancels c
 

@@ -107,7 +107,20 @@ def test_ten_answers_without_a_mistake_do_not_make_the_next_certain():
     present = torch.eye(2).repeat(5, 1)
     scores = 0.1 + 0.8 * present
     chances = calibration.probabilities(scores, calibration.fit(scores, present, True), True)
-    assert float(chances.max()) == pytest.approx(11 / 12, abs=0.01)
+    assert 0.9 < float(chances.max()) < 0.995
+
+
+def test_twenty_validation_images_leave_the_probabilities_neither_modest_nor_bold(trained):
+    images, labels = map(torch.from_numpy, digits("test", 1000))
+    scores, present = (
+        capsctl.load(trained).scores(images[:, None] / 255),
+        torch.eye(10)[labels.long()],
+    )
+    accuracy, gaps = (scores.argmax(1) == labels).float().mean(), []
+    for rows in torch.arange(400).split(20):
+        numbers = calibration.fit(scores[rows], present[rows], True)
+        gaps.append(calibration.probabilities(scores, numbers, True).amax(1).mean() - accuracy)
+    assert abs(np.mean(gaps)) < 0.04
 
 
 def diagnosed(scores, labels, groups):
