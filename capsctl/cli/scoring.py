@@ -154,6 +154,9 @@ def predict(
 
     An unreadable file is named, the rest are labelled, and the exit status is 2.
 
+    Inputs that are unlike the training data are named in a warning, and marked as `unfamiliar` in
+    CSV and JSON.
+
     `--drawing` is for models of MNIST-like characters. It finds one character's ink on any paper,
     leaves out specks, ruled lines and the desk, thickens a thin line, and scales and centres it.
     Check the result with `--preview`.
@@ -162,6 +165,7 @@ def predict(
     at_most_one(invert=invert, drawing=drawing)
     from capsctl.commands.inputs import refuse_overwrite
     from capsctl.commands.predict import predictor_for
+    from capsctl.commands.unfamiliar import warning_of_unfamiliar
     from capsctl.commands.views import view_of
     from capsctl.figures import predictions
     from capsctl.run.trained import open_run
@@ -171,7 +175,11 @@ def predict(
     view = view_of(open_run(run, settings or []))
     predictor = predictor_for(view, top_k, invert, preview, capsules, drawing, out)
     columns, rows = view.csv_header(top_k), predictor.predict_paths(paths)
-    if csv:
+    rows = warning_of_unfamiliar(rows)
+    if csv and view.run.checkpoint.familiar:
+        columns.append("unfamiliar")
+        predictions.write_csv(rows, columns, lambda r: [*view.csv_cells(r), r.get("unfamiliar")])
+    elif csv:
         predictions.write_csv(rows, columns, view.csv_cells)
     elif json:
         predictions.write_json(rows)

@@ -13,6 +13,7 @@ from capsctl.commands.evaluate import files
 from capsctl.commands.evaluate.data import Options
 from capsctl.commands.evaluate.scoring import Evaluation, evaluate_runs
 from capsctl.commands.refit import add_refitted
+from capsctl.commands.unfamiliar import add_familiar
 from capsctl.config import Config, config_to_dict, flat_config
 from capsctl.config.keys import facts_of
 from capsctl.data.batches import plain_batch
@@ -79,13 +80,15 @@ def results_of(
 
 
 def complete(trained: TrainedRun, steps: int, features: Memory) -> None:
-    """Add to the checkpoint what is fitted after training: a readout, and a refitted decoder."""
+    """Add to the checkpoint what is fitted after training: a readout, a decoder and the like."""
     if (readout := trained.network.readout) is not None and not trained.checkpoint.readout:
         weights = plain_tensors(readout.state_dict())
         trained.checkpoint = replace(trained.checkpoint, readout=weights)
         save_checkpoint(trained.checkpoint, trained.checkpoint.path)
     if (backbone := trained.network.staged_backbone) is not None:
         backbone.freeze(features)
+    if not trained.checkpoint.familiar:
+        add_familiar(trained, steps)
     if (refit_steps := trained.config.train.refit_steps) and not trained.checkpoint.refitted:
         add_refitted(trained, min(refit_steps, _REFIT_STEPS_A_STEP * steps))
 

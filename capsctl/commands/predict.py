@@ -15,6 +15,7 @@ from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths
 from capsctl.commands.predict_masks import MaskPredictor
 from capsctl.commands.predict_scenes import ScenePredictor
+from capsctl.commands.unfamiliar import flag_of
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure
 from capsctl.figures.pictures import Caption
@@ -66,8 +67,16 @@ class Predictor:
             images = self.model.finish(pixels, self.invert)
             outputs = self.model.outputs_of(images)
             self._keep(inputs, images, outputs)
-            rows = self.view.prediction_rows(outputs, self.top_k)
+            rows = self.rows_of(outputs)
             yield from ({"path": file.name} | row for file, row in zip(inputs, rows, strict=True))
+
+    def rows_of(self, outputs: dict[str, Tensor]) -> list[Row]:
+        """Give what is said of each input: its answer, and whether it is unfamiliar."""
+        rows = self.view.prediction_rows(outputs, self.top_k)
+        if "unfamiliarity" not in outputs:
+            return rows
+        distances = outputs["unfamiliarity"].tolist()
+        return [row | flag_of(distance) for row, distance in zip(rows, distances, strict=True)]
 
     def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
         """Give each file with its pixels [C,H,W], and skip those that cannot be read."""

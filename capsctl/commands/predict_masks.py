@@ -13,6 +13,7 @@ from torch import Tensor
 
 from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths
+from capsctl.commands.unfamiliar import flag_of
 from capsctl.data.image_files import all_files, count_by_suffix
 from capsctl.data.masks import volumes
 from capsctl.data.masks.pairing import find_masks
@@ -140,11 +141,14 @@ class MaskPredictor:
             self._keep(file, found)
             pixels = sum(np.bincount(p.ravel(), minlength=len(names)) for p in found.classes)
             shares = (np.asarray(pixels) / found.classes.size).tolist()
-            yield {
+            row: dict[str, Any] = {
                 "path": file.name,
                 "mask": target and str(target),
                 "shares": dict(zip(names, shares, strict=True)),
             }
+            if self.model.familiar is not None:
+                row |= flag_of(self.model.distance_of(found.pixels))
+            yield row
 
     def _write(self, classes: np.ndarray, file: Input, target: Path) -> None:
         masks = self.model.masks

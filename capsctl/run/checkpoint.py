@@ -45,6 +45,7 @@ class Checkpoint:
     refitted: dict[str, Tensor] = field(default_factory=dict)  # a decoder made for these weights
     readout: dict[str, Tensor] = field(default_factory=dict)  # an autoencoder's clusters
     plugin_digests: dict[str, str] = field(default_factory=dict)  # of the code that trained it
+    familiar: dict[str, Tensor] = field(default_factory=dict)  # see `analysis/familiarity.py`
 
     def network(self, config: Config | None = None) -> Network:
         """Build the model on the CPU, perhaps under a `config` that changes no weight's shape."""
@@ -100,6 +101,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, previous: Path | None = 
         "training": checkpoint.training,
         "refitted": checkpoint.refitted,
         "readout": checkpoint.readout,
+        "familiar": checkpoint.familiar,
     }
     buffer = io.BytesIO()  # torch.save would hide the cause of a failed write
     torch.save(content, buffer)
@@ -138,6 +140,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             refitted=dict(content["refitted"]),
             readout=dict(content.get("readout", {})),
             plugin_digests=dict(content.get("plugin_digests", {})),
+            familiar=dict(content.get("familiar", {})),
         )
 
 

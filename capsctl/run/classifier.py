@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from capsctl.analysis.familiarity import Familiar, watching
 from capsctl.data.geometry import centre_crop
 from capsctl.data.image_readers import Embedded, Source, Values
 from capsctl.data.images import ImageFormat
@@ -34,6 +35,7 @@ Images = Tensor | np.ndarray | OneImage | Iterable[OneImage | np.ndarray]
 _WHY_NO_OUTPUT = {
     "capsules": "This model has a plain head, so it has no capsules.",
     "presences": "Only an autoencoder has objects. For the classes, use `scores`.",
+    "unfamiliarity": "This run has no record of what its training data is like. Train it again.",
 }
 
 
@@ -50,6 +52,7 @@ class Classifier:
         self.network: Network = run.network
         self.classes: list[str] = list(run.network.spec.classes)
         self.task = run.task
+        self.familiar = Familiar.stored_in(run.checkpoint.familiar)
         self.device = run.runtime.device
         self.batch_size = default_batch_size(run.config)
         self._warned = False
@@ -88,6 +91,12 @@ class Classifier:
         """Give the presence of each of an autoencoder's objects, [N,objects]."""
         return self._output("presences", images, invert, drawing)
 
+    def unfamiliarity(
+        self, images: Images, *, invert: bool = False, drawing: bool = False
+    ) -> Tensor:
+        """Give each image's distance [N] from the training data. Above 1, `predict` flags it."""
+        return self._output("unfamiliarity", images, invert, drawing)
+
     @torch.no_grad()
     def reconstruct(self, images: Images, *, invert: bool = False, drawing: bool = False) -> Tensor:
         """Give the model's own picture of each image, [N,C,H,W] in [0, 1]."""
@@ -98,7 +107,10 @@ class Classifier:
     @torch.no_grad()
     def outputs_of(self, prepared: Tensor) -> dict[str, Tensor]:
         """Run the network once on what `prepare` gave, and bring its outputs to the CPU."""
-        outputs = self.task.outputs(self.network, prepared)
+        with watching(self.network.encoder, len(prepared)) as features:
+            outputs = self.task.outputs(self.network, prepared)
+        if self.familiar is not None:
+            outputs["unfamiliarity"] = self.familiar.distance(features.vectors())
         return {name: output.cpu() for name, output in outputs.items()}
 
     def require_output(self, name: str) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from capsctl.analysis.familiarity import watching
 from capsctl.data.image_readers import Source
 from capsctl.data.masks import volumes
 from capsctl.data.masks.pixels import SliceFormat
@@ -18,6 +19,8 @@ from capsctl.models import Network
 from capsctl.run.classifier import Classifier, Images, check_tensor
 from capsctl.run.trained import TrainedRun
 from capsctl.tasks import tiling
+
+_CROPS_AT = (0.25, 0.5, 0.75)  # of the way through an image, for judging how familiar it is
 
 
 class Segmented(NamedTuple):
@@ -67,6 +70,32 @@ class Segmenter(Classifier):
         """Give the decoder's picture [C,H,W] of the objects that the model finds."""
         self.network.require_decoder()
         return self._for_each_pixel(images, invert, drawn_objects)
+
+    def unfamiliarity(self, images: Images, *, invert: bool = False) -> Tensor:  # type: ignore[override]
+        """Give each image's or volume's distance [N] from the training data."""
+        self.require_output("unfamiliarity")
+        return torch.tensor([self.distance_of(self.read(s, invert)) for s in self._each(images)])
+
+    @torch.no_grad()
+    def distance_of(self, pixels: np.ndarray) -> float:
+        """Give the median distance of a few crops along the diagonal of pixels [S,C,H,W].
+
+        They are cut, and standardised, as the training crops were.
+        """
+        assert self.familiar is not None
+        pixels, size = self.slice_format.resized(pixels), self.network.spec.size
+        mean, std = tiling.statistics_for(pixels, self.network.config.data)
+        crops = []
+        for share in _CROPS_AT:
+            rows, columns = (
+                (round(share * (side - crop)) + np.arange(crop)).clip(0, side - 1)
+                for side, crop in zip(pixels.shape[2:], size, strict=True)
+            )
+            crops.append(pixels[int(share * len(pixels))][:, rows[:, None], columns])
+        inputs = torch.from_numpy(np.stack(crops)).to(self.device) / 255
+        with watching(self.network.encoder, len(inputs)) as features:
+            self.network.encode((inputs - mean) / std)
+        return float(self.familiar.distance(features.vectors()).median())
 
     def segment(self, source: Source, invert: bool = False) -> Segmented:
         """Read one file, and give the number of each pixel's class, at the file's own size."""
