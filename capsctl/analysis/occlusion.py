@@ -47,3 +47,14 @@ def occlusion_map(network: Network, image: Tensor, chosen: int, batch_size: int)
     by_row = (-2 * down.square()).softmax(0)
     by_column = (-2 * across.square()).softmax(0)
     return by_row.T @ falls.cpu().view(len(down), len(across)) @ by_column
+
+
+@torch.no_grad()
+def fall_when_all_is_covered(network: Network, image: Tensor, chosen: int) -> Tensor:
+    """Give how far the evidence falls if all of an image [C,H,W] has the training data's mean.
+
+    The image's own colour would not do: a large, plain object may be what has that colour.
+    """
+    covered = image.new_tensor(network.spec.mean)[:, None, None].expand_as(image)
+    before, after = network.task.evidence(network(torch.stack([image, covered])), chosen)
+    return (before - after).cpu()

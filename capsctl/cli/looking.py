@@ -174,6 +174,9 @@ def explain(
 
     It writes a picture for each image, and `sheet.png` of the first 20. `--maps` holds `maps`
     [N,H,W] at the network's input size, with `paths` and `classes`.
+
+    A map is blank if no small part matters alone. Its caption then says whether covering the whole
+    image does, as with a large, plain defect.
     """
     at_most_one(invert=invert, drawing=drawing)
     from capsctl.commands.explain import explain as draw

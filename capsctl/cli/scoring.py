@@ -195,7 +195,11 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .safetensors.")],
     settings: Settings = None,
 ) -> None:
-    """Write a model as ONNX or safetensors."""
+    """Write a model as ONNX or safetensors.
+
+    Beside `NAME.onnx` it writes `NAME_predict.py`, a short script that needs no capsctl, and
+    prepares images exactly as capsctl does.
+    """
     from capsctl.commands.export import export as write
     from capsctl.figures.console import say
 

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from capsctl.analysis.occlusion import occlusion_map
+from capsctl.analysis.occlusion import fall_when_all_is_covered, occlusion_map
 from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, refuse_overwrite
 from capsctl.commands.views import view_of
 from capsctl.data.batches import plain_batch
 from capsctl.data.holdout import balanced_order
 from capsctl.data.split import Split
-from capsctl.errors import UserError
+from capsctl.errors import UserError, some_of
 from capsctl.figures.canvas import Figure, check_format, save_figure
+from capsctl.figures.pictures import Caption
 from capsctl.files import atomic_write
 from capsctl.progress import track
 from capsctl.run.trained import TrainedRun
@@ -27,6 +28,27 @@ from capsctl.tasks.scoring import default_batch_size
 log = logging.getLogger(__name__)
 
 _IMAGES_ON_A_SHEET = 20
+_FAINTEST_SEEN = 0.3  # of a change that matters: a map that stays below it looks blank
+
+
+class Blank(NamedTuple):
+    """A reason why a map shows nothing."""
+
+    caption: str
+    sentence: str
+
+
+_SPREAD_OUT = Blank(
+    "no one part\nmatters",
+    "Covering the whole input changes the answer, but no small part does. So the model rests on "
+    "something larger than the cover, which is a quarter of the side wide, or on several things "
+    "of which any one is enough.",
+)
+_AS_FOR_NOTHING = Blank(
+    "no fall if all\nis covered",
+    "Even covering the whole input takes nothing from this answer. So the model gives it for what "
+    "the input lacks, or sees nothing of it here.",
+)
 
 
 class Explained(NamedTuple):
@@ -36,6 +58,7 @@ class Explained(NamedTuple):
     capsule: int  # the class or target that the map is about
     score: float
     falls: Tensor  # [H,W]: how far covering each place lowers the evidence for it
+    blank: Blank | None  # if the map shows nothing
 
 
 @torch.no_grad()
@@ -45,7 +68,17 @@ def explained(run: TrainedRun, image: Tensor, capsule: int | None = None) -> Exp
     if capsule is None:
         capsule = run.task.main_capsule(scores)
     falls = occlusion_map(run.network, image, capsule, default_batch_size(run.config))
-    return Explained(image.cpu(), capsule, float(scores[capsule]), falls)
+    blank = _why_blank(run, image, capsule, falls)
+    return Explained(image.cpu(), capsule, float(scores[capsule]), falls, blank)
+
+
+def _why_blank(run: TrainedRun, image: Tensor, capsule: int, falls: Tensor) -> Blank | None:
+    """If a map shows nothing, find out why by covering the whole input."""
+    heat = view_of(run).heat
+    if heat(falls, capsule).max() >= _FAINTEST_SEEN:
+        return None
+    whole = heat(fall_when_all_is_covered(run.network, image, capsule), capsule)
+    return _SPREAD_OUT if whole >= _FAINTEST_SEEN else _AS_FOR_NOTHING
 
 
 def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> Figure:
@@ -54,6 +87,9 @@ def sheet(run: TrainedRun, found: Sequence[Explained], names: Sequence[str]) -> 
     images = torch.stack([row.image for row in found])
     maps = torch.stack([view.heat(row.falls, row.capsule) for row in found])
     below = [view.explained_caption(row.capsule, row.score) for row in found]
+    for place, row in enumerate(found):
+        if row.blank:
+            below[place] = Caption(f"{below[place].text}\n{row.blank.caption}")
     title = view.explanation if len(found) > 3 else ""  # it needs the width of four images
     return view.painter.with_maps(images, maps, file_captions(names), below, title)
 
@@ -105,6 +141,9 @@ def explain(
             advance(1)
     if found:
         _save_together(run, found, out / "sheet.png", maps)
+    for blank in (_SPREAD_OUT, _AS_FOR_NOTHING):
+        if titles := [file.title for file, row in found if row.blank == blank]:
+            log.info(f"The map is blank for {some_of(titles)}. {blank.sentence}")
     if unread := len(files) - len(found):
         raise UserError(f"{unread:,} of the files, named above, could not be read.")
     return out

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 from types import ModuleType
 
@@ -54,6 +55,30 @@ def export(run: Path, out: Path, settings: Sequence[str] = ()) -> None:
     content = _onnx(network) if is_onnx else _safetensors(network)
     with atomic_write(out) as file:
         file.write(content)
+    if is_onnx:
+        _write_script(network, out)
+
+
+def _write_script(network: Network, model: Path) -> None:
+    """Put beside an ONNX model the script that prepares its inputs, but over no file that differs.
+
+    The user may have edited an earlier copy.
+    """
+    name = kind_of(network.spec).standalone_script
+    if name is None:
+        log.info(
+            "No script comes with this kind of input. The model's metadata, under `preprocessing`, "
+            "says how to prepare it."
+        )
+        return
+    text = (resources.files("capsctl.data.kinds.standalone") / name).read_bytes()
+    script = model.with_name(f"{model.stem}_predict.py")
+    if script.is_dir() or (script.exists() and script.read_bytes() != text):
+        log.warning(f"{script} exists, and was left as it is. Delete it to get a new script.")
+        return
+    with atomic_write(script) as file:
+        file.write(text)
+    log.info(f"To run it with capsctl's own preprocessing: python {script} {model} FILE ...")
 
 
 def _metadata(network: Network) -> dict[str, str]:

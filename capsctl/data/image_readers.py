@@ -69,10 +69,12 @@ class Reader:
                 with _open_with_pillow(file, start, path) as image:
                     yield image
 
-    def decode_smaller(self, image: Image.Image, size: tuple[int, int]) -> None:
-        """Let a large JPEG be decoded at a fraction of its size, which is many times faster."""
-        side = 2 * max(size)  # twice the target keeps the resizing smooth
-        image.draft(None, (side, side))  # a square suits any rotation
+    def draft_side(self, size: tuple[int, int]) -> int | None:
+        """Give the least side at which a large JPEG is decoded, as a fraction is many times faster.
+
+        Twice the target keeps the resizing smooth, and a square suits any rotation.
+        """
+        return 2 * max(size)
 
     def own_range(self, pixels: np.ndarray) -> Range:
         """Choose black and white for one image that the run's stored range does not apply to."""
@@ -109,8 +111,8 @@ class Format2Reader(Reader):
 class Format1Reader(Format2Reader):
     """Format 1 read with Pillow alone, at full size, and stored no range of values."""
 
-    def decode_smaller(self, image: Image.Image, size: tuple[int, int]) -> None:
-        pass
+    def draft_side(self, size: tuple[int, int]) -> None:
+        return None
 
     def own_range(self, pixels: np.ndarray) -> Range:
         finite = np.nan_to_num(pixels, posinf=0, neginf=0)

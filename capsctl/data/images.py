@@ -128,8 +128,9 @@ class ImageFormat:
     def pixels(self, source: Source) -> np.ndarray:
         """Load an image as uint8 [C,H,W]. A model of stereo pairs gets the grey image twice."""
         with self.reader.open(source) as opened:
-            if isinstance(opened, Image.Image) and opened is not source:  # never the caller's own
-                self.reader.decode_smaller(opened, self.size)
+            side = self.reader.draft_side(self.size)
+            if side and isinstance(opened, Image.Image) and opened is not source:  # not the user's
+                opened.draft(None, (side, side))
             decoded = upright(opened)
             if isinstance(decoded, Values):
                 image = self._grey_or_rgb(self._scaled(decoded))

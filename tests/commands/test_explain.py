@@ -7,11 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
+import capsctl
 from capsctl.analysis.geometry import grid_axes
 from capsctl.config import load_config
 from capsctl.data.loading import describe_data
 from capsctl.figures.diagnostics import votes_picture
-from capsctl.models import Network
+from capsctl.models import Encoder, Network, plain_output
 
 from helpers import SMALL_MODELS, cli, digits, refused, results, train, write_images
 
@@ -89,6 +90,30 @@ def test_each_image_gets_a_picture_and_a_map_for_the_class_asked(trained):
     assert "1 of the files" in refused("explain", trained, folder, "--out", "b", "--maps", "m.npz")
     assert len(np.load("m.npz")["maps"]) == 1
     assert "no class 'cat'" in refused("explain", trained, folder, "--class", "cat")
+
+
+def test_a_blank_map_comes_with_its_reason():
+    @capsctl.register_model("brightest")
+    class Brightest(Encoder):
+        """Finds class 1 wherever any pixel is bright."""
+
+        def __init__(self, config, spec):
+            super().__init__()
+            self.spec, self.gain = spec, torch.nn.Parameter(torch.tensor([-20.0, 20.0]))
+
+        def forward(self, images):
+            brightest = images.amax((1, 2, 3))[:, None].clamp(0.4, 0.6)
+            return plain_output(self.gain * (brightest - 0.5), self.spec)
+
+    np.savez("d.npz", images=digits("train", 20)[0], labels=np.arange(20) % 2)
+    run = train(Path("run"), "demo", "model.name=brightest", "data.path=d.npz", "train.max_steps=1")
+    images = {name: np.zeros((28, 28), np.uint8) for name in ("none.png", "dot.png", "large.png")}
+    images["dot.png"][13:15, 13:15] = images["large.png"][:, :18] = 255
+    for name, image in images.items():
+        Image.fromarray(image).save(name)
+    said = cli("explain", run, *images, "--out", "seen").err
+    assert "blank for large.png. Covering the whole input changes the answer" in said
+    assert "blank for none.png. Even covering the whole input" in said and "dot.png" not in said
 
 
 def backbone(name):

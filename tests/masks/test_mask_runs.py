@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 import socket
 from pathlib import Path
 
@@ -282,7 +283,7 @@ def test_it_trains_in_a_cuda_graph(model, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", SMALL_SEGMENTERS)
-def test_onnx_takes_any_size(model, folder):
+def test_onnx_takes_any_size(model, folder, capsys):
     import onnxruntime
 
     # Each routing iteration takes long to export, and `segment` has them too.
@@ -294,6 +295,10 @@ def test_onnx_takes_any_size(model, folder):
     for image in (IMAGES[0], IMAGES[1, :16, :24], IMAGES[2, 5:12, 9:20]):
         (found,) = engine.run(None, {"images": image[None, None].astype(np.float32) / 255})
         np.testing.assert_allclose(found[0], capsctl.load(run).probabilities(image)[0], atol=1e-4)
+    file = str(folder / "images/00.png")
+    runpy.run_path("m_predict.py")["main"]("m.onnx", file)
+    shares = cli("predict", run, file, "--json").json[0]["shares"]
+    assert json.loads(capsys.readouterr().out)["shares"] == pytest.approx(shares, abs=0.01)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -128,7 +129,7 @@ def test_one_image_has_an_error_but_no_correlation(run):
     assert report["mae"] > 0 and report["r2"] is report["spearman"] is report["mae_95"] is None
 
 
-def test_predict_python_and_onnx_give_the_same_values(run, table):
+def test_predict_python_and_onnx_give_the_same_values(run, table, capsys):
     files = [table.parent / f"{number}.png" for number in range(8)]
     model = capsctl.load(run)
     values = model.values(files)[:, 0].tolist()
@@ -147,6 +148,9 @@ def test_predict_python_and_onnx_give_the_same_values(run, table):
     (exported,) = engine.run(["values"], {"images": model.prepare(files).numpy()})
     assert exported[:, 0].tolist() == pytest.approx(values, abs=1e-2)
     assert json.loads(engine.get_modelmeta().custom_metadata_map["targets"]) == ["angle"]
+    runpy.run_path("m_predict.py")["main"]("m.onnx", str(files[0]))
+    printed = json.loads(capsys.readouterr().out)["values"]
+    assert printed == {"angle": pytest.approx(values[0], abs=1e-2)}
 
 
 def test_the_value_lies_in_the_capsules_direction_and_not_only_its_length(run, table):

@@ -48,6 +48,16 @@ class Bands(Images):
         else:
             yield given
 
+    def preprocessing(self, config: DataConfig) -> dict[str, Any]:
+        assert self.spec.bands is not None
+        bands = self.spec.bands
+        return super().preprocessing(config) | {
+            "band_count": bands.count,
+            "bands": bands.numbers,
+            "band_ranges": bands.ranges,
+            "jpeg_draft_side": None,
+        }
+
     def preview(self, inputs: Tensor) -> Tensor:
         """Take the shown bands of [...,C,H,W], each stretched about its mean in training."""
         spec = self.spec
@@ -89,6 +99,8 @@ class _PatchFormat(BandFormat):
 
 class Patches(Bands):
     """The square around one pixel of a scene."""
+
+    standalone_script = None  # that of images would shrink a whole scene to one patch
 
     def reader(self, config: DataConfig) -> ImageFormat:
         return _PatchFormat(**vars(super().reader(config)))

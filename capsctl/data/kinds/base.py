@@ -22,6 +22,7 @@ class InputKind(ABC):
 
     has_fixed_size = True  # if not, the network takes inputs of any height and width
     exported_name = "images"  # of an exported model's input
+    standalone_script: str | None = None  # the file in `standalone/` that feeds an exported model
 
     def __init__(self, spec: DataSpec) -> None:
         self.spec = spec
@@ -125,24 +126,8 @@ class InputKind(ABC):
 
     def preprocessing(self, config: DataConfig) -> dict[str, Any]:
         """Say how a program must prepare an exported model's input."""
-        spec = self.spec
-        preprocessing: dict[str, Any] = {
-            "channels": spec.channels,
-            "height": spec.stored_size[0],
-            "width": spec.stored_size[1],
-            "resize": config.resize,
-            "filter": "bilinear, antialiased",
-            "background": config.background,
-            "range": [0, 1],
-            "value_range": spec.value_range,  # what becomes 0 and 1, if not 0 and 255
-            "own_window": spec.windowed,
-            "scaling": ImageFormat.of(config, spec).describe_scaling(),
-        }
-        if spec.bands:
-            preprocessing |= {"bands": spec.bands.numbers, "band_ranges": spec.bands.ranges}
-        if not self.has_fixed_size:  # any size will do, unless training resized the images
-            preprocessing["height"], preprocessing["width"] = config.image_size or (None, None)
-        return preprocessing
+        height, width = self.spec.stored_size
+        return {"channels": self.spec.channels, "height": height, "width": width}
 
     def from_exported(self, inputs: Tensor) -> Tensor:
         """Turn an exported model's input into the network's."""

@@ -5,10 +5,12 @@ channel is the class. In a batch, `images` are standardised by their whole image
 `data.standardize=image`, `parts` are the plain pixels, and `targets` [B,H,W] are the classes.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from capsctl.config.data import AugmentConfig
+from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.data.augment import change_light, erase, random_affine
 from capsctl.data.disturbances import Disturbance, Noise, Rotation, Shift
 from capsctl.data.draws import below, uniform
@@ -22,6 +24,12 @@ class Crops(Images):
     """Parts of pictures of any size. The mask moves with its image in augmentation."""
 
     has_fixed_size = False
+
+    def preprocessing(self, config: DataConfig) -> dict[str, Any]:
+        """Any size will do, unless training resized the images, which it first decoded whole."""
+        height, width = config.image_size or (None, None)
+        own = {"height": height, "width": width, "jpeg_draft_side": None}
+        return super().preprocessing(config) | own
 
     def image_standardizer(self) -> nn.Module:
         """Leave the inputs alone. By its own statistics, an empty crop would be all noise."""

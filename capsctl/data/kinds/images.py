@@ -1,5 +1,7 @@
 """Images, which are stored as uint8 and reach the network as [B,C,H,W] in [0, 1]."""
 
+from typing import Any
+
 from torch import Tensor
 
 from capsctl.config.data import AugmentConfig, DataConfig
@@ -14,8 +16,24 @@ from capsctl.data.split import Batch
 class Images(InputKind):
     """Grey, colour or stereo pictures of one or two objects."""
 
+    standalone_script: str | None = "images.py"
+
     def reader(self, config: DataConfig) -> ImageFormat:
         return ImageFormat.of(config, self.spec)
+
+    def preprocessing(self, config: DataConfig) -> dict[str, Any]:
+        image_format = ImageFormat.of(config, self.spec)
+        return super().preprocessing(config) | {
+            "resize": config.resize,
+            "filter": "bilinear, antialiased",
+            "background": config.background,
+            "range": [0, 1],
+            "value_range": self.spec.value_range,  # the stored values that become 0 and 1...
+            "deep": self.spec.deep,  # ...in images that are not 8-bit, or else in those that are
+            "own_window": self.spec.windowed,
+            "scaling": image_format.describe_scaling(),
+            "jpeg_draft_side": image_format.reader.draft_side(image_format.size),
+        }
 
     def batch(self, stored: Tensor, targets: Tensor) -> Batch:
         parts = centre_crop(stored, self.spec.size) / 255
