@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from capsctl.commands.predict_masks import refuse_to_replace
+from capsctl.commands.unfamiliar import flag_of
 from capsctl.data.masks.spec import PREDICTED_BY
 from capsctl.data.scenes.files import scenes_in
 from capsctl.errors import UserError
@@ -83,6 +84,8 @@ class ScenePredictor:
                 scene_picture(raster.levels, model.network.spec, panels, scene.name), picture
             )
             row = {"path": str(scene), "map": target and str(target), "picture": str(picture)}
+            if model.familiar is not None:
+                row |= flag_of(model.distance_of(raster))
             if names:
                 counts = np.bincount(answers[answers != NO_DATA], minlength=len(names))
                 yield row | {

@@ -21,6 +21,7 @@ from capsctl.run.trained import TrainedRun
 log = logging.getLogger(__name__)
 
 NO_DATA = -1  # in place of a class's number
+_PATCHES_JUDGED = 64  # of a scene, for how familiar it is
 
 
 class SceneMapper(Classifier):
@@ -55,6 +56,18 @@ class SceneMapper(Classifier):
     def capsules(self, images: Images) -> list[Tensor]:  # type: ignore[override]
         """Give every class's capsule at each pixel, [J,E,H,W]."""
         return self._for_each_pixel("capsules", images)
+
+    def unfamiliarity(self, images: Images) -> Tensor:  # type: ignore[override]
+        """Give each scene's distance [N] from the training data."""
+        self.require_output("unfamiliarity")
+        return torch.tensor([self.distance_of(raster) for raster in self._rasters(images)])
+
+    def distance_of(self, raster: Raster) -> float:
+        """Give the median distance from the training data of patches from all over a scene."""
+        places = torch.from_numpy(np.flatnonzero(raster.has_data))
+        some = places[torch.linspace(0, len(places) - 1, _PATCHES_JUDGED, dtype=torch.long)]
+        patches = cut_patches(raster.levels, some, self.network.spec.size[0]) / 255
+        return float(self.outputs_of(patches.to(self.device))["unfamiliarity"].median())
 
     def read(self, source: Source) -> Raster:
         """Read and scale a scene, and warn of what in it the model cannot judge."""
