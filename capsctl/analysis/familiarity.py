@@ -1,7 +1,8 @@
 """How unlike the training data an input is, by the Mahalanobis distance (Lee et al. 2018).
 
 A network's scores cannot tell, as it gives one of its classes to anything. So a Gaussian is fitted
-to the D features of n training samples: the mean of each channel, in layers of every depth.
+to the D features of n training samples: each channel's mean and deviation over the positions, in
+layers of every depth. The mean tells of colours and parts, and the deviation of texture.
 """
 
 from collections.abc import Iterator, Mapping
@@ -37,24 +38,25 @@ def watched_layers(encoder: nn.Module) -> list[nn.Module]:
 
 
 class Features:
-    """Collects the channels' means while a network runs on B inputs, at no further pass."""
+    """Collects the features while a network runs on B inputs, at no further pass."""
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._means: dict[nn.Module, Tensor] = {}
+        self._by_layer: dict[nn.Module, Tensor] = {}
 
     def note(self, layer: nn.Module, inputs: Any, output: Tensor) -> None:
         """Keep a layer's first output only. Later ones are of test-time augmentation's copies."""
-        if layer not in self._means and len(output) == self._count:
+        if layer not in self._by_layer and len(output) == self._count:
             positions = output.detach().float().reshape(*output.shape[:2], -1)
-            self._means[layer] = positions.mean(2)
+            deviations, means = torch.std_mean(positions, dim=2, correction=0)
+            self._by_layer[layer] = torch.cat([means, deviations], dim=1)
 
     def vectors(self) -> Tensor:
         """Give the features [B,D] on the CPU. Of many channels, they are evenly spaced ones."""
-        if not self._means:
+        if not self._by_layer:
             return torch.empty(self._count, 0)
-        means = torch.cat(list(self._means.values()), dim=1)
-        return means[:, :: divide_rounding_up(means.shape[1], _MOST_FEATURES)].cpu()
+        every = torch.cat(list(self._by_layer.values()), dim=1)
+        return every[:, :: divide_rounding_up(every.shape[1], _MOST_FEATURES)].cpu()
 
 
 @contextmanager
