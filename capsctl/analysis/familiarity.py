@@ -103,7 +103,7 @@ class Familiar(NamedTuple):
     @classmethod
     def _gaussian(cls, features: Tensor) -> Self:
         std, mean = torch.std_mean(features.double(), dim=0, correction=0)
-        std = (std + 0.1 * std.mean()).clamp_min(1e-6)  # so that a dead channel cannot decide alone
+        std = (std + 0.01 * std.mean()).clamp_min(1e-6)  # as a dead channel has no spread
         scaled = (features - mean) / std
         covariance = scaled.T @ scaled / len(scaled) + _RIDGE * torch.eye(len(mean))
         whitening = torch.linalg.cholesky(covariance).inverse().T / std[:, None]

@@ -131,7 +131,7 @@ def test_the_map_is_in_the_labels_values_from_the_command_and_from_python(run):
     model = capsctl.load(run)
     assert np.array_equal(model.predict(CUBE)[0], found)
     speckled = np.random.default_rng(0).integers(0, 6000, CUBE.shape)
-    assert not row["unfamiliar"] and model.unfamiliarity(speckled) > 1
+    assert not row["unfamiliar"] and model.unfamiliarity(speckled) > 3 * row["unfamiliarity"]
     (probabilities,) = model.probabilities(run.parent / "farm.mat")
     assert np.array_equal(np.array([1, 2, 5])[probabilities.argmax(0)], found)
     whole = capsctl.evaluate(run, (CUBE, MAP))

@@ -18,7 +18,9 @@ DIGITS = digits("test", 60)[0]
 SHUFFLED = np.random.default_rng(0).permuted(DIGITS.reshape(60, -1), axis=1).reshape(DIGITS.shape)
 
 
-def test_foreign_images_are_flagged_in_every_form_of_output(trained):
+def test_foreign_images_are_flagged_in_every_form_of_output():
+    settings = ["data.name=mnist-sample", "data.test_limit=10", "train.batch_size=16"]
+    trained = train(Path("run"), *TINY_CUSTOM, *settings, "train.max_steps=60")
     write_images(Path("new"), [*DIGITS, *SHUFFLED], ["digit"] * 60 + ["other"] * 60)
     result = cli("predict", trained, "new", "--json")
     flags = [row["unfamiliar"] for row in result.json]
@@ -44,6 +46,7 @@ def test_a_plain_head_that_predicts_numbers_flags_them_too():
     assert model.unfamiliarity(DIGITS).median() < 1 < model.unfamiliarity(SHUFFLED).median()
 
 
+@pytest.mark.slow
 def test_a_model_of_masks_judges_images_of_any_size():
     images, masks = scenes(70)
     settings = ["train.max_steps=8", "train.batch_size=4", "runtime.kernels=reference"]
