@@ -41,8 +41,7 @@ class Blank(NamedTuple):
 _SPREAD_OUT = Blank(
     "no one part\nmatters",
     "Covering the whole input changes the answer, but no small part does. So the model rests on "
-    "something larger than the cover, which is a quarter of the side wide, or on several things "
-    "of which any one is enough.",
+    "something larger than the cover, or on several things of which any one is enough.",
 )
 _AS_FOR_NOTHING = Blank(
     "no fall if all\nis covered",

@@ -15,7 +15,7 @@ from capsctl.commands.captions import file_captions
 from capsctl.commands.inputs import Input, expand_paths
 from capsctl.commands.predict_masks import MaskPredictor
 from capsctl.commands.predict_scenes import ScenePredictor
-from capsctl.commands.unfamiliar import flag_of
+from capsctl.commands.unfamiliar import flags_in
 from capsctl.errors import UserError
 from capsctl.figures.canvas import check_format, save_figure
 from capsctl.figures.pictures import Caption
@@ -73,10 +73,7 @@ class Predictor:
     def rows_of(self, outputs: dict[str, Tensor]) -> list[Row]:
         """Give what is said of each input: its answer, and whether it is unfamiliar."""
         rows = self.view.prediction_rows(outputs, self.top_k)
-        if "unfamiliarity" not in outputs:
-            return rows
-        distances = outputs["unfamiliarity"].tolist()
-        return [row | flag_of(distance) for row, distance in zip(rows, distances, strict=True)]
+        return [row | flag for row, flag in zip(rows, flags_in(outputs), strict=True)]
 
     def _decoded(self, files: Iterable[Input]) -> Iterator[tuple[Input, np.ndarray]]:
         """Give each file with its pixels [C,H,W], and skip those that cannot be read."""

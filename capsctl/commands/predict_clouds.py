@@ -10,6 +10,7 @@ import torch
 
 from capsctl.commands.inputs import Input
 from capsctl.commands.predict import Predictor
+from capsctl.commands.unfamiliar import flags_in
 from capsctl.errors import UserError
 from capsctl.figures.canvas import save_figure
 from capsctl.files import atomic_write
@@ -38,7 +39,8 @@ class CloudPredictor(Predictor):
             shapes = [shape for _, shape in batch]
             outputs = self.model.outputs_of(self.model.stacked(shapes))
             answers = self.model.answers(shapes, outputs)
-            for (file, _), found, capsules in zip(batch, answers, outputs["capsules"], strict=True):
+            each = zip(batch, answers, outputs["capsules"], flags_in(outputs), strict=True)
+            for (file, _), found, capsules, flag in each:
                 if self.capsules_path is not None:
                     arrays = {"features": found.features, "poses": found.pose}
                     self._arrays.append(arrays | {"paths": file.name, "capsules": capsules.numpy()})
@@ -48,7 +50,7 @@ class CloudPredictor(Predictor):
                     "pose": found.pose.tolist(),
                     "parts": found.parts.tolist(),
                     "features": found.features.tolist(),
-                }
+                } | flag
 
     def _readable(self, files: Iterable[Input]) -> Iterator[tuple[Input, ReadShape]]:
         """Give each file with its shape. An unreadable one is warned of and counted."""

@@ -113,7 +113,7 @@ class SignalPredictor(Predictor):
             each = self.model.outputs_of_each(recordings)
             outputs = self.model.averaged(each)
             self._keep(inputs, torch.stack([windows.values[0] for windows in recordings]), outputs)
-            rows = self.view.prediction_rows(outputs, self.top_k)
+            rows = self.rows_of(outputs)
             for file, windows, own, row in zip(inputs, recordings, each, rows, strict=True):
                 if len(windows.starts) > 1:
                     row["windows"] = list(self._window_rows(file, windows, own))
@@ -133,7 +133,7 @@ class SignalPredictor(Predictor):
     def _window_rows(self, file: Input, windows: Windows, outputs: Outputs) -> Iterator[Row]:
         spec = self.model.network.spec
         rate = spec.signals.rate if spec.signals else None
-        rows = self.view.prediction_rows(outputs, self.top_k)
+        rows = self.rows_of(outputs)
         for start, row in zip(windows.starts, rows, strict=True):
             block = Block(file.name, start, start + spec.size[1])
             place: Row = {"path": block.name, "start": block.start, "stop": block.stop}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from capsctl.analysis.familiarity import FEWEST_SAMPLES, Familiar, watched_layers, watching
 from capsctl.commands.evaluate.data import prepare
@@ -45,6 +46,13 @@ def add_familiar(run: TrainedRun, steps: int) -> None:
 def flag_of(distance: float) -> Row:
     """Give what `predict` says of an input at that distance from the training data."""
     return {"unfamiliar": not distance <= 1, "unfamiliarity": round(distance, 3)}
+
+
+def flags_in(outputs: dict[str, Tensor]) -> list[Row]:
+    """Give `flag_of` for each input of a batch, or nothing for each if the run cannot tell."""
+    if "unfamiliarity" in outputs:
+        return [flag_of(distance) for distance in outputs["unfamiliarity"].tolist()]
+    return [{} for _ in next(iter(outputs.values()))]
 
 
 def warning_of_unfamiliar(rows: Iterable[Row]) -> Iterator[Row]:

@@ -123,6 +123,16 @@ def test_eval_repeats_the_final_test_and_takes_other_shapes(run):
     assert capsctl.evaluate(run, rods_and_balls(60))["training_images"] > 40
 
 
+def test_predict_says_how_unfamiliar_each_shape_is():
+    shapes, labels = rods_and_balls(60)
+    settings = [*SMALL_CANONICAL, "train.max_steps=5", "train.batch_size=8"]
+    capsctl.train("canonical/shapes", settings, run_dir="run", data=(shapes, labels))
+    np.savetxt("a.xyz", shapes[0])
+    (row,) = cli("predict", "run", "a.xyz", "--json").json
+    distance = float(capsctl.load("run").unfamiliarity("a.xyz"))
+    assert row["unfamiliarity"] == pytest.approx(distance, abs=1e-3)
+
+
 def test_predict_gives_parts_pose_and_features_in_the_files_own_terms(run):
     cloud = rods_and_balls(2)[0][1, :12]  # as many points as the network sees
     Path("own").mkdir()

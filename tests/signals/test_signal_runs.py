@@ -57,6 +57,14 @@ def test_it_learns_whatever_the_channels_units(run):
     assert standardized.std((0, 2, 3)).tolist() == pytest.approx([1, 1], abs=0.1)
 
 
+def test_predict_flags_a_recording_unlike_the_training_data(run):
+    np.save("usual.npy", measured(1, length=144, seed=1)[0][0].T)
+    np.save("hiss.npy", (3 * np.random.default_rng(0).normal(size=(2, 144)) * UNITS + LEVELS).T)
+    usual, hiss = cli("predict", run, "usual.npy", "hiss.npy", "--json").json
+    assert hiss["unfamiliar"] and hiss["unfamiliarity"] > 2 * usual["unfamiliarity"]
+    assert all(window["unfamiliar"] for window in hiss["windows"])
+
+
 def test_predict_gives_a_recordings_answer_and_its_windows(run):
     signals, _ = measured(2, length=144, seed=1)
     np.save("changing.npy", np.concatenate([signals[0], signals[1][:, :48]], 1).T)

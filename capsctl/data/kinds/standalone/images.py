@@ -101,19 +101,20 @@ def main(model: str, *paths: str) -> None:
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     metadata = session.get_modelmeta().custom_metadata_map
     rules = json.loads(metadata["preprocessing"])
-    names = json.loads(metadata.get("targets") or metadata["classes"])
-    output = "values" if "targets" in metadata else "probabilities"
+    names = json.loads(metadata.get("targets") or metadata.get("classes") or "[]")
+    outputs = [output.name for output in session.get_outputs()]
+    shown = "probabilities" if "probabilities" in outputs else outputs[0]
     for path in paths:
         try:
             images = prepare(Path(path), rules)[None]
         except (OSError, ValueError) as error:
             sys.exit(f"{path}: {error}")
-        answer = session.run([output], {"images": images})[0][0]
-        title = output
+        title, answer = shown, session.run([shown], {"images": images})[0][0]
         if answer.ndim == 3:  # a model of masks gives [classes,H,W]
             mask = answer.argmax(0)
             title, answer = "shares", np.bincount(mask.ravel(), minlength=len(names)) / mask.size
-        print(json.dumps({"path": path, title: dict(zip(names, answer.tolist(), strict=True))}))
+        by_name = dict(zip(names or range(len(answer)), answer.tolist(), strict=True))
+        print(json.dumps({"path": path, title: by_name}))
 
 
 if __name__ == "__main__":
