@@ -28,6 +28,7 @@ nav:
       - start/glossary.md
   - Guides:
       - guides/own-images.md
+      - guides/measurements.md
       - guides/masks.md
       - guides/bands.md
       - guides/signals.md

@@ -122,6 +122,20 @@ canonical-digits:
 canonical-digits-untrained:
   method: benchmarks/canonical_probe.py, on the run of canonical-digits
 
+# Measurements and grades. benchmarks/turned_digits.py writes turned.npz.
+turned-digits:
+  command: train custom data.path=turned.npz data.task=regression data.augment.rotate=0
+  timed: false
+turned-digits-cnn:
+  command: train custom data.path=turned.npz data.task=regression data.augment.rotate=0 model.name=cnn
+    model.widths=[16,32] model.kernel_sizes=[5,5] model.max_pool=true model.dense_widths=[128]
+    model.dropout=0
+  timed: false
+solar-cells:
+  method: benchmarks/grades.py runs data.path=labels.csv data.columns.label=2 data.image_size=48
+    data.duplicates=drop model.widths=[16,32,32] model.strides=[2,2,2] model.primary_types=4
+    model.decoder_widths=[32] train.batch_size=32 train.max_steps=300 train.refit_steps=0
+
 # Pretrained backbones
 probes:
   method: benchmarks/linear_probe.py, with each line's settings; `grid` is its option --grid

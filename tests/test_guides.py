@@ -35,6 +35,12 @@ def loose_images(path):
     write_images(path, digits("test", 24)[0], [""] * 24)
 
 
+def table_of_ages(path):
+    files = sorted(write_images(Path("faces"), digits("train", 40)[0], [""] * 40).iterdir())
+    rows = [f"{file},{20.5 + number}" for number, file in enumerate(files)]
+    path.write_text("\n".join(["path,age", *rows]))
+
+
 def one_image(path):
     Image.fromarray(255 - digits("test", 1)[0][0]).save(path)
 
@@ -63,6 +69,7 @@ STAND_INS = {
     "pneumoniamnist.npz": arrays,
     "scans": class_folders,
     "new_scans": loose_images,
+    "ages.csv": table_of_ages,
     "photos": loose_images,
     "beats.npz": lambda path: np.savez(path, signals=waves()[0], labels=waves()[1]),
     "beat.npy": lambda path: np.save(path, waves(1)[0][0]),

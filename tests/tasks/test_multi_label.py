@@ -75,7 +75,7 @@ def test_every_command_takes_it(run):
     assert sum(right) == results(run)["correct"] and [] in [row["labels"] for row in rows]
     assert [p.labels for p in model.predict(TEST[0])] == [row["labels"] for row in rows]
     header = cli("predict", run, "new.npz", "--csv").out.splitlines()[0]
-    assert header == "path,label,score,labels,probability,calibrated"
+    assert header == "path,label,score,labels,probability,calibrated,unfamiliar"
     assert model.reconstruct(TEST[0][:3]).shape == (3, 1, 32, 32)
 
     cli("export", run, "--out", "m.onnx")
