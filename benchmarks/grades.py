@@ -18,7 +18,7 @@ from capsctl.commands.evaluate.data import Options
 from capsctl.commands.evaluate.scoring import evaluate_runs
 from capsctl.run.trained import open_run
 
-SEEDS = 2
+SEEDS = 1
 
 
 def true_and_predicted(folder: Path, task: str) -> dict[str, list[float]]:
