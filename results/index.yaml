@@ -135,6 +135,12 @@ solar-cells:
   method: benchmarks/grades.py runs data.path=labels.csv data.columns.label=2 data.image_size=48
     data.duplicates=drop model.widths=[16,32,32] model.strides=[2,2,2] model.primary_types=4
     model.decoder_widths=[32] train.batch_size=32 train.max_steps=300 train.refit_steps=0
+unfamiliar:
+  method: benchmarks/unfamiliar.py cells digits --foreign xrays.npz blood omniglot --limit 200, on the runs
+    classes-0 of solar-cells and turned-digits. The foreign images are from pneumoniamnist.npz, Dataset 1
+    of zxaoyou/segmentation_WBC, and images_background_small1
+calibration:
+  method: benchmarks/calibration.py, on the run classes-0 of solar-cells
 
 # Pretrained backbones
 probes:

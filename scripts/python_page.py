@@ -14,7 +14,8 @@ MARK = "<!-- From here on, scripts/python_page.py writes this page. -->\n"
 
 # The methods that callers use, or that a plug-in may replace.
 METHODS = {
-    "Classifier": "predict scores probabilities values capsules presences prepare reconstruct",
+    "Classifier": "predict scores probabilities values capsules presences unfamiliarity prepare "
+    "reconstruct",
     "nn.Router": "forward route explain start_transforms class_head uniform support_of",
     "models.Encoder": "loss pooling_winners on_grid load_pretrained lr_scales",
     "models.VectorEncoder": "add_routing route",
