@@ -21,7 +21,8 @@ from helpers import cli, refused, spawn
 ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
 PROMISED_METHODS = {
-    "Classifier": "predict scores probabilities values capsules presences prepare reconstruct",
+    "Classifier": "predict scores probabilities values capsules presences prepare reconstruct "
+    "unfamiliarity",
     "nn.Router": "forward route explain start_transforms class_head uniform support_of",
     "models.Encoder": "loss pooling_winners on_grid load_pretrained lr_scales",
     "models.VectorEncoder": "add_routing route",
