@@ -42,7 +42,7 @@ def arguments_of(found: Any) -> str:
         for parameter in inspect.signature(found).parameters.values()
         if parameter.name != "self"
     ]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<function (\w+) at 0x\w+>", r"\1", str(inspect.Signature(bare)))
 
 
 def as_markdown(docstring: str) -> str:
