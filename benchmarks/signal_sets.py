@@ -15,6 +15,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ import numpy as np
 from scipy import signal
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_score
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -44,11 +45,13 @@ BEATS = {"normal": "NLRej", "supraventricular": "AaJS", "ventricular": "VE", "fu
 BEFORE, AFTER = 160, 96  # samples at 120 Hz around the peak, which takes in the beat before
 FAULTS = [f"{part}_{size}" for part in ("B", "IR", "OR@6") for size in (7, 14, 21)]
 SETTINGS = {
-    "heartbeats": ["data.path=heartbeats.npz", "data.balance=sampling", "train.max_steps=1500"],
+    "heartbeats": ["data.path=heartbeats.npz", "data.balance=sampling", "train.max_steps=600"],
     "bearings": ["data.path=bearings", "data.signals.channels=DE"],
 }
 HEADS = {"capsules": [], "softmax": ["model.head=softmax"]}
 MOST_OF_A_CLASS = 3000  # for the forest, which learns rare classes better from an even sample
+
+Figures = dict[str, Any]
 
 
 def write_heartbeats(folder: Path) -> None:
@@ -88,64 +91,74 @@ def samples(dataset: Dataset, name: str) -> tuple[np.ndarray, np.ndarray]:
     return split.images[split.rows, 0, 0].numpy(), split.targets.numpy()
 
 
-def figures(dataset: Dataset, answers: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Score a model's answers for the validation and test windows."""
-    true, predicted = samples(dataset, "test")[1], answers["test"]
+def network_figures(name: str, head: str, seed: int) -> Figures:
+    """Train the preset or its twin, and give its run's figures.
+
+    The decoder is not refitted, as that changes no answer.
+    """
+    settings = [*SETTINGS[name], *HEADS[head], f"seed={seed}", "runtime.threads=1"]
+    if head == "capsules":
+        settings.append("train.refit_steps=0")
+    results = capsctl.train("signals", settings, run_dir=f"runs/{name}-{head}/seed={seed}").results
     return {
-        "accuracy": accuracy_score(true, predicted),
-        "macro_f1": f1_score(true, predicted, average="macro"),
-        "validation_macro_f1": f1_score(
-            samples(dataset, "val")[1], answers["val"], average="macro"
-        ),
-        "total": len(true),
-        **{
-            name: dict(zip(dataset.spec.classes, values.round(4).tolist(), strict=True))
-            for name, score in (("sensitivity", recall_score), ("precision", precision_score))
-            for values in [score(true, predicted, average=None, zero_division=0)]
-        },
+        **{key: results[key] for key in ("accuracy", "macro_f1", "total")},
+        "validation_macro_f1": results["validation"]["macro_f1"],
+        "sensitivity": {row["class"]: row["accuracy"] for row in results["per_class"]},
+        "precision": {row["class"]: row["precision"] for row in results["per_class"]},
     }
 
 
-def network_answers(name: str, head: str, seed: int, dataset: Dataset) -> dict[str, np.ndarray]:
-    """Train the preset or its twin, and give its classes for the validation and test windows."""
-    settings = [*SETTINGS[name], *HEADS[head], f"seed={seed}", "runtime.threads=1"]
-    run = capsctl.train("signals", settings, run_dir=f"runs/{name}-{head}-{seed}")
-    model = capsctl.load(run.path)
-    return {s: model.scores(samples(dataset, s)[0]).argmax(1).numpy() for s in ("val", "test")}
+def baseline_figures(name: str, kind: str, seed: int) -> Figures:
+    """Fit scikit-learn's model to a beat's samples, or to a vibration's spectrum, and score it."""
+    dataset = dataset_of(name)
 
+    def samples(split_name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Give the features [n,F] of the very windows that the networks get, and their classes."""
+        split = dataset.splits[split_name]
+        windows = split.images[split.rows, 0, 0].numpy()
+        features = np.abs(np.fft.rfft(windows)) if name == "bearings" else windows
+        return features, split.targets.numpy().ravel()
 
-def baseline_answers(name: str, kind: str, seed: int, dataset: Dataset) -> dict[str, np.ndarray]:
-    """Fit scikit-learn's model to a beat's samples, or to the spectrum of a vibration."""
-
-    def features(windows: np.ndarray) -> np.ndarray:
-        return np.abs(np.fft.rfft(windows)) if name == "bearings" else windows
-
-    windows, classes = samples(dataset, "train")
-    model = make_pipeline(
-        StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=500)
-    )
+    features, classes = samples("train")
     if kind == "forest":
         model = RandomForestClassifier(class_weight="balanced", random_state=seed)
         order = np.random.default_rng(seed).permutation(len(classes))
         kept = np.concatenate([order[classes[order] == c][:MOST_OF_A_CLASS] for c in set(classes)])
-        windows, classes = windows[kept], classes[kept]
-    model.fit(features(windows), classes)
-    return {split: model.predict(features(samples(dataset, split)[0])) for split in ("val", "test")}
+        features, classes = features[kept], classes[kept]
+    else:
+        logistic = LogisticRegression(class_weight="balanced", max_iter=500)
+        model = make_pipeline(StandardScaler(), logistic)
+    model.fit(features, classes)
+
+    validation, test = ((true, model.predict(x)) for x, true in map(samples, ("val", "test")))
+    precision, sensitivity, f1, _ = precision_recall_fscore_support(*test, zero_division=0)
+    return {
+        "accuracy": accuracy_score(*test),
+        "macro_f1": float(f1.mean()),
+        "total": len(test[0]),
+        "validation_macro_f1": f1_score(*validation, average="macro"),
+        "sensitivity": dict(zip(dataset.spec.classes, sensitivity.tolist(), strict=True)),
+        "precision": dict(zip(dataset.spec.classes, precision.tolist(), strict=True)),
+    }
 
 
-def measure(name: str, models: list[str], seeds: list[int]) -> Iterator[dict[str, Any]]:
-    """Give a line of figures for each model and seed. No seed changes these sets' splits."""
-    dataset = load_dataset(load_config("signals", SETTINGS[name]).data, 0)
+@cache
+def dataset_of(name: str) -> Dataset:
+    """Load a set as the networks' runs do. No seed changes these sets' splits."""
+    return load_dataset(load_config("signals", SETTINGS[name]).data, 0)
+
+
+def measure(name: str, models: list[str], seeds: list[int]) -> Iterator[Figures]:
+    """Give a line of figures for each model and seed."""
     for model in models:
         for seed in seeds[:1] if model == "logistic" else seeds:  # which has nothing random
             start = time.process_time()
-            answering = network_answers if model in HEADS else baseline_answers
-            found = figures(dataset, answering(name, model, seed, dataset))
+            found = (network_figures if model in HEADS else baseline_figures)(name, model, seed)
             seconds = round(time.process_time() - start, 1)
             yield {"name": f"{model}/seed={seed}", **found, "cpu_seconds": seconds}
 
 
-def show(lines: list[dict[str, Any]]) -> None:
+def show(lines: list[Figures]) -> None:
     """Print each model's means over its seeds."""
     for model in dict.fromkeys(line["name"].partition("/")[0] for line in lines):
         own = [line for line in lines if line["name"].startswith(f"{model}/")]
@@ -169,10 +182,13 @@ def main() -> None:
     parser.add_argument("--models", nargs="*", default=[*HEADS, "logistic", "forest"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
-    (write_heartbeats if options.set == "heartbeats" else write_bearings)(options.folder)
+    if options.set == "bearings":
+        write_bearings(options.folder)
+    elif not Path("heartbeats.npz").exists():
+        write_heartbeats(options.folder)
     lines = []
     with threadpool_limits(1), Path(f"{options.set}.jsonl").open("a", buffering=1) as file:
-        for line in measure(options.set, options.models, options.seeds) if options.models else ():
+        for line in measure(options.set, options.models, options.seeds):
             file.write(json.dumps(line) + "\n")
             lines.append(line)
     show(lines)
