@@ -46,7 +46,7 @@ BEFORE, AFTER = 160, 96  # samples at 120 Hz around the peak, which takes in the
 FAULTS = [f"{part}_{size}" for part in ("B", "IR", "OR@6") for size in (7, 14, 21)]
 SETTINGS = {
     "heartbeats": ["data.path=heartbeats.npz", "data.balance=sampling", "train.max_steps=600"],
-    "bearings": ["data.path=bearings", "data.signals.channels=DE"],
+    "bearings": ["data.path=bearings", "data.signals.channels=DE", "train.max_steps=200"],
 }
 HEADS = {"capsules": [], "softmax": ["model.head=softmax"]}
 MOST_OF_A_CLASS = 3000  # for the forest, which learns rare classes better from an even sample
