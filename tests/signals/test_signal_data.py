@@ -83,6 +83,14 @@ def test_a_table_has_a_signal_in_each_row(form):
     assert_holds(load(write_rows("set.csv", rows, separators[0], headers[0])), signals, labels)
 
 
+@pytest.mark.parametrize(("column", "cell"), [(0, "#VALUE!"), (0, "about 2"), (47, "(0.5)")])
+def test_a_cell_that_is_no_number_costs_no_row_or_sample_in_silence(column, cell):
+    signals, labels = waves()
+    rows = [[*signal[0], label] for signal, label in zip(signals, labels, strict=True)]
+    rows[0][column] = cell
+    assert f"line 1 has '{cell}' in column {column + 1}" in refusal(write_rows("set.csv", rows))
+
+
 def test_runs_of_columns_are_channels_and_other_columns_keep_their_roles():
     signals, labels = waves(channels=2)
     header = ["patient", "label", *(f"{lead}_{n}" for lead in ("I", "V1") for n in range(48))]
@@ -101,6 +109,9 @@ def test_a_folder_of_the_ucr_archive_keeps_its_splits():
     Path("Two/README.md").write_text("Two classes.")
     assert check("Two")["counts"] == {"train": 34, "val": 6, "test": 20}
     assert "Two_TEST.tsv is not used" in check("Two/Two_TRAIN.tsv")["warnings"][0]
+    write_rows("Two/other.tsv", [[label, *signal[::-1]] for label, *signal in rows[:10]], "\t")
+    assert "other.tsv are used for training too" in check("Two")["warnings"][0]
+    assert sum(check("Two", "data.exclude=other*")["counts"].values()) == 60
 
 
 def test_a_label_that_could_be_at_either_end_is_not_guessed():

@@ -124,6 +124,7 @@ def test_a_table_is_predicted_with_or_without_its_labels():
     assert cli("eval", run, "--data", copy, "--json").json["training_images"] == 43
 
 
+@pytest.mark.slow
 def test_explain_finds_the_time_that_matters():
     signals = np.random.default_rng(0).normal(0, 0.1, (120, 128)).astype(np.float32)
     signals[1::2, 88:96] += 2
@@ -166,6 +167,7 @@ def test_onnx_takes_signals_in_their_own_units(run):
     assert json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["length"] == 48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "task", "labels"),
     [
@@ -185,6 +187,7 @@ def test_the_other_tasks_train_on_recordings_of_any_length(setting, task, labels
     assert len(cli("predict", run.path, "long.npy").out.splitlines()) == 3
 
 
+@pytest.mark.slow
 def test_a_run_on_blocks_of_time_resumes_exactly(monkeypatch):
     write_recordings("set", *waves(2, length=2000), ".wav")
     settings = [*TINY_SIGNALS, "data.path=set", "train.max_steps=6", "data.augment.noise=0.1"]

@@ -157,6 +157,7 @@ def _from_tables(
         if known is None:
             _warn_of_other_splits(path)
         return parts[0]
+    _warn_of_mixed_sets(tables)
     catalog = ArrayCatalog(path, path, [])
     for table, part in zip(tables, parts, strict=True):
         stem, split = re.sub(r"\W", "_", table.stem), split_named_by(table.stem)
@@ -168,6 +169,16 @@ def _from_tables(
             for row, item in enumerate(part.items)
         ]
     return catalog
+
+
+def _warn_of_mixed_sets(tables: list[Path]) -> None:
+    """Notice ptbdb_normal.csv beside mitbih_train.csv, as Kaggle's heartbeats are unpacked."""
+    unsplit = [table.name for table in tables if split_named_by(table.stem) is None]
+    if 0 < len(unsplit) < len(tables):
+        doubt(
+            f"The rows of {some_of(unsplit)} are used for training too, though only the other "
+            "tables' names give a split. If they are of another data set, add them to data.exclude."
+        )
 
 
 def _warn_of_other_splits(table: Path) -> None:

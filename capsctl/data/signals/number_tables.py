@@ -14,7 +14,7 @@ import numpy as np
 
 from capsctl import limits
 from capsctl.data.own.cells import read_cells
-from capsctl.data.own.numbers import finite_number, is_number
+from capsctl.data.own.numbers import finite_number
 from capsctl.data.own.rows import Line, Table
 from capsctl.data.signals.files import TEXT_SUFFIXES
 from capsctl.errors import UserError
@@ -61,7 +61,20 @@ class NumberTable:
         if self.cells is None or not np.isnan(self.numbers[:, at]).any():
             return False
         cells = [cell for cell in self.cells.column(at) if cell.lower() not in _MISSING]
-        return 2 * sum(map(is_number, cells)) < len(cells)
+        return 2 * sum(map(_is_number, cells)) < len(cells)
+
+    def require_numbers(self, columns: list[int]) -> None:
+        """Refuse a word among these columns' samples, where it could pass for a signal's end."""
+        if self.cells is None:
+            return
+        for row, place in np.argwhere(np.isnan(self.numbers[:, columns])):
+            (line, cells), at = self.cells.rows[row], columns[place]
+            cell = self.cells.unknown.get((line, at), cells[at] if at < len(cells) else "")
+            if cell.lower() not in _MISSING:
+                raise UserError(
+                    f"{self.cells.path}, line {line} has '{cell}' in column {self.header[at]}, "
+                    "where a sample should be. Write a plain number there, or remove the line."
+                )
 
 
 def read_numbers(path: Path, sheet: str | Sequence[str] | None = None) -> NumberTable:
@@ -89,7 +102,10 @@ def _plain_numbers(path: Path) -> NumberTable | None:
         with suppress(ValueError, OSError), warnings.catch_warnings(action="ignore"):
             if path.stat().st_size > limits.TABLE_BYTES:
                 return None
-            numbers = np.loadtxt(path, delimiter=separator, ndmin=2, encoding="utf-8-sig")
+            # With a bare # for comments, a row that begins with #N/A would vanish.
+            numbers = np.loadtxt(
+                path, comments="# ", delimiter=separator, ndmin=2, encoding="utf-8-sig"
+            )
             if not numbers.size or (numbers.shape[1] == 2 and not (numbers % 1).any()):
                 return None  # those may be one column with a decimal comma
             first_row = [f"{value:g}" for value in numbers[0]]
@@ -111,14 +127,14 @@ def _is_data(cells: list[str]) -> bool:
     if any(re.search(r"\d\s*[;\t|]|[;\t|]\s*[-\d]", cell) for cell in cells):
         return False  # the file has another separator, and these are decimal commas
     filled = [cell for cell in cells if cell]
-    numbers = [cell for cell in filled if is_number(cell) or cell.lower() in _MISSING]
+    numbers = [cell for cell in filled if _is_number(cell) or cell.lower() in _MISSING]
     return 2 * len(numbers) >= len(filled) and not _counts_columns(cells)
 
 
 def _one_column(path: Path, lines: list[str]) -> Table:
     """Make a table of lines that hold one number each, below any titles and a header."""
     cells = [line.strip().strip('"') for line in lines]
-    starts = (at for at, cell in enumerate(cells) if is_number(cell) or cell.lower() == "nan")
+    starts = (at for at, cell in enumerate(cells) if _is_number(cell) or cell.lower() == "nan")
     first = next(starts, len(cells))
     above = [cell for cell in cells[:first] if cell]
     rows = [(at + 1, [cells[at]]) for at in range(first, len(cells)) if lines[at].strip()]
@@ -128,13 +144,19 @@ def _one_column(path: Path, lines: list[str]) -> Table:
 
 
 def _with_header_found(table: Table) -> Table:
-    """Take the first row for a header if it has a word over numbers, as spectra's tables do."""
+    """Take the first row for a header if it has a word over numbers, as spectra's tables do.
+
+    Its numbers, which are then wavelengths or times, must be in order.
+    """
     if table.has_header or len(table.rows) < 2:
         return table
     (_, first), *below = table.rows[:_ROWS_COMPARED]
+    steps = np.diff([_number(cell) for cell in first if _is_number(cell)])
+    if (steps > 0).any() and (steps < 0).any():
+        return table
     for at, cell in enumerate(first):
-        is_word = not is_number(cell) and cell.lower() not in _MISSING
-        is_over_numbers = all(at < len(cells) and is_number(cells[at]) for _, cells in below)
+        is_word = not _is_number(cell) and cell.lower() not in _MISSING
+        is_over_numbers = all(at < len(cells) and _is_number(cells[at]) for _, cells in below)
         if is_word and (is_over_numbers or cell.lower() in ("label", "class")):
             header = [*first, *[""] * (len(table.header) - len(first))]
             return Table(table.path, header, table.rows[1:])
@@ -148,6 +170,10 @@ def _from_cells(table: Table) -> NumberTable:
     for row, (_, cells) in zip(numbers, table.rows, strict=True):
         row[: len(cells)] = list(map(_number, cells))
     return NumberTable(table.header, table.has_header, numbers, table)
+
+
+def _is_number(cell: str) -> bool:
+    return finite_number(cell) is not None
 
 
 def _number(cell: str) -> float:

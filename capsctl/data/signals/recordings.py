@@ -115,6 +115,7 @@ class SignalFormat:
         if not columns:
             raise UserError(f"{path} has no column of measurements: {some_of(table.header)}.")
         left_out = tuple(name or "1" for at, name in enumerate(table.header) if at not in columns)
+        table.require_numbers(columns)
         values = table.numbers[:, columns]
         if table.has_names:
             return Recording(values.T, tuple(table.header[at] for at in columns), None, left_out)

@@ -31,6 +31,7 @@ def read_rows(
     """List a table's signals. `known` is a trained model's, if the table is for one."""
     channels = _signal_columns(path, table, config, labelled, known)
     in_signal = {at for columns in channels for at in columns}
+    table.require_numbers(sorted(in_signal))
     others = [at for at in range(len(table.header)) if at not in in_signal]
     # The other columns are read as any table's are. One blank column stands for the signal.
     cells = zip([""] * len(table.numbers), *map(table.text, others), strict=True)
