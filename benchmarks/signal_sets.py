@@ -6,7 +6,7 @@
 The first folder has PhysioNet's .dat, .hea and .atr files, and needs `pip install wfdb`. The second
 has files such as 1797_B_7_DE12.npz. Each command writes its data set and its runs into the current
 folder, prints a table, and saves a line for each model and seed in SET.jsonl. Times are CPU
-seconds on one thread.
+seconds on one thread. The runs are short: 600 steps for the heartbeats, and 200 for the bearings.
 """
 
 import argparse
@@ -155,7 +155,7 @@ def measure(name: str, models: list[str], seeds: list[int]) -> Iterator[Figures]
             start = time.process_time()
             found = (network_figures if model in HEADS else baseline_figures)(name, model, seed)
             seconds = round(time.process_time() - start, 1)
-            yield {"name": f"{model}/seed={seed}", **found, "cpu_seconds": seconds}
+            yield {"name": f"{name}-{model}/seed={seed}", **found, "cpu_seconds": seconds}
 
 
 def show(lines: list[Figures]) -> None:

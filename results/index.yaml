@@ -142,6 +142,16 @@ unfamiliar:
 calibration:
   method: benchmarks/calibration.py, on the run classes-0 of solar-cells
 
+# Signals
+signal-sets:
+  method: benchmarks/signal_sets.py, for each of its two sets, less the times. The next two are its runs with capsules
+signals-heartbeats:
+  command: train signals data.path=heartbeats.npz data.balance=sampling train.max_steps=600
+  timed: false
+signals-bearings:
+  command: train signals data.path=bearings data.signals.channels=DE train.max_steps=200
+  timed: false
+
 # Pretrained backbones
 probes:
   method: benchmarks/linear_probe.py, with each line's settings; `grid` is its option --grid

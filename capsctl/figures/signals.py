@@ -15,6 +15,7 @@ from capsctl.figures.painter import Grid, Painter
 from capsctl.figures.pictures import Caption
 
 _MOST_CHANNELS = 4  # more would be too flat to read
+_MOST_AXES = 6  # principal ones; the rest hold little of the variance, and would crowd these
 _COLUMNS = 5
 _PANEL_WIDTH = 2.4  # inches
 _INPUT, _DRAWN, _FAINT = "#222222", "#e8710a", "#b0b0b0"
@@ -153,14 +154,16 @@ class CurvePainter(Painter):
         from matplotlib.colors import LinearSegmentedColormap, Normalize
 
         assert grid.original is not None
-        drawn = self._in_units(grid.images)  # [E,S,C,1,L]
+        is_raw = grid.shares is None
+        drawn = self._in_units(grid.images if is_raw else grid.images[:_MOST_AXES])  # [E,S,C,1,L]
         heights, middles = self._laid_out(torch.cat([grid.original[None].cpu(), *drawn]))
         original, curves = heights[0], np.split(heights[1:], len(drawn))
         blue_to_red = LinearSegmentedColormap.from_list("", ["#1459c7", "#dcdcdc", "#d3291c"])
         colours = ScalarMappable(Normalize(grid.offsets[0], grid.offsets[-1]), blue_to_red)
 
-        columns, rows = min(len(drawn), 4), divide_rounding_up(len(drawn), 4)
-        figure = new_figure(3 * columns + 1, rows * (1.5 + 0.5 * self._lanes) + 0.9)
+        columns = 4 if len(drawn) > _MOST_AXES else 2
+        rows = divide_rounding_up(len(drawn), columns)
+        figure = new_figure(7 + 1.5 * columns, rows * (1.3 + 0.5 * self._lanes) + 0.9)
         panels = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
         for axes, of_direction, title in zip(panels, curves, _titles(grid, notes), strict=False):
             # The largest changes come last, and so lie on top.
@@ -173,10 +176,9 @@ class CurvePainter(Painter):
         for axes in panels[len(drawn) :]:
             axes.set_visible(False)
 
-        is_raw = grid.shares is None
         change = "change to the dimension" if is_raw else "change, in standard deviations"
         figure.colorbar(colours, ax=list(panels), label=change, shrink=0.5, aspect=25, pad=0.01)
-        figure.legend([real], ["the real signal"], loc="outside upper right")
+        figure.legend([real], ["the real signal"], loc="outside lower right")
         direction = "dimension" if is_raw else "principal axis"
         figure.suptitle(f"What the capsule of {name} draws, as one {direction} at a time changes")
         figure.supxlabel(self._time_label + self._hidden_channels(), size=9)

@@ -112,7 +112,8 @@ def _label_at_an_end(
     counts = {}
     for at in (columns[0], columns[-1]):
         values = np.unique(table.numbers[:, at])
-        if not (values % 1).any() and len(values) <= max(10, len(table.numbers) / 2):
+        is_whole = np.isfinite(values).all() and not (values % 1).any()
+        if is_whole and len(values) <= max(10, len(table.numbers) / 2):
             counts[at] = len(values)
     # A column that never changes is padding, unless the table holds only one class.
     ends = sorted((at for at in counts if counts[at] > 1), key=counts.__getitem__) or list(counts)
