@@ -48,7 +48,7 @@ SETTINGS = {
     "heartbeats": ["data.path=heartbeats.npz", "data.balance=sampling", "train.max_steps=600"],
     "bearings": ["data.path=bearings", "data.signals.channels=DE", "train.max_steps=200"],
 }
-HEADS = {"capsules": [], "softmax": ["model.head=softmax"]}
+HEADS = {"capsules": [], "softmax": ["model.head=softmax"], "dense": ["model.head=dense"]}
 MOST_OF_A_CLASS = 3000  # for the forest, which learns rare classes better from an even sample
 
 Figures = dict[str, Any]
