@@ -45,6 +45,9 @@ POINTS += ["train.max_steps=3", "data.generated_test_size=30"]
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
     settings = ["data.name=mnist-sample", "data.train_limit=300", "data.test_limit=100"]
+    # Large and long enough for the linear probe to lie well above chance.
+    settings += ["model.objects=16", "model.parts=8", "model.object_inputs=32"]
+    settings += ["train.max_steps=60", "train.batch_size=16", "train.lr=0.01"]
     return train(tmp_path_factory.mktemp("scae"), *SCAE, *settings, "data.val_fraction=0.01")
 
 
@@ -129,7 +132,7 @@ def test_the_pictures(labelled, loose_images):
     cli("reconstruct", labelled, loose_images / "0.png", "--out", "r.png")
     cli("perturb-dims", labelled, "--axes", "principal", "--step", "2.5", "--out", "p.gif")
     report = cli("inspect", labelled, "--limit", "10", "--out", ".", "--json").json
-    assert len(report["part_presences"]) == 4 and len(report["object_presences"]) == 5
+    assert len(report["part_presences"]) == 8 and len(report["object_presences"]) == 16
     assert all(np.ptp(Image.open(name)) for name in ("r.png", "p.gif", *report["figures"]))
     events = read_events(next((labelled / "tensorboard").iterdir()))
     assert {"templates", "reconstructions"} <= {v.tag for e in events for v in e.summary.value}
@@ -142,9 +145,9 @@ def test_python_and_onnx_give_the_presences(labelled):
 
     model, images = capsctl.load(labelled), torch.from_numpy(digits("test", 3)[0][:, None]) / 255
     presences = model.presences(images)
-    assert presences.shape == (3, 5) and torch.equal(presences, model.presences(images))
+    assert presences.shape == (3, 16) and torch.equal(presences, model.presences(images))
     assert model.reconstruct(images).shape == images.shape
-    assert model.presences([]).shape == (0, 5) and model.capsules(images).shape == (3, 5, 4)
+    assert model.presences([]).shape == (0, 16) and model.capsules(images).shape == (3, 16, 4)
     cli("export", labelled, "--out", "m.onnx")
     (found,) = onnxruntime.InferenceSession("m.onnx").run(["presences"], {"images": images.numpy()})
     np.testing.assert_allclose(found, presences, atol=1e-5)
