@@ -1,17 +1,18 @@
 """`hyperspectral` on one scene, beside its twin without capsules and two scikit-learn baselines.
 
-    python benchmarks/hyperspectral.py SCENE LABELS FOLDER [KEY=VALUE ...]
-    python benchmarks/hyperspectral.py SCENE LABELS FOLDER --growth
+    python benchmarks/hyperspectral.py SCENE FOLDER [KEY=VALUE ...]
+    python benchmarks/hyperspectral.py SCENE FOLDER --growth [KEY=VALUE ...]
 
 The first trains three seeds on each of two splits, and prints the test accuracies. A finished run
-in FOLDER is not trained again. The second trains for two epochs and draws the map, for the scene
-and for ten copies of it side by side, and prints each command's CPU time and peak memory.
+in FOLDER is not trained again, and the baselines' figures go into FOLDER/svm.jsonl. The second
+trains for one epoch and maps every pixel, for the scene and for ten copies of it side by side, and
+prints the CPU time and the memory that this took, on Linux.
 """
 
 import json
-import os
+import multiprocessing
+import resource
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -76,16 +77,20 @@ def svm(dataset: Dataset, features: str) -> dict[str, float]:
 def compare(data: list[str], folder: Path) -> None:
     """Print a row for each split and model, with each seed's accuracy and the means."""
     rows: dict[str, list[dict[str, float]]] = {}
+    baselines = []
     for split, keys in SPLITS.items():
         for seed in SEEDS:
             settings = [*data, *keys, f"seed={seed}"]
             for head in HEADS:
-                run = folder / f"{split}-{head}-seed={seed}"
+                run = folder / f"{split}-{head}" / f"seed={seed}"
                 found = network(run, [*settings, f"model.head={head}"])
                 rows.setdefault(f"{split} {head}", []).append(found)
             dataset = load_dataset(load_config("hyperspectral", settings).data, seed)
             for features in FEATURES:
-                rows.setdefault(f"{split} {features}", []).append(svm(dataset, features))
+                found = svm(dataset, features)
+                rows.setdefault(f"{split} {features}", []).append(found)
+                baselines.append(json.dumps({"name": f"{split}-{features}_seed={seed}", **found}))
+    (folder / "svm.jsonl").write_text("\n".join(sorted(baselines)) + "\n")
     for name, runs in rows.items():
         each = ", ".join(f"{run['accuracy']:.2%}" for run in runs)
         mean = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
@@ -95,34 +100,38 @@ def compare(data: list[str], folder: Path) -> None:
         )
 
 
-def cost(*arguments: object) -> str:
-    """Run a command of capsctl's, and give its CPU time and its peak memory on Linux."""
-    command = [sys.executable, "-m", "capsctl", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return f"{usage.ru_utime + usage.ru_stime:.0f} CPU s, {usage.ru_maxrss / 1024:.0f} MB"
+def train_and_map(path: Path, settings: list[str]) -> dict[str, float]:
+    """Give the CPU seconds of training and of mapping, and the peak memory of this process."""
+    run, start = path.with_suffix(""), time.process_time()
+    capsctl.train("hyperspectral", settings, data=path, run_dir=run)
+    trained = time.process_time()
+    capsctl.load(run).predict(path)
+    return {
+        "training_seconds": round(trained - start, 1),
+        "mapping_seconds": round(time.process_time() - trained, 1),
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
 
 
 def growth(data: list[str], folder: Path) -> None:
     """Print what training and mapping cost, for one copy of the scene and for ten."""
     config = load_config("hyperspectral", data).data
     scene = read_scene(Path(str(config.path)), config)
+    settings = [key for key in data if not key.startswith(("data.path", "data.scene.labels"))]
+    settings += ["train.epochs=1", "train.min_steps=null", "data.scene.block=21"]
     folder.mkdir(parents=True, exist_ok=True)
     for copies in (1, 10):
-        path, run = folder / f"copies-{copies}.npz", folder / f"copies-{copies}"
+        path = folder / f"copies-{copies}.npz"
         cube, labels = (np.hstack([part] * copies) for part in (scene.cube, scene.labels.values))
         np.savez(path, cube=cube, labels=labels)
-        short = ["train.epochs=2", "train.min_steps=null", "data.scene.block=21"]
-        keys = [f"data.path={path}", *short, "runtime.threads=1"]
-        training = cost("train", "hyperspectral", *keys, "--run-dir", run)
-        print(f"{copies:2} x: train {training}; predict {cost('predict', run, path)}", flush=True)
+        del cube, labels
+        with multiprocessing.get_context("fork").Pool(1) as process:  # which has a peak of its own
+            cost = process.apply(train_and_map, (path, settings))
+        print(json.dumps({"name": f"copies={copies}", **cost}), flush=True)
 
 
 if __name__ == "__main__":
-    scene_file, label_file, out, *more = sys.argv[1:]
-    given = [f"data.path={scene_file}", f"data.scene.labels={label_file}", "runtime.threads=1"]
-    if more == ["--growth"]:
-        growth(given, Path(out))
-    else:
-        compare([*given, *more], Path(out))
+    scene_file, out, *more = sys.argv[1:]
+    measure = growth if "--growth" in more else compare
+    given = [key for key in more if key != "--growth"]
+    measure([f"data.path={scene_file}", "runtime.threads=1", *given], Path(out))

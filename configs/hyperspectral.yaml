@@ -14,13 +14,12 @@ model:
   spectral_width: 32
   widths: [32, 64, 64]
   strides: [1, 2, 1]
-  decoder_norm: true
-  decoder_widths: [32]
+  primary_types: 4
 loss:
-  reconstruction_pixels: 200
+  reconstruction_weight: 0  # a decoder of hundreds of bands would slow each step by half
 train:
-  epochs: 20
-  min_steps: 800
+  epochs: 6
+  min_steps: 450
   batch_size: 64
   optimizer: muon
   lr: 6e-3
