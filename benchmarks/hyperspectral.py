@@ -1,10 +1,10 @@
-"""`hyperspectral` on one scene, beside its twin without capsules and two scikit-learn baselines.
+"""`hyperspectral` on one scene, beside its twin without capsules and a scikit-learn baseline.
 
     python benchmarks/hyperspectral.py SCENE FOLDER [KEY=VALUE ...]
     python benchmarks/hyperspectral.py SCENE FOLDER --growth [KEY=VALUE ...]
 
 The first trains three seeds on each of two splits, and prints the test accuracies. A finished run
-in FOLDER is not trained again, and the baselines' figures go into FOLDER/svm.jsonl. The second
+in FOLDER is not trained again, and the baseline's figures go into FOLDER/svm.jsonl. The second
 trains for one epoch and maps every pixel, for the scene and for ten copies of it side by side, and
 prints the CPU time and the memory that this took, on Linux.
 """
@@ -38,11 +38,6 @@ SPLITS = {
 }
 HEADS = ("capsules", "softmax")
 STRENGTHS = (10, 100, 1000)  # the SVM's C; validation chooses
-# What the SVM is given of patches [B,C,P,P].
-FEATURES = {
-    "svm-pixel": lambda patches: patches.flatten(2)[..., patches[0, 0].numel() // 2],
-    "svm-patch-mean": lambda patches: patches.mean((2, 3)),
-}
 
 
 def network(folder: Path, settings: list[str]) -> dict[str, float]:
@@ -56,12 +51,12 @@ def network(folder: Path, settings: list[str]) -> dict[str, float]:
     return json.loads(record.read_text())
 
 
-def svm(dataset: Dataset, features: str) -> dict[str, float]:
-    """Fit an SVM with an RBF kernel on the very pixels that the networks learn from."""
+def svm(dataset: Dataset) -> dict[str, float]:
+    """Fit an SVM with an RBF kernel on the mean spectra of the networks' training patches."""
     start, data = time.process_time(), {}
     for name, split in dataset.splits.items():
         batches = plain_batches(split, dataset.spec, 512)
-        inputs = torch.cat([FEATURES[features](batch.images).clone() for batch in batches])
+        inputs = torch.cat([batch.images.mean((2, 3)) for batch in batches])
         data[name] = inputs.numpy(), split.targets.numpy()
     models = [make_pipeline(StandardScaler(), SVC(C=c)).fit(*data["train"]) for c in STRENGTHS]
     best = max(models, key=lambda model: model.score(*data["val"]))
@@ -86,16 +81,15 @@ def compare(data: list[str], folder: Path) -> None:
                 found = network(run, [*settings, f"model.head={head}"])
                 rows.setdefault(f"{split} {head}", []).append(found)
             dataset = load_dataset(load_config("hyperspectral", settings).data, seed)
-            for features in FEATURES:
-                found = svm(dataset, features)
-                rows.setdefault(f"{split} {features}", []).append(found)
-                baselines.append(json.dumps({"name": f"{split}-{features}_seed={seed}", **found}))
+            found = svm(dataset)
+            rows.setdefault(f"{split} svm", []).append(found)
+            baselines.append(json.dumps({"name": f"{split}_seed={seed}", **found}))
     (folder / "svm.jsonl").write_text("\n".join(sorted(baselines)) + "\n")
     for name, runs in rows.items():
         each = ", ".join(f"{run['accuracy']:.2%}" for run in runs)
         mean = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
         print(
-            f"{name:22} {mean['accuracy']:.2%} ({each}), balanced {mean['balanced_accuracy']:.2%}, "
+            f"{name:16} {mean['accuracy']:.2%} ({each}), balanced {mean['balanced_accuracy']:.2%}, "
             f"{mean['seconds']:.0f} CPU s"
         )
 

@@ -23,6 +23,7 @@ from helpers import at_call, cli, refused, results, same_weights, train
 
 CUBE, MAP = scene()
 TINY = ["hyperspectral", *SMALL, "model.spectral_width=4", "data.scene.patch=3"]
+TINY += ["loss.reconstruction_weight=0.0005"]
 
 
 def loaded(path, *settings, seed=0):
@@ -249,3 +250,12 @@ def test_a_sweep_over_the_folds_of_grades_is_reported(forked_runs):
     cli("report", "folds", "--out", "table.csv")
     (row,) = csv.DictReader(Path("table.csv").read_text().splitlines())
     assert (row["count"], row["metric"]) == ("2", "kappa")
+
+
+@pytest.mark.slow
+def test_a_run_on_another_scene_starts_from_trained_weights_and_their_patch(run):
+    settings = [f"data.path={saved(CUBE[::-1], MAP[::-1])}", f"model.init_from={run}"]
+    settings += ["loss.reconstruction_weight=0.0005", "train.max_steps=2"]
+    tuned = train(Path("tuned"), "hyperspectral", *settings)
+    assert results(tuned)["config"]["data"]["scene"]["patch"] == 3
+    assert results(tuned)["accuracy"] > 0.7

@@ -119,5 +119,8 @@ class Patches(Bands):
         bands = config.model_dump(mode="json")["bands"]
         return {"bands": bands, "input": "scene", "scene": {"patch": self.spec.size[0]}}
 
+    def reworded(self, text: str) -> str:
+        return text.replace(" images", " patches").replace("patients or photographs", "fields")
+
     def describe(self) -> str:
         return f"patches of {super().describe()}"
