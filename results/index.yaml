@@ -152,6 +152,24 @@ signals-bearings:
   command: train signals data.path=bearings data.signals.channels=DE train.max_steps=200
   timed: false
 
+# A hyperspectral scene
+pines-random:
+  command: train hyperspectral data.path=Indian_pines_corrected.npy data.scene.split=random
+    data.test_fraction=0.7 data.val_fraction=0.1
+  timed: false
+pines-random-softmax:
+  command: train hyperspectral data.path=Indian_pines_corrected.npy data.scene.split=random
+    data.test_fraction=0.7 data.val_fraction=0.1 model.head=softmax
+  timed: false
+pines-area:
+  command: train hyperspectral data.path=Indian_pines_corrected.npy
+  timed: false
+pines-area-softmax:
+  command: train hyperspectral data.path=Indian_pines_corrected.npy model.head=softmax
+  timed: false
+pines-svm:
+  method: benchmarks/hyperspectral.py Indian_pines_corrected.npy FOLDER; `seconds` are CPU time
+
 # Pretrained backbones
 probes:
   method: benchmarks/linear_probe.py, with each line's settings; `grid` is its option --grid
