@@ -169,6 +169,9 @@ pines-area-softmax:
   timed: false
 pines-svm:
   method: benchmarks/hyperspectral.py Indian_pines_corrected.npy FOLDER; `seconds` are CPU time
+pines-growth:
+  method: benchmarks/hyperspectral.py Indian_pines_corrected.npy FOLDER --growth data.scene.patch=3
+    train.batch_size=256, with CAPSCTL_FIGURES=0
 
 # Pretrained backbones
 probes:
