@@ -173,6 +173,18 @@ pines-growth:
   method: benchmarks/hyperspectral.py Indian_pines_corrected.npy FOLDER --growth data.scene.patch=3
     train.batch_size=256, with CAPSCTL_FIGURES=0
 
+# Masks
+segment-nuclei:
+  command: train segment data.path=nuclei data.columns.group=none train.max_steps=500
+segment-hippocampus:
+  command: train segment data.path=hippocampus
+segment-scenes:
+  command: train segment data.name=digit-scenes train.max_steps=400
+segcaps-nuclei:
+  method: train segcaps/nuclei data.path=nuclei data.columns.group=none model.width=8
+    train.max_steps=7000, stopped at step 2,867 and resumed with train.max_steps=3500
+  timed: false
+
 # Pretrained backbones
 probes:
   method: benchmarks/linear_probe.py, with each line's settings; `grid` is its option --grid
