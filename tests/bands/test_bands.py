@@ -153,7 +153,7 @@ def test_a_constant_band_is_named_and_then_ignored():
         ("data.bands=[1,2] data.shown_bands=[1,2,3]", (12, 12, 6), "band 3, which is not read"),
         ("data.bands=all data.channels=3", (12, 12, 6), "data.bands=null"),
         ("data.bands=all", (8, 10, 12), "data.channel_axis"),
-        ("data.bands=all", (4, 8, 8, 6), "no volume"),
+        ("data.bands=all", (4, 8, 8, 6), "no whole volumes"),
         ("seed=0", (12, 12, 6), "data.bands=all"),
     ],
 )

@@ -74,7 +74,8 @@ def test_a_run_without_a_decoder_can_get_one_but_a_plain_head_cannot():
         Path("a"), *TINY[:3], *TINY[4:], "train.max_steps=2", "loss.reconstruction_weight=0"
     )
     assert "refit-decoder" in refused("reconstruct", run)
-    assert "- before" in cli("refit-decoder", run, "--steps", 5).out
+    said = cli("refit-decoder", run, "--steps", 5).out
+    assert said.startswith("Now: The decoder") and "Before" not in said
     cli("reconstruct", run, "--count", 2)
     plain = train(Path("b"), *TINY_FAST, "train.max_steps=1", "model.head=softmax")
     assert "no capsules" in refused("refit-decoder", plain)

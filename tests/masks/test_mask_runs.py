@@ -295,7 +295,7 @@ def test_onnx_takes_any_size(model, folder, capsys):
     for image in (IMAGES[0], IMAGES[1, :16, :24], IMAGES[2, 5:12, 9:20]):
         (found,) = engine.run(None, {"images": image[None, None].astype(np.float32) / 255})
         np.testing.assert_allclose(found[0], capsctl.load(run).probabilities(image)[0], atol=1e-4)
-    file = str(folder / "images/00.png")
+    file = str(folder / "test/images/00.png")
     runpy.run_path("m_predict.py")["main"]("m.onnx", file)
     shares = cli("predict", run, file, "--json").json[0]["shares"]
     assert json.loads(capsys.readouterr().out)["shares"] == pytest.approx(shares, abs=0.01)

@@ -87,7 +87,8 @@ class Router(nn.Module):
 
         They come drawn at a scale that suits couplings of 1/J.
         """
-        weight /= self.vote_amplification(weight.shape[1])
+        if not weight.is_meta:  # which has no values, and is slow to compute with
+            weight /= self.vote_amplification(weight.shape[1])
 
     def vote_amplification(self, parents: int) -> float:
         """Return how many times more than 1/J a vote counts for in the first iteration.
