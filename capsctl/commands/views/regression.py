@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -51,7 +51,7 @@ class RegressionView(View):
     task: Regression
     answers_are = "targets"
     variance = "variance of the images"
-    first_charts = ("predicted", "mistakes")
+    first_charts: ClassVar[tuple[str, ...]] = ("predicted", "mistakes")
     explanation = "Bright: covering this changes the predicted value the most"
 
     @classmethod

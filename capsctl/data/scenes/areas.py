@@ -70,7 +70,7 @@ class Areas:
         """Give the pixels that still train, and their blocks as units to deal out."""
         pool = np.flatnonzero(self._splits() == TRAIN)
         numbers = np.unique(self.blocks[pool], return_inverse=True)[1]
-        return pool, Units([strata[pixel] for pixel in pool], numbers, seed)
+        return pool, Units([strata[pixel] for pixel in pool.tolist()], numbers, seed)
 
     def _hold_out(self, pixels: np.ndarray, split: int, classes: np.ndarray) -> None:
         """Give the blocks of these pixels to `split`, but for those that a class needs to train."""

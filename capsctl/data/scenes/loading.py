@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from capsctl.config.data import DataConfig
 from capsctl.data.bands import scales
@@ -73,7 +74,9 @@ def load_scene(surveyed: Surveyed, config: DataConfig, seed: int) -> Dataset:
     assert spec.bands is not None
     raster = Raster.of(cube, spec.bands, has_data)
     splits = _make_splits(catalog, raster, spec, assignments, config, seed)
-    seen = {name: contents.digests_of(splits[name]) for name in ("train", "val") if name in splits}
+    seen: dict[str, Tensor] = {
+        name: contents.digests_of(splits[name]) for name in ("train", "val") if name in splits
+    }
     seen["held_out"] = torch.tensor([_held_out_digest(catalog, assignments)])
     spec = spec.model_copy(update={"doubts": tuple(catalog.doubts)})
     return Dataset(spec, splits, assignments, seen, items=catalog.items)
