@@ -9,7 +9,6 @@ extra_css: [site.css]
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from elsewhere, so Pygments colours the code
-  sticky_navigation: false  # or the search box scrolls out of sight
 
 markdown_extensions:
   - codehilite: {noclasses: true, guess_lang: false}
