@@ -156,7 +156,9 @@ ITEMS = [
 )
 def test_a_table_as_people_save_it(content):
     Path("t.csv").write_bytes(content)
-    assert read_table(Path("t.csv"), DataConfig()).items == ITEMS
+    items = read_table(Path("t.csv"), DataConfig()).items
+    assert [item._replace(columns=(), cells=()) for item in items] == ITEMS
+    assert [item.cells[0] for item in items] == ["01", "NA", "no"]
 
 
 @pytest.mark.parametrize(
