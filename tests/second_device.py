@@ -226,6 +226,17 @@ def poses_tour(name):
     cli("inspect", name, "--index", 0)
 
 
+def signals_tour():
+    from waves import waves
+
+    from helpers import cli
+
+    np.savez("waves.npz", **dict(zip(("signals", "labels"), waves(), strict=True)))
+    small = "model.widths=[8,8] data.test_limit=3 train.batch_size=4 train.max_steps=1"
+    cli("train", "signals", "data.path=waves.npz", *small.split(), "--run-dir", "signals")
+    cli("reconstruct", "signals", "--count", 2)
+
+
 def main(root, *names):
     from capsctl.analysis.pose import AMOUNTS
     from capsctl.training.step import TrainingStep
@@ -258,6 +269,8 @@ def main(root, *names):
                 autoencoder_tour(name)
             elif name in ("transforming", "canonical"):
                 poses_tour(name)
+            elif name == "signals":
+                signals_tour()
             else:
                 tour(root, name)
     print(json.dumps({"faults": sorted(faults), "operations": counts["operations"]}))

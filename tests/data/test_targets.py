@@ -156,7 +156,7 @@ def test_check_data_shows_each_targets_range():
     assert report["targets"]["angle"]["test"]["mean"] == pytest.approx(np.mean(tested))
     assert report["task"] == "regression" and not report["warnings"] and Path("p.png").exists()
     assert "angle: lowest" in cli("check-data", path, REGRESSION).out
-    assert "only be read as images" in refused("check-data", path, "data.input=points")
+    assert "is no point cloud" in refused("check-data", path, "data.input=points")
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ class ClassView(View):
         if targets is not None:
             wrong = (~task.correct(Scored(scores, targets))).tolist()
         captions = []
-        for row, own, is_wrong in zip(task.answers(scores, targets), scores, wrong, strict=True):
+        answers = task.answers(scores, targets)
+        for row, own, is_wrong in zip(answers, scores.cpu(), wrong, strict=True):
             names = classes_caption("pred", task.spec.classes, row)
             captions.append(Caption(names + _scores_caption(own[row].tolist()), is_wrong))
         return captions
