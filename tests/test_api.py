@@ -19,6 +19,7 @@ from helpers import TINY, TINY_CUSTOM, checkpoint, cli, digits, refused, same_we
 SMALL = {"model": {"widths": [8, 16], "strides": (2, 2), "primary_types": 2}, "train.max_steps": 5}
 
 
+@pytest.mark.slow
 def test_it_makes_the_run_that_the_command_makes(capsys):
     settings = dict(setting.split("=") for setting in TINY[1:]) | {
         "train.epochs": 1,
@@ -46,6 +47,7 @@ def test_it_warns_of_what_casts_doubt_on_the_score(capsys):
     assert f"Warning: {never}" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_arrays_tensors_and_datasets_are_the_same_data():
     images, labels = digits("train", 60)
     np.savez("d.npz", images=images, labels=labels)
@@ -63,6 +65,7 @@ def test_arrays_tensors_and_datasets_are_the_same_data():
     assert capsctl.train(resume=moved, overrides={"train.max_steps": 6}).results["steps"] == 6
 
 
+@pytest.mark.slow
 def test_a_datasets_classes_name_its_numbers_and_splits_are_kept(digit_folder):
     for digit, name in enumerate("abcdefghij"):
         (digit_folder / str(digit)).rename(digit_folder / name)
@@ -88,6 +91,7 @@ def test_bad_data_is_refused_and_leaves_nothing(data, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raised_inside", [False, True])
 def test_an_interrupt_saves_and_the_process_is_left_as_it_was(monkeypatch, raised_inside):
     settings = [*TINY[1:], "train.max_steps=60", "runtime.threads=2", "runtime.deterministic=true"]

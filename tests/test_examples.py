@@ -45,6 +45,7 @@ def test_the_router_installed_as_a_package_needs_no_flag(monkeypatch):
     assert sweep.returncode == 0 and "model.router.sharpness" in table, errors
 
 
+@pytest.mark.slow
 def test_the_model_learns_and_draws(tmp_path):
     plugin = ["--plugin", EXAMPLES / "patch_model.py"]
     settings = ["model.name=patches", "model.patch=7", "model.primary_types=2", "train.lr=0.03"]
@@ -65,6 +66,7 @@ def test_the_notebook_runs_and_shows_progress(monkeypatch):
     assert all(results(run)["accuracy"] > 0.9 for run in Path("runs").iterdir())
 
 
+@pytest.mark.slow
 def test_the_code_in_the_docs_registers_what_it_says():
     text = (ROOT / "docs/contribute/plugins.md").read_text()
     Path("docs_plugin.py").write_text(

@@ -45,6 +45,7 @@ def _plugin_file(_fresh):
     Path("mine.py").write_text(PLUGIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["capsnet", "mcnet", "efficient", "fast"])
 def test_a_function_serves_any_vector_model(model):
     shared = ["demo", *TINY[4:], *SMALL_MODELS[model], "train.max_steps=3"]
@@ -78,6 +79,7 @@ def test_options_are_keys_like_any_other():
     assert "Cannot change" in refused("train", "--resume", hot, "model.router.temperature=3")
 
 
+@pytest.mark.slow
 def test_a_class_has_parameters_that_are_trained_and_saved():
     run = train(Path("run"), *SHORT, "model.routing=gated", "model.router.start=0.5", *MINE)
     gate = checkpoint(run)["weights"]["encoder.routing.0.router.gate"]
@@ -95,6 +97,7 @@ def test_a_missing_plugin_is_named_and_never_imported():
     assert not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_the_variable_reaches_every_process_of_a_sweep(monkeypatch):
     shutil.move("mine.py", Path("a b.py"))
     monkeypatch.setenv("CAPSCTL_PLUGINS", "a b.py")

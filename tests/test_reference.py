@@ -43,6 +43,7 @@ def test_the_outputs_page_lists_all_that_a_run_holds(trained):
     assert not {*files, *checkpoint(trained), *results(trained)} - named
 
 
+@pytest.mark.slow
 def test_the_python_examples_run(trained, digit_folder):
     text = (REFERENCE / "python.md").read_text().replace("runs/my-run", str(trained))
     scope = {}

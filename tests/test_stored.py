@@ -28,6 +28,7 @@ def assert_same(found, expected, tolerance):
     assert found == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DATA)
 def test_a_stopped_run_on_own_data_answers_and_ends_as_it_would_have(expected, name):
     files, run = write_data(), Path("runs", name)

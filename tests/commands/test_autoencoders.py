@@ -59,6 +59,7 @@ def loose_images(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["npz", "folders"])
 def test_shuffled_labels_or_none_leave_the_weights_as_they_were(tmp_path, form):
     images, labels = digits("train", 60)

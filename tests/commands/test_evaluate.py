@@ -124,6 +124,7 @@ def test_attacks_and_scrambling_hurt_and_are_plotted(trained):
     assert "from 0 to 1" in refused("eval", trained, "--attack", "fgsm", "--eps", "8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["p.png", "p.pdf", "p.svg", "p.gif"])
 def test_perturbation_pictures(trained, name):
     cli("perturb-dims", trained, "--class", "7", "--out", name)
@@ -176,6 +177,7 @@ def test_a_reordered_npz_is_never_scored_on_its_training_images(tmp_path):
     assert "cannot be told from" in refused("eval", run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "other",
     ["--data d", "--data val", "--data +", "--set data.test_limit=10", "--split train --limit 9"],

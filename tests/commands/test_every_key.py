@@ -143,6 +143,7 @@ def outcome(tmp_path_factory, format_root):
     return run_with
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", CHANGES, ids=lambda start: start[-40:])
 def test_each_key_changes_something(outcome, start):
     assert outcome(start) == outcome(f"{start} seed=0")  # so a difference is never chance

@@ -47,6 +47,7 @@ def misses(run):
     return np.stack(np.divmod(maps.reshape(len(maps), -1).argmax(1), SIDE), 1) - centres
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["capsules", "softmax"])
 def test_the_peaks_lie_on_the_object_and_only_after_training(head, monkeypatch):
     monkeypatch.setattr("capsctl.commands.explain.sheet", lambda *given: None)

@@ -19,6 +19,7 @@ from helpers import (
 )
 
 
+@pytest.mark.slow
 def test_inspect_agrees_with_eval(trained):
     report = cli("inspect", trained, "--out", "pictures", "--json").json
     by_iterations = {p["iterations"]: p["accuracy"] for p in report["accuracy_by_iterations"]}
@@ -38,6 +39,7 @@ def test_inspect_agrees_with_eval(trained):
     assert all(Image.open(path).width > 500 for path in report["figures"])
 
 
+@pytest.mark.slow
 def test_its_intervals_allow_for_groups_as_evals_do():
     rows = ["path,label,patient"]
     for number, (image, label) in enumerate(zip(*digits("train", 120), strict=True)):
@@ -69,6 +71,7 @@ def test_dead_and_always_on_capsules_are_counted(trained):
     assert statistics.capsules() == {"count": 72, "dead_share": 0.5, "always_on_share": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*SMALL_MODELS, "stacked"])
 def test_every_model_can_be_inspected_or_says_why_not(model, tmp_path):
     settings = SMALL_MODELS.get(model, [*SMALL_MODELS["capsnet"], "model.hidden_capsules=[5]"])
@@ -81,6 +84,7 @@ def test_every_model_can_be_inspected_or_says_why_not(model, tmp_path):
         assert "predictions that routing changes" in cli("inspect", run).out
 
 
+@pytest.mark.slow
 def test_the_share_of_each_type_in_mcnets_pooling():
     small = ["mcnet/mnist", "data.name=mnist-sample", "model.filters=8", "model.primary_types=4"]
     run = train(Path("run"), *small, "train.max_steps=2", "data.test_limit=10")

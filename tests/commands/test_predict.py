@@ -31,6 +31,7 @@ from helpers import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [pytest.param(m, marks=[pytest.mark.slow] * (m not in FIRST_MODELS)) for m in SMALL_MODELS],
@@ -68,6 +69,7 @@ def test_predict_and_onnx_agree_with_eval_for_every_model(model, tmp_path):
         np.testing.assert_allclose(scores, capsctl.load(run).scores(paths), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_export_that_disagrees_is_not_saved(trained, monkeypatch):
     run = onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *a: [x + 1e-3 for x in run(*a)])
@@ -161,6 +163,7 @@ def test_an_input_is_never_overwritten_by_a_picture(trained, digit_folder):
     assert "one of the inputs" in refused("predict", trained, digit_folder, "--preview", path)
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text_everywhere(tmp_path):
     names = ["=1+1", "[bold]x[red]", "$\\frac{$", "<img src=x>", "\x1b[31m", "猫"]
     write_images(tmp_path / "d", digits("train", 30)[0], names * 5)
@@ -178,6 +181,7 @@ def test_odd_names_stay_text_everywhere(tmp_path):
     assert "<b>" not in Path("r.html").read_text() and "&lt;b&gt;" in Path("r.html").read_text()
 
 
+@pytest.mark.slow
 def test_68_classes_of_48x64_rgb_pass_through_every_command(tmp_path):
     write_images(tmp_path / "d", *digit_pairs(68, 3, (48, 64)))
     run = train(

@@ -14,6 +14,7 @@ from capsctl.run.pretrained import NAMES, file_of
 from helpers import cli, digits, refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "accuracy"), [(NAMES[0], 0.99), (NAMES[1], 0.85)])
 def test_every_picture_works_without_any_download(name, accuracy):
     assert file_of(name).stat().st_size < 3e6
@@ -78,6 +79,7 @@ DRAWINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DRAWINGS)
 def test_drawings_are_read_on_any_paper(kind):
     images, labels = digits("test", 10)

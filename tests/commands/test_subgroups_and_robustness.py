@@ -53,6 +53,7 @@ def table(tmp_path_factory):
     return folder / "all.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_a_subgroup_scores_as_it_would_alone_and_no_disturbance_as_eval_does(task, table):
     run = train(Path("run"), *TASKS[task], f"data.path={table}")
@@ -103,6 +104,7 @@ def test_spellings_join_blanks_come_last_and_measurements_are_cut_into_quarters(
     assert subgroup_columns(items) == ["sex", "age"]
 
 
+@pytest.mark.slow
 def test_a_trained_model_loses_more_the_more_it_is_disturbed(trained):
     report = cli("inspect", trained, "--out", "pictures", "--json").json
     rotation, shift, _ = (

@@ -110,6 +110,7 @@ def test_training_stops_at_a_target_validation_accuracy(tmp_path):
 TESTED_ELSEWHERE = ("custom", "hyper", "signals", "scae/", "seg", "transforming/", "canonical/")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n in presets() if not n.startswith(TESTED_ELSEWHERE)])
 def test_every_preset_trains_evaluates_and_draws(name, format_root, tmp_path):
     """On files in each data set's true format. Only the layers' widths are reduced."""
@@ -188,6 +189,7 @@ def test_images_too_small_for_a_model_are_refused():
     assert "too small" in refused("summary", "demo", "data.image_size=12")
 
 
+@pytest.mark.slow
 def test_a_backbone_starts_from_pretrained_weights_and_loads_without_them(
     digit_folder, tmp_path, monkeypatch
 ):

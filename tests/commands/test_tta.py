@@ -26,6 +26,7 @@ def test_the_views_are_as_many_as_reports_say_and_all_differ(flip, shift):
     assert len(views) == len(torch.cat(views).unique(dim=0)) == config.views
 
 
+@pytest.mark.slow
 def test_the_api_predict_and_onnx_all_average_the_same_views(run, tmp_path):
     pixels, labels = digits("test", 4)
     images, model = torch.from_numpy(pixels)[:, None] / 255, capsctl.load(run, "cpu")

@@ -53,6 +53,7 @@ def test_deep_digits_span_black_to_white(suffix, convert):
     assert (dataset.splits["test"].images[:, 0, 1:].numpy() == PIXELS[order, 1:]).all()
 
 
+@pytest.mark.slow
 def test_the_range_comes_from_training_images_and_travels_with_the_run():
     save(
         lambda n, name: f"{'train' if n < 90 else 'test'}/{name}/{n}.png",
@@ -166,6 +167,7 @@ def test_a_model_of_pairs_is_tested_on_an_npz_with_two_labels_an_image(format_ro
         assert cli("eval", run, "--data", "d.npz", "--json").json["correct"] == 20
 
 
+@pytest.mark.slow
 def test_it_imports_no_compiler_and_draws_a_preview():
     save(lambda n, name: f"{name}/{n}.png")
     command = [

@@ -192,6 +192,7 @@ def test_frames_that_are_dropped_get_a_warning():
     assert warned(check(path), "one/film.dcm loses 6 of its 7")
 
 
+@pytest.mark.slow
 def test_onnxs_metadata_gives_the_scaling_that_the_model_was_trained_with():
     run = train(Path("run"), *QUICK, f"data.path={write_scans(**RESCALE, **WINDOW)}")
     cli("export", run, "--out", "model.onnx")

@@ -60,6 +60,7 @@ IDENTITIES = {
 LETTERS = str.maketrans("0123456789", "ghijklmnop")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", IDENTITIES)
 def test_the_printed_pattern_keeps_each_identity_on_one_side(layout):
     numbers = names_of(IDENTITIES[layout])
@@ -162,6 +163,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", MASKS)
 def test_masks_are_warned_of_and_the_printed_glob_leaves_them_out(layout):
     images, masks = MASKS[layout]

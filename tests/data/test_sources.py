@@ -48,6 +48,7 @@ def test_idx_files_are_found_in_either_layout_and_nothing_is_written(tmp_path, f
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_full_mnist_trains_from_the_environments_root(full_data, monkeypatch, tmp_path):
     monkeypatch.setenv("CAPSCTL_DATA", str(full_data("CAPSCTL_DATA", "MNIST/raw/train-images*")))
     narrow = ["model.filters=16", "model.primary_types=2", "train.lr=0.01", "train.batch_size=32"]
@@ -287,6 +288,7 @@ def test_summary_needs_no_data():
     assert cli("summary", "capsnet/smallnorb", "--json").json["input"] == [2, 32, 32]
 
 
+@pytest.mark.slow
 def test_data_whose_test_images_alone_are_altered(format_root, tmp_path):
     small = ["fast/trunk", "model.widths=[8,8,16,16]", f"data.root={format_root}"]
     small += ["train.max_steps=60", "train.batch_size=16", "loss.reconstruction_weight=0.001"]

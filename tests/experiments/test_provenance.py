@@ -42,6 +42,7 @@ def two_digits(start=0):
     return images[labels < 2], labels[labels < 2]
 
 
+@pytest.mark.slow
 def test_only_the_same_images_are_compared_one_by_one():
     for folder, start in (("one", 0), ("other", 150)):
         write_images(Path(folder, "scans"), *two_digits(start))

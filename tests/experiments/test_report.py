@@ -62,6 +62,7 @@ def test_bad_input_is_named(files):
     assert "holds no runs" in refused("report", "empty")
 
 
+@pytest.mark.slow
 def test_a_slider_changes_its_picture_in_a_browser(trained):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs chromium on the PATH")

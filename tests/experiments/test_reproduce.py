@@ -37,6 +37,7 @@ def test_a_stand_in_replaces_one_data_set_and_loses_the_published_figure():
     assert not any(name.startswith("mcnet-ablation") for name in runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -101,6 +101,7 @@ def test_workers_take_the_gpus_in_turn():
     assert worker_environments([], None) == [{}]
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path, forked_runs):
     command = ["sweep", *TINY, "train.max_steps=100", "data.image_size=20,8", "--run-dir", "s"]
     process = spawn(*command)
@@ -118,6 +119,7 @@ def test_a_sweep_goes_on_after_a_stop_and_past_a_failure(tmp_path, forked_runs):
     assert "train.lr=0.002, not 0.5" in refused(*command, "train.lr=0.5")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_forked_runs_and_they_end_as_they_would_alone(tmp_path, forked_runs):
     command = ["sweep", *TINY, "train.max_steps=100", "seed=0,1", "--jobs", 2, "--run-dir", "s"]
     process = spawn(*command, start_new_session=True)

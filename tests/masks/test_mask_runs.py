@@ -159,6 +159,7 @@ def test_python_trains_on_arrays_and_answers_for_each_pixel(run):
     assert model.reconstruct(images)[1].shape == (1, 20, 56)
 
 
+@pytest.mark.slow
 def test_the_pictures_and_the_page(run, folder):
     cli("eval", run, "--out", ".", "--limit", 3)
     cli("reconstruct", run, folder / "test/images/00.png", "--out", "r.png")
@@ -175,6 +176,7 @@ def interrupt(step):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", SMALL_SEGMENTERS)
 def test_a_resumed_run_is_the_same_run(model, folder, monkeypatch):
     settings = [*SMALL_SEGMENTERS[model], *BRIEF, f"data.path={folder}", "train.max_steps=4"]
@@ -220,6 +222,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", CHANGES)
 def test_each_key_of_the_models_changes_the_first_loss(model, folder):
     def first_loss(*change):

@@ -44,6 +44,7 @@ def test_the_registry_and_these_tests_know_the_same_models():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", VARIANTS, ids=" ".join)
 def test_every_model_overfits_a_small_real_batch(overrides):
     network, batch = build(*overrides), real_batch(10)

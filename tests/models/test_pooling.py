@@ -43,6 +43,7 @@ def pooled_run(folder, pooling):
     return train(folder, "demo", *TINY[4:], *small, "train.max_steps=1", "data.test_limit=2")
 
 
+@pytest.mark.slow
 def test_inspect_knows_where_a_window_lies_and_which_types_were_kept(tmp_path):
     report = cli("inspect", pooled_run(tmp_path / "window", "window"), "--json").json
     assert report["vote_centres"]["rows"] == [9, 13, 17]  # between the unpooled 8, 10, 12, ...

@@ -162,6 +162,7 @@ def test_children_of_zero_give_finite_outputs_and_gradients(name):
     assert all(x.isfinite().all() for x in (parents, u.grad, layer.weight.grad))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LATER)
 def test_a_router_works_in_stacked_layers_and_in_the_commands(name, tmp_path):
     settings = [*TINY, f"model.routing={name}", "model.hidden_capsules=[5]", "train.max_steps=2"]

@@ -46,6 +46,7 @@ def cache(filled_cache):
     return shutil.copytree(filled_cache, Path("cache").resolve())
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again_and_then_kept(cache):
     (index,) = cache.rglob("*_pool*.nbi")
     index.write_bytes(b"")
@@ -59,6 +60,7 @@ def test_a_damaged_cache_is_compiled_again_and_then_kept(cache):
     assert "Compiling kernels" not in pool_in_a_new_process(cache)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_full_cache_costs_one_warning(cache):
     for path in cache.rglob("*_pool*"):
@@ -67,6 +69,7 @@ def test_a_full_cache_costs_one_warning(cache):
     assert said.count("Cannot keep the compiled kernels") == 1
 
 
+@pytest.mark.slow
 def test_without_numba_a_training_takes_the_other_kernels_after_one_warning():
     settings = "train.max_steps=2", "runtime.kernels=tuned", "--run-dir", "run"
     said = spawn("train", *TINY, *settings, env=without_numba()).communicate()[1]
@@ -74,6 +77,7 @@ def test_without_numba_a_training_takes_the_other_kernels_after_one_warning():
     assert results(Path("run"))["steps"] == 2
 
 
+@pytest.mark.slow
 def test_help_one_prediction_and_a_picture_do_not_load_it():
     train(
         "run",

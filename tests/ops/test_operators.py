@@ -74,6 +74,7 @@ def test_a_gradient_penalty_is_right(network):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", list(networks())[::2], ids=["dynamic", "em"])
 def test_compiled_layers_give_the_same_gradients(network):
     compiled = torch.compile(network, backend="aot_eager", fullgraph=True)

@@ -14,6 +14,7 @@ from helpers import relative_error
 triton = pytest.importorskip("triton", reason="Triton ships with PyTorch's CUDA builds for Linux")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_every_kernel_matches_its_reference(device):
     script = Path(__file__).with_name("triton_parity.py")
@@ -61,6 +62,7 @@ def capsnet_kernels():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(5))
 def test_it_compiles_for_an_h100_and_spills_no_registers(number, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget

@@ -50,6 +50,7 @@ def classified(random, counts, skill, each):
     return Scored(logits.sigmoid(), labels[:, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("counts", "skill", "each"),
     [

@@ -62,6 +62,7 @@ def test_it_learns_and_its_figures_are_scikit_learns(run):
     )
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(run):
     np.savez("new.npz", images=TEST[0])
     rows, model = (
@@ -92,6 +93,7 @@ def test_every_command_takes_it(run):
     cli("report", run, "--out", "r.html")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["capsules", "softmax"])
 def test_a_resumed_run_is_the_same_run(run, head):
     settings = [

@@ -129,6 +129,7 @@ def test_one_image_has_an_error_but_no_correlation(run):
     assert report["mae"] > 0 and report["r2"] is report["spearman"] is report["mae_95"] is None
 
 
+@pytest.mark.slow
 def test_predict_python_and_onnx_give_the_same_values(run, table, capsys):
     files = [table.parent / f"{number}.png" for number in range(8)]
     model = capsctl.load(run)
@@ -197,6 +198,7 @@ def test_it_resumes_exactly_and_says_what_augmentation_may_spoil(angle):
     assert "data.task=classes" in refused("train", *angle, "train.target_accuracy=0.9")
 
 
+@pytest.mark.slow
 def test_the_scaling_is_the_training_splits_and_the_units_change_nothing_else():
     images, angles = turned_ones(60)
     settings = [*SMALL[1:], "train.max_steps=3"]

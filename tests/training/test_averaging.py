@@ -6,6 +6,7 @@ from helpers import TINY_FAST, checkpoint, cli, metrics, refused, results, train
 RUN = [*TINY_FAST, "train.schedule=constant", "data.val_fraction=0.05", "train.validate_every=99"]
 
 
+@pytest.mark.slow
 def test_the_saved_model_is_the_average_and_training_is_undisturbed(tmp_path):
     plain = [
         checkpoint(train(tmp_path / str(steps), *RUN, f"train.max_steps={steps}"))["weights"]

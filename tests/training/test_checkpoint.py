@@ -14,6 +14,7 @@ from helpers import FIRST_MODELS, checkpoint, cli, digits, refused, results
 STORED = Path(__file__).parents[1] / "stored"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", FIRST_MODELS)
 def test_stored_checkpoints_load_evaluate_and_resume(model):
     folder = STORED / "format-1"

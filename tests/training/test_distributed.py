@@ -61,6 +61,7 @@ def assert_same_training(run, single):
         assert relative_error(checkpoint(run)["weights"][name], weight) < 1e-3
 
 
+@pytest.mark.slow
 def test_two_processes_train_like_one(two_processes, tmp_path):
     process = two_processes("train", *SETTINGS, "train.epochs=2")
     out, errors = process.communicate(timeout=300)
@@ -71,6 +72,7 @@ def test_two_processes_train_like_one(two_processes, tmp_path):
     assert metrics(run)[-1]["val_images"] == 31 and results(run)["total"] == 20
 
 
+@pytest.mark.slow
 def test_a_plugin_reaches_every_process(two_processes, tmp_path):
     plugin = Path(__file__).parents[2] / "examples/kmeans-router/kmeans_router.py"
     settings = [*SETTINGS, "train.max_steps=3", "model.routing=kmeans", "--plugin", plugin]
@@ -79,6 +81,7 @@ def test_a_plugin_reaches_every_process(two_processes, tmp_path):
     assert_same_training(Path("run"), train(tmp_path / "one", *settings))
 
 
+@pytest.mark.slow
 def test_a_dead_worker_ends_the_job_and_one_process_goes_on(two_processes, tmp_path):
     settings = [*SETTINGS, "train.schedule=constant", "train.checkpoint_every=5"]
     process = two_processes("train", *settings, "train.max_steps=1000000", "--run-dir", "run")

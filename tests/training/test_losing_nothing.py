@@ -101,6 +101,7 @@ def on_a_terminal(pipeline):
     return process, ours
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_saves():
     process, terminal = on_a_terminal("exec {}")
     os.close(terminal)
@@ -110,6 +111,7 @@ def test_closing_the_terminal_saves():
     )
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_saves():
     process, terminal = on_a_terminal("{} 2>&1 | head -1; exit ${{PIPESTATUS[0]}}")
     assert (
@@ -119,6 +121,7 @@ def test_a_closed_pipe_saves():
     os.close(terminal)
 
 
+@pytest.mark.slow
 def test_ctrl_c_under_tee_still_says_how_to_go_on():
     process, terminal = on_a_terminal(
         "trap : INT; {} 2>&1 | tee log; echo status ${{PIPESTATUS[0]}}"
@@ -141,6 +144,7 @@ def test_nohup_is_respected(monkeypatch, whole):
         signal.signal(signal.SIGHUP, earlier)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("branch", [False, True])
 @pytest.mark.parametrize("failure", [MemoryError, SystemExit], ids=["failed", "killed"])
 def test_a_start_that_took_no_step_does_not_block_the_retry(whole, monkeypatch, branch, failure):

@@ -41,6 +41,7 @@ def logged_steps(run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -78,6 +79,7 @@ def test_a_run_stopped_in_mid_epoch_ends_bit_for_bit_the_same(
     assert logged_steps(resumed) == [line["step"] for line in metrics(whole)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_real_signal_saves_and_a_live_run_is_locked(number, status):
     process = spawn("train", *TINY, "train.max_steps=1000000", "--run-dir", "run")
@@ -231,6 +233,7 @@ def test_someones_own_checkpoints_folder_is_no_run(short_run):
     assert sorted(path.name for path in Path("project").iterdir()) == ["checkpoints", "config.yaml"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["train.max_steps=9"]], ids=["finished", "unfinished"])
 def test_overrides_reach_the_checkpoint_that_later_commands_open(digit_folder, tmp_path, more):
     settings = ["data.val_fraction=0.2", "train.max_steps=8", "train.validate_every=1"]

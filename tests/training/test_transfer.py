@@ -52,6 +52,7 @@ def network_for(*settings):
     return config, describe_data(config.data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [[], ["model.transfer=joint", "model.backbone_lr_scale=0"]])
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(tmp_path, settings):
     runs = [train(tmp_path / lr, *STAGED, *settings, f"train.lr={lr}") for lr in ("0.1", "0.01")]
@@ -61,6 +62,7 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(tmp_path, settings):
     assert means and not any(tensor.any() for tensor in means)
 
 
+@pytest.mark.slow
 def test_each_image_passes_the_frozen_backbone_once(tmp_path, monkeypatch):
     compute, seen = StagedBackbone._compute, []
 
@@ -86,6 +88,7 @@ def test_a_head_is_not_judged_before_it_has_settled(tmp_path, monkeypatch):
     assert results(train(tmp_path / "run", *STAGED))["step"] == 4
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_the_head_and_resumes_exactly(tmp_path, monkeypatch):
     whole = train(tmp_path / "whole", *STAGED, "train.fine_tune_steps=3")
     later = train(tmp_path / "later", *STAGED)
@@ -107,6 +110,7 @@ def test_fine_tuning_follows_the_head_and_resumes_exactly(tmp_path, monkeypatch)
     assert same_weights(whole, tmp_path / "stopped")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limits",
     [["train.max_steps=4"], ["train.epochs=9", "train.patience=1", "train.validate_every=1"]],
@@ -131,6 +135,7 @@ def test_fine_tuning_needs_validation_that_leaves_something_to_gain(tmp_path, mo
     assert results(tmp_path / "run")["steps"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "image", "given"),
     [
@@ -169,6 +174,7 @@ def named_digits(path, names, start):
     return f"data.path={path}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["capsnet", "em", "cnn"])
 def test_init_from_keeps_the_classes_that_both_share(tmp_path, model):
     old, new = named_digits("a.npz", list("bcd"), 0), named_digits("b.npz", list("dbae"), 200)
