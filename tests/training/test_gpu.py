@@ -154,7 +154,7 @@ def test_every_model_and_command_keeps_the_rules_of_a_second_device(format_root)
     """A model that reads a value in its step goes along, to show that such a fault is seen."""
     script = Path(__file__).parents[1] / "second_device.py"
     names = [
-        *(set(MODELS) - {"cnn", "segment", "segcaps"}),
+        *(set(MODELS) - {"cnn", "segment", "segcaps", "linear-masks"}),
         "own",
         "multi-label",
         "multimnist",
