@@ -50,6 +50,11 @@ KINDS = {
         model.recognition_units=3 model.generation_units=3 model.motion=affine {SHORT}""",
     "canonical": f"""canonical/shapes data.path=clouds.npz {" ".join(SMALL_CANONICAL)}
         model.blocks=0 train.lr=1e-3 {SHORT}""",
+    "masks": f"""segment data.path=masks.npz model.width=8 model.depth=1 runtime.precision=float32
+        {SHORT}""",
+    "scene": f"""hyperspectral data.path=scene.npz data.scene.split=random data.scene.patch=3
+        model.spectral_width=2 model.widths=[4] model.strides=[2] model.primary_types=1
+        model.primary_dim=4 model.class_dim=4 {SHORT}""",
 }
 
 
@@ -63,6 +68,8 @@ def write_data():
     brightest = images.reshape(len(images), -1).argsort(axis=1, kind="stable")[:, -40:]
     clouds = np.stack([*divmod(brightest, 28), brightest % 5], axis=2)
     np.savez("clouds.npz", points=clouds, labels=labels)
+    np.savez("masks.npz", images=images, masks=(images > 127).astype(np.uint8))
+    np.savez("scene.npz", cube=images[:6].transpose(1, 2, 0), labels=np.where(images[0] > 0, 2, 1))
     rows = [
         f"{label}/{n:04}.png,{label}{'|odd' * (label == 1)},P{n // 3},{('train', 'test')[n % 2]}"
         for n, label in enumerate(labels.tolist())
@@ -95,6 +102,10 @@ def answers_of_kind(run, files):
         given = files if report["task"] == "motions" else np.load("clouds.npz")["points"][:1]
         capsules = capsctl.load(run).capsules(given).flatten().tolist()
         return {"step": report["step"], "scores": [report["metric"]["value"], *capsules]}
+    if report["data"] in ("masks.npz", "scene.npz"):
+        given = files if report["task"] == "masks" else "scene.npz"
+        (pixels,) = capsctl.load(run).scores(given)
+        return {"step": report["step"], "scores": pixels.mean((1, 2)).log().tolist()}
     found = {key: report[key] for key in ("classes", "step", "correct", "total")}
     if report["data"] == "constellations":
         return found | {"scores": list(report["losses"].values())}
