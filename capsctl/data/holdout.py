@@ -47,6 +47,16 @@ def training_subset(split: Split, config: DataConfig, seed: int) -> Split:
     return split.select(limited_indices(stratified, config.train_limit, seed))
 
 
+def within_limits(splits: dict[str, Split], config: DataConfig, seed: int) -> dict[str, Split]:
+    """Cut the training and test splits down to `data.train_limit` and `data.test_limit`."""
+    kept = dict(splits)
+    if "train" in splits:
+        kept["train"] = training_subset(splits["train"], config, seed)
+    if "test" in splits:
+        kept["test"] = limited(splits["test"], config.test_limit, seed)
+    return kept
+
+
 def hold_out(labels: Tensor, share: float, seed: int, groups: Tensor | None = None) -> Tensor:
     """Choose a stratified share to hold out. A group stays on one side.
 

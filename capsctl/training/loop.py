@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from capsctl.data.batches import Sampler, plain_batch
+from capsctl.data.kinds import kind_of
 from capsctl.data.split import Dataset, Split
 from capsctl.errors import Stopped
 from capsctl.metrics import METRICS, Metric
@@ -212,7 +213,8 @@ class Trainer:
             is_best = self.selection.observe(figures, metric, self.task.validated_loss, self.step)
             record |= figures
         recorder.metrics(window.last_step, record)
-        self._status = _status(record, self.selection.latest, self.task.headline)
+        status = _status(record, self.selection.latest, self.task.headline)
+        self._status = kind_of(self.network.spec).reworded(status)
         return is_best
 
     def _means_of(self, window: Window) -> dict[str, float]:
@@ -298,4 +300,4 @@ def _status(record: dict[str, float], validation: dict[str, float], headline: Me
     if (value := validation.get(f"val_{headline.name}")) is not None:
         name = "val" if headline.name in record else f"val {headline.title}"
         parts.append(f"{name} {headline.format(value)}")
-    return "  ".join([*parts, f"{record['images_per_second']:,.0f} img/s"])
+    return "  ".join([*parts, f"{record['images_per_second']:,.0f} images/s"])

@@ -52,7 +52,7 @@ def test_the_run_folder_has_everything(trained):
 def test_the_saved_config_repeats_the_run(tmp_path):
     result = cli("train", *TINY, "train.max_steps=5", "seed=3")
     (first,) = Path("runs").iterdir()
-    assert "cpu" in result.err and "tuned kernels" in result.err and "img/s" in result.err
+    assert "cpu" in result.err and "tuned kernels" in result.err and "images/s" in result.err
     assert "\x1b" not in result.err and "Accuracy" in result.out
     assert same_weights(first, train(tmp_path / "again", first / "config.yaml"))
 

@@ -13,7 +13,7 @@ from capsctl.config.registry import DATASETS
 from capsctl.data.clouds.files import read_shape
 from capsctl.data.clouds.listing import list_arrays, list_shapes, source_of
 from capsctl.data.clouds.sampling import Cloud
-from capsctl.data.holdout import limited, training_subset
+from capsctl.data.holdout import within_limits
 from capsctl.data.in_memory import InMemory, as_arrays
 from capsctl.data.kinds.clouds import STORED_MULTIPLE, TurnedClouds
 from capsctl.data.own.catalog import SPLITS, Catalog
@@ -198,8 +198,4 @@ def _make_splits(
         for name in SPLITS
         if (rows := rows_in(catalog, assignments, name))
     }
-    if "train" in splits:
-        splits["train"] = training_subset(splits["train"], config, seed)
-    if "test" in splits:
-        splits["test"] = limited(splits["test"], config.test_limit, seed)
-    return splits
+    return within_limits(splits, config, seed)

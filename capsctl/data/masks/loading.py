@@ -10,7 +10,7 @@ from torch import Tensor
 
 from capsctl.config.data import DataConfig, ListsConfig
 from capsctl.config.registry import DATASETS
-from capsctl.data.holdout import limited, training_subset
+from capsctl.data.holdout import within_limits
 from capsctl.data.masks.pairs import Pairs, pairs_in_arrays, read_pairs
 from capsctl.data.masks.pixels import SliceFormat
 from capsctl.data.masks.split import MaskSplit
@@ -179,11 +179,8 @@ def _make_splits(
         if not (rows := rows_in(store.pairs.catalog, assignments, name)):
             continue
         split = MaskSplit.from_store(store, rows, spec.size, config)
-        if name == "train":
-            splits[name] = training_subset(replace(split, is_training=True), config, seed)
-        else:
-            splits[name] = limited(split, config.test_limit if name == "test" else None, seed)
-    return splits
+        splits[name] = replace(split, is_training=name == "train")
+    return within_limits(splits, config, seed)
 
 
 def _check_splits(

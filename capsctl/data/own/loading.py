@@ -9,7 +9,7 @@ from torch import Tensor
 from capsctl.config.data import ColumnsConfig, DataConfig
 from capsctl.data.bands.scales import clipping_warning
 from capsctl.data.bands.survey import with_band_ranges
-from capsctl.data.holdout import limited, training_subset
+from capsctl.data.holdout import within_limits
 from capsctl.data.image_readers import reader_of
 from capsctl.data.images import ImageFormat
 from capsctl.data.own import contents
@@ -209,8 +209,4 @@ def make_splits(
         rows.sort(key=lambda row: targets.sorting_key(catalog.items[row]))
         if rows:
             splits[name] = targets.make_split(catalog, images, spec, rows)
-    if "train" in splits:
-        splits["train"] = training_subset(splits["train"], config, seed)
-    if "test" in splits:
-        splits["test"] = limited(splits["test"], config.test_limit, seed)
-    return splits
+    return within_limits(splits, config, seed)

@@ -12,7 +12,7 @@ from torch import Tensor
 from capsctl.config.data import DataConfig
 from capsctl.data.bands import scales
 from capsctl.data.bands.survey import with_bands, with_measured_ranges
-from capsctl.data.holdout import limited, training_subset
+from capsctl.data.holdout import within_limits
 from capsctl.data.own import contents
 from capsctl.data.own.catalog import SPLITS
 from capsctl.data.own.doubts import doubt, keeping_doubts, silenced
@@ -226,8 +226,5 @@ def _make_splits(
             continue
         plain = targets_for(config).make_split(catalog, identities, spec, rows)
         split = PatchSplit.around(plain, raster.levels, config.scene.patch)
-        if name == "train":
-            splits[name] = training_subset(replace(split, is_training=True), config, seed)
-        else:
-            splits[name] = limited(split, config.test_limit if name == "test" else None, seed)
-    return splits
+        splits[name] = replace(split, is_training=name == "train")
+    return within_limits(splits, config, seed)
