@@ -98,10 +98,8 @@ mcnet-ablation:
     train.batch_size=50 train.max_steps=600
 claims:
   command: sweep sweeps/when-capsules-help model.widths=[16,32,32,64] train.max_steps=300
-  release: 2
 routers:
   command: sweep sweeps/routers data.path=cifar10-jpeg model.widths=[16,32,32,64] train.max_steps=800
-  release: 2
 rivals-fashion-mnist:
   command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist
   release: 2
