@@ -27,6 +27,7 @@ Report = Callable[[float, int], None]
 Objective = Callable[[Settings, Report], float]
 
 _RANDOM_TRIALS = 5  # before the sampler trusts what it has seen, and the pruner too
+_DRAWS = 300  # that must all repeat earlier trials, before a space counts as used up
 _STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
 
 
@@ -112,10 +113,31 @@ class Search:
                 seed=hash((self.seed, count)) % 2**32,
                 constant_liar=True,  # which keeps away from the trials that others are running
             )
-        trial = self._study.ask()
-        settings = {key: _suggest(trial, key, values) for key, values in self.space.items()}
+        tried, trial = self._tried(), self._study.ask()
+        # Among a few choices, the sampler often repeats itself, which would waste the trial.
+        if self._settings_of(trial) in tried and (other := self._draw_other_than(tried)):
+            self._study.tell(trial, state=TrialState.FAIL)  # which is not counted
+            self._study.enqueue_trial(other.params)
+            trial = self._study.ask()
+        settings = self._settings_of(trial)
         trial.set_user_attr("settings", settings)
         return trial, settings
+
+    def _settings_of(self, trial: optuna.Trial) -> dict[str, Any]:
+        return {key: _suggest(trial, key, values) for key, values in self.space.items()}
+
+    def _tried(self) -> list[Settings | None]:
+        return [trial.user_attrs.get("settings") for trial in self._counted()]
+
+    def _draw_other_than(self, tried: list[Settings | None]) -> optuna.Trial | None:
+        """Draw settings that are not among these, outside the journal, if any are left."""
+        scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(self.seed))
+        drawn = (scratch.ask() for _ in range(_DRAWS + len(tried)))
+        return next((trial for trial in drawn if self._settings_of(trial) not in tried), None)
+
+    def has_tried_everything(self) -> bool:
+        """Say whether another trial could only repeat one that has ended."""
+        return self._draw_other_than([trial.settings for trial in self.trials]) is None
 
     def _lock_of(self, number: int) -> FileLock:
         return FileLock(self._locks / f"{self.name}-{number}", timeout=0)

@@ -115,6 +115,9 @@ class _Tuning:
 
             self.on_progress = show_progress
             while monotonic() < self.deadline:
+                if ended < most and search.has_tried_everything():
+                    log.info("Every combination of these settings has been tried.")
+                    return
                 with quietly(), progress.shown_by(progress.silent):
                     trial = search.run_trial(self.score, most)
                 if trial is None:

@@ -95,6 +95,13 @@ def test_bad_trials_are_pruned_and_a_failed_one_counts():
     assert len(found.trials) == 20 and pruned and max(pruned) < found.best.score
 
 
+def test_no_choice_is_tried_twice_and_the_search_ends_after_the_last():
+    choices = ["train.lr=0.01,0.03,0.1", "train.weight_decay=0,0.1"]
+    said = cli("tune", *LINEAR, *choices, "--trials", 10, "--run-dir", "t").err
+    tried = [(row["train.lr"], row["train.weight_decay"]) for row in trials("t")]
+    assert len(tried) == len(set(tried)) == 6 and "Every combination" in said
+
+
 def test_a_stopped_trial_is_tried_again_and_a_running_one_is_left_alone():
     def plain(settings, report):
         return settings["x"]
