@@ -32,8 +32,12 @@ from capsctl.data.split import Dataset
 
 SEEDS = (0, 1, 2)
 SPLITS = {
-    # The validation pixels are a tenth of the 30%.
-    "random": ["data.scene.split=random", "data.test_fraction=0.7", "data.val_fraction=0.1"],
+    "random": [
+        "data.scene.split=random",
+        "data.test_fraction=0.7",
+        "data.val_fraction=0.1",  # of the other 30%
+        "data.scene.patch=11",  # by area, so wide a patch would leave out too many pixels
+    ],
     "area": [],
 }
 HEADS = ("capsules", "softmax")

@@ -100,6 +100,8 @@ claims:
   command: sweep sweeps/when-capsules-help model.widths=[16,32,32,64] train.max_steps=300
 routers:
   command: sweep sweeps/routers data.path=cifar10-jpeg model.widths=[16,32,32,64] train.max_steps=800
+segmentation:
+  command: sweep sweeps/segmentation data.path=nuclei data.columns.group=none
 rivals-fashion-mnist:
   command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist
   release: 2
@@ -153,11 +155,11 @@ signals-bearings:
 # A hyperspectral scene
 pines-random:
   command: train hyperspectral data.path=Indian_pines_corrected.npy data.scene.split=random
-    data.test_fraction=0.7 data.val_fraction=0.1
+    data.test_fraction=0.7 data.val_fraction=0.1 data.scene.patch=11
   timed: false
 pines-random-softmax:
   command: train hyperspectral data.path=Indian_pines_corrected.npy data.scene.split=random
-    data.test_fraction=0.7 data.val_fraction=0.1 model.head=softmax
+    data.test_fraction=0.7 data.val_fraction=0.1 data.scene.patch=11 model.head=softmax
   timed: false
 pines-area:
   command: train hyperspectral data.path=Indian_pines_corrected.npy
