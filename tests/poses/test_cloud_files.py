@@ -25,6 +25,9 @@ CLOUDS = {
     "german.xyz": LINES.replace(" ", ";").replace(".", ","),
     "tabs.xyz": LINES.replace(" ", "\t").replace(".", ","),
     "counted.pts": "4\n" + LINES.replace("\n", " 255 0 0\n"),
+    "numbered.xyz": "id,z,y,x\n1,0,0,0\n2,0,0,1.5\n3,0,2,1.5\n4,-0.25,2,0\n,,,\n",
+    "quoted.xyz": '"0","0","0"\n"1.5","0","0"\n"1.5","2","0"\n"0","2","-0.25"\n',
+    "titled.xyz": "Scan 2026-12-30 12:00\n# the points as x y z\n" + LINES,
     "holes.xyz": "nan nan nan\n" + LINES,
     "text.ply": PLY.format("ascii") + "end_header\n" + LINES,
     "binary.ply": (PLY.format("binary_big_endian") + "end_header\n").encode()
@@ -41,7 +44,8 @@ MESHES = {
 }
 BROKEN = {
     "empty.xyz": ("", "holds no points"),
-    "molecule.xyz": ("2\nhydrogen\nH 0 0 0\nH 0 0 0.7\n", "holds no points"),
+    "molecule.xyz": ("2\nhydrogen\nH 0 0 0\nH 0 0 0.7\n", "line 3: 'H 0 0 0' is not a point"),
+    "first.xyz": ("n/a 1 2\n" + LINES, "line 1"),
     "cut.xyz": (LINES + "1 2", "line 5"),
     "word.xyz": (LINES + "1 2 x", "line 5"),
     "dot.xyz": ("1 2 3\n1 2 3\n", "no two different points"),

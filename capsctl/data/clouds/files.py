@@ -21,7 +21,7 @@ SUFFIXES = (*_TEXT_SUFFIXES, *_MESH_SUFFIXES, ".npy")
 
 _MOST_COLUMNS = 10  # x, y and z, and then such things as a normal, a colour and an intensity
 _POINTS_OF_VOXELS = 4096
-_STARTS_WITH_A_NUMBER = re.compile(r"[-+]?(\.?\d|nan\b|inf\b)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _OBJ_APPEARANCE = re.compile(rb"^\s*(usemtl|mtllib|vt|vn)\b.*|/\S*", re.MULTILINE)
 _AS_IN_THE_FILE = {
     "process": False,
@@ -97,15 +97,17 @@ def _array_points(array: np.ndarray, name: str) -> np.ndarray:
 def _text_points(path: Path) -> np.ndarray:
     """Read a point from each line. Comments, and a header or a count on top, are passed over."""
     rows: list[list[float]] = []
-    text = read_text(path, limits.TABLE_BYTES)
-    lines = (line.partition("#")[0].strip() for line in text.splitlines())
-    for number, line in enumerate(lines, start=1):
-        cells = _cells(line)
-        is_header = not rows and (len(cells) == 1 or not _STARTS_WITH_A_NUMBER.match(line))
-        if not line or line.startswith("//") or is_header:
+    header, columns = "", [0, 1, 2]
+    for number, whole in enumerate(read_text(path, limits.TABLE_BYTES).splitlines(), start=1):
+        line = whole.partition("#")[0].replace('"', "").strip()
+        cells = [] if line.startswith("//") else _cells(line)
+        if not any(cells) or not (rows or _begins_the_points(cells)):
+            header = whole.strip() or header
             continue
+        if not rows:
+            columns = _coordinate_columns(header, len(cells))
         try:
-            rows.append([float(cell) for cell in cells[:3]])
+            rows.append([float(cells[at]) for at in columns if at < len(cells)])
         except ValueError:
             raise UserError(f"{path}, line {number}: '{line[:40]}' is not a point.") from None
         if len(rows[-1]) != len(rows[0]):
@@ -116,6 +118,20 @@ def _text_points(path: Path) -> np.ndarray:
     if not rows:
         raise UserError(f"{path} holds no points. Each line should begin with x, y and perhaps z.")
     return np.array(rows)
+
+
+def _begins_the_points(cells: list[str]) -> bool:
+    """Tell the first point, even one with a faulty cell, from a title, a header or a count."""
+    numbers = [cell for cell in cells[:3] if _NUMBER.fullmatch(cell)]
+    return len(numbers) >= 2 or (len(cells) > 1 and bool(_NUMBER.fullmatch(cells[0])))
+
+
+def _coordinate_columns(header: str, width: int) -> list[int]:
+    """Find x, y and z by a header that names every column, or else take the first three."""
+    names = re.split(r"[,;\s]+", header.lower().replace('"', "").strip("#/ \t"))
+    if len(names) == width and {"x", "y"} <= set(names):
+        return [names.index(axis) for axis in "xyz" if axis in names]
+    return [0, 1, 2]
 
 
 def _cells(line: str) -> list[str]:
