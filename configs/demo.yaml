@@ -1,4 +1,4 @@
-# The paper's CapsNet on 5,000 real digits that ship with capsctl: two minutes, no network
+# The paper's CapsNet on real digits that come with capsctl: a few minutes, and no download
 # Aims at no published figure. The recipe suits so short a run: no shifts, a higher rate, the
 # reconstruction weight of the authors' code, and a decoder that is refitted at the end.
 extends: capsnet/mnist

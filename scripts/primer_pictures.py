@@ -75,7 +75,14 @@ def draw_part(axes: Axes, owner: str, shape: str, colour: object) -> tuple[float
     """Draw one part where it lies in the scene, and return its centre."""
     place, tilt = SCENE[owner]
     centre = torch.tensor(place) + torch.tensor(LAYOUT[owner][shape][0]) @ rotation(tilt)
-    corners = torch.tensor(OUTLINES[shape]) @ rotation(tilt_of(owner, shape)) + centre
+    return draw_shape(axes, shape, centre, tilt_of(owner, shape), colour)
+
+
+def draw_shape(
+    axes: Axes, shape: str, centre: Tensor, degrees: float, colour: object
+) -> tuple[float, float]:
+    """Draw a turned triangle or rectangle, and return its centre."""
+    corners = torch.tensor(OUTLINES[shape]) @ rotation(degrees) + centre
     axes.add_patch(Polygon(corners.numpy(), facecolor=colour, edgecolor="white"))
     axes.set_aspect("equal")
     axes.set_axis_off()
@@ -135,13 +142,24 @@ def squash() -> Figure:
     return figure
 
 
+def draw_upright_objects(axes: Axes) -> None:
+    """Draw an upright boat and house, with each part's capsule."""
+    for (owner, colour), left in zip(OBJECTS.items(), (-1.0, 1.1), strict=True):
+        for shape, (place, degrees) in LAYOUT[owner].items():
+            centre = torch.tensor(place) + torch.tensor([left, 0])
+            start = draw_shape(axes, shape, centre, degrees, (colour, 0.4))
+            arrow(axes, torch.tensor([0, 0.7]) @ rotation(degrees), "black", start=start)
+    axes.set(xlim=(-2, 1.9), ylim=(-1.2, 1.8), title="An upright boat and house")
+
+
 @styled
 def votes() -> Figure:
     """Show a boat's two parts, and their votes for a boat and for a house."""
     children, weight = toy_layer()
     cast = votes_of(children, weight)[0]  # [I,J,2]
-    figure = new_figure(8, 2.6)
-    scene, *planes = figure.subplots(1, 3, width_ratios=[1, 1.3, 1.3])
+    figure = new_figure(10.4, 2.6)
+    upright, scene, *planes = figure.subplots(1, 4, width_ratios=[1.2, 1, 1.3, 1.3])
+    draw_upright_objects(upright)
     plane(planes[0], "Their votes for a boat agree")
     plane(planes[1], "Their votes for a house do not")
     for child, (owner, shape) in enumerate(PARTS[:2]):
@@ -150,7 +168,7 @@ def votes() -> Figure:
         for parent, (axes, colour) in enumerate(zip(planes, OBJECTS.values(), strict=True)):
             arrow(axes, cast[child, parent], colour, 2)
             axes.plot(*1.1 * cast[child, parent], MARKERS[shape], color=colour, markersize=8)
-    scene.set(xlim=(-2.4, 0.2), ylim=(-1.1, 1.4), title="Two parts and their capsules")
+    scene.set(xlim=(-2.4, 0.2), ylim=(-1.1, 1.4), title="Two parts in an image")
     return figure
 
 

@@ -1,5 +1,5 @@
-# The ablation of Xu et al. (2023) on CIFAR-10: the extractor on or off, by pooling on or off,
-# and the mean of a position's capsules in place of the longest
+# The ablation of Xu et al. (2023) on CIFAR-10: MCNet with and without its extractor and pooling
+# One more row takes the mean of a position's capsules in place of the longest.
 rows:
   plain:
     base: mcnet/cifar10-baseline

@@ -185,7 +185,7 @@ def _announce(trainer: Trainer, dataset: Dataset, run: Run | None, kernels: list
         log.info(f"Backbone {backbone.name} at {backbone.size[0]}x{backbone.size[1]}: {plan}")
     log.info(f"Device   {trainer.runtime.describe(kernels)}{several}")
     batch = kind_of(spec).reworded(f"{config.train.batch_size} images")
-    log.info(f"Steps    {steps:,} of {batch}{floor}{resumed}")
+    log.info(f"Steps    {steps:,}{floor}, of {batch} each{resumed}")
 
 
 def write_start(run: Run, trainer: Trainer, dataset: Dataset) -> None:

@@ -92,7 +92,7 @@ def diagnostic_cells(report: dict[str, Any]) -> tuple[list[str], list[list[str]]
 
 def diagnostic_lines(report: dict[str, Any]) -> list[str]:
     """Write the calibration error, and for two classes, the operating point."""
-    state = "" if report["calibrated"] else ", with no calibration fitted on validation images"
+    state = "" if report["calibrated"] else ", as the scores are not calibrated into probabilities"
     lines = [f"Calibration error {report['calibration_error']:.3f}{state}"]
     if point := report.get("threshold"):
         lines.append(

@@ -6,7 +6,7 @@ from capsctl.figures.console import say
 
 
 def _versions(packages: dict[str, str | None]) -> str:
-    return ", ".join(f"{name} {version or 'missing'}" for name, version in packages.items())
+    return ", ".join(f"{name} {found or 'not installed'}" for name, found in packages.items())
 
 
 def _parity(row: dict[str, Any]) -> str:

@@ -103,7 +103,7 @@ class Runtime:
         """Describe the device in one line, with the tuned `kernels` that will run."""
         facts = self.hardware()
         threads = f", threads: {facts['threads']}" if self.device.type == "cpu" else ""
-        used = f"tuned kernels: {', '.join(kernels) or 'none pays here'}"
+        used = f"tuned kernels: {', '.join(kernels) or 'none is needed'}"
         used = used if self.tuned else "reference kernels"
         return f"{self.device} ({facts['name']}{threads}), {facts['precision']}, {used}"
 

@@ -88,7 +88,8 @@ class _OfSignals(View):
         lengths = " to ".join(f"{length:,}" for length in dict.fromkeys([shortest, longest]))
         for note in report["layout"]:
             say(f"Layout   {note}")
-        say(f"Signals  {report['recordings']:,} of {lengths} samples, used as {report['sample']}")
+        count, used = report["recordings"], report["sample"]
+        say(f"Signals  {count:,}, each {lengths} samples long, used as {used}")
         skipped = counted(len(report["skipped"]), "file")
         say(f"Skipped  {skipped}. Duplicates: {len(report['duplicates']):,}\n")
         show_counts(report, "windows" if longest > window else "signals")
