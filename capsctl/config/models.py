@@ -72,6 +72,9 @@ class ModelConfig(Section):
     }
 
     learns_without_labels: ClassVar[bool] = False
+    # How a study's Methods describe the network, and what replaces its capsules in the plain twin.
+    in_words: ClassVar[str] = ""
+    twin_in_words: ClassVar[str] = "global average pooling and a linear layer replaced the capsules"
 
     name: str = key("capsnet", "A built-in model, or a plug-in's", clears=("model.", "published."))
     init_from: str | None = key(
@@ -263,6 +266,8 @@ class EfficientConfig(SquashingConfig, VectorCapsuleConfig):
 
 @built_in("fast", "FastNet")
 class FastConfig(SquashingConfig, VectorCapsuleConfig):
+    in_words: ClassVar[str] = "in which 3x3 convolutions with batch norm feed two capsule layers"
+
     widths: Widths = key((32, 32, 64, 64, 128, 128), _WIDTHS, min_length=1, needs=_NO_BACKBONE)
     strides: tuple[Stride, ...] = key(
         (2, 1, 2, 1, 2, 1), "Each convolution's stride", needs=_NO_BACKBONE

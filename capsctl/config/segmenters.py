@@ -1,6 +1,6 @@
 """The `model` section of the networks that give each pixel a class."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -46,6 +46,9 @@ class SegCapsConfig(SegmenterConfig):
 
 @built_in("segment", "CapsuleUNet")
 class SegmentConfig(SegmenterConfig):
+    in_words: ClassVar[str] = "a U-Net with capsule layers at its two lowest levels and its output"
+    twin_in_words: ClassVar[str] = "a convolution replaced each capsule layer, as in a plain U-Net"
+
     width: Annotated[int, Field(ge=8, le=4096, multiple_of=8)] = key(
         16, "Channels at full size; the levels below have 2, 4, 6 and then 8 times as many"
     )

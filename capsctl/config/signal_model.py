@@ -1,6 +1,6 @@
 """The `model` section of the network for signals."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import field_validator
 
@@ -10,6 +10,8 @@ from capsctl.config.section import Width, key
 
 @built_in("signals", "SignalNet")
 class SignalNetConfig(SquashingConfig, VectorCapsuleConfig):
+    in_words: ClassVar[str] = "in which 1-D convolutions with batch norm feed two capsule layers"
+
     widths: Widths = key(
         (16, 32, 64, 64), "Each convolution's width; each halves the length", min_length=1
     )

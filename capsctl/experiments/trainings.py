@@ -11,6 +11,7 @@ from capsctl.arithmetic import divide_rounding_up
 from capsctl.commands import fit
 from capsctl.config import Config, with_overrides
 from capsctl.data.batches import Batch
+from capsctl.data.kinds.loaders import loader_for
 from capsctl.data.split import Dataset
 from capsctl.models import Network
 from capsctl.models.backbones import Memory
@@ -120,7 +121,7 @@ class Trainings:
     def dataset(self, config: Config) -> Dataset:
         """Give a config's whole data. The methods that train take the test split out of it."""
         data = config.data
-        key = f"{data.seed_of_splits(config.seed)} {data.model_dump_json()}"
+        key = f"{data.seed_of_splits(config.seed)} {loader_for(data).deciding_settings()}"
         if key not in self._datasets:
             if len(self._datasets) == _MOST_DATASETS:
                 self._datasets.popitem()  # the newest, so that the others last through a cycle

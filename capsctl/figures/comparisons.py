@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from capsctl.figures.canvas import Figure, new_figure, styled
 from capsctl.metrics import Metric
@@ -89,6 +90,10 @@ def search_chart(
     of_trials.set(title="The search", xlabel="trial", ylabel=_label("validation", metric))
     of_trials.locator_params(axis="x", integer=True)
     of_loss.set(title="Final trainings", xlabel="step", ylabel="training loss", yscale="log")
+    # The usual labels of such an axis are formulas, and our figures show all text as it is.
+    of_loss.yaxis.set_major_formatter("{x:g}")
+    of_loss.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    of_loss.yaxis.set_minor_formatter("")
     of_validation.set(title="Final trainings", xlabel="step", ylabel=_label("validation", metric))
     of_validation.set_xlim(left=0)
     for axes in figure.axes:

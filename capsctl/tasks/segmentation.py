@@ -48,6 +48,10 @@ class Segmentation(Task):
     name = "masks"
     headline = DICE
     loss_in_words = "The loss was the pixels' cross-entropy plus the soft Dice loss."
+    note_on_disturbances = (
+        "Each mask moves with its image. Any turn resamples both, which blurs the edges, and so "
+        "lowers the score of small objects even for a model that is indifferent to turning."
+    )
     validated_loss = "wrong_pixels"
 
     @property

@@ -61,7 +61,9 @@ def simulated_study(monkeypatch, step_seconds, slowness):
 
 
 @pytest.mark.parametrize("step_seconds", [pytest.param(0.1, marks=pytest.mark.slow), 0.5])
-@pytest.mark.parametrize(("factor", "when"), [(1, 0), (1.2, 0.1), (2, 0.1), (1.5, 0.5), (0.6, 0.1)])
+@pytest.mark.parametrize(
+    ("factor", "when"), [(1, 0), (1.2, 0.1), (2, 0.1), (1.5, 0.2), (1.5, 0.5), (0.6, 0.1)]
+)
 def test_a_study_holds_its_budget_when_the_machines_speed_changes(
     monkeypatch, step_seconds, factor, when
 ):
@@ -72,7 +74,10 @@ def test_a_study_holds_its_budget_when_the_machines_speed_changes(
     assert seconds == pytest.approx(BUDGET, rel=0.2)
     if factor <= 1.2:  # beyond that, the budget may cost a part of the report, which says so
         assert plan.seeds >= 3 and plan.trials >= 2
+    if factor <= 1.5:
         assert plan.disturbed_seeds and plan.less_data_seeds
+    if factor <= 1:
+        assert plan.less_data_steps == plan.steps
 
 
 def test_what_the_user_fixed_stays_and_no_time_still_gives_a_whole_report():

@@ -41,6 +41,13 @@ class Loader(ABC):
     def __init__(self, config: DataConfig) -> None:
         self.config = config
 
+    def deciding_settings(self) -> str:
+        """Write the settings that decide what is loaded, so that runs with the same can share it.
+
+        Augmentation comes later, but its shift is checked against the samples' size.
+        """
+        return f"{self.config.model_dump_json(exclude={'augment'})} {self.config.augment.shift}"
+
     @abstractmethod
     def describe(self) -> DataSpec:
         """Give the classes and shapes, without loading the images."""
@@ -97,6 +104,9 @@ class _Labelled(Loader):
 
 class _Masked(Loader):
     """Loads images or volumes with masks, whether the user's own or generated."""
+
+    def deciding_settings(self) -> str:
+        return self.config.model_dump_json()  # a crop has a margin for its augmentation
 
     def describe(self) -> DataSpec:
         return describe_masks(self.config)

@@ -11,7 +11,7 @@ from capsctl.experiments.study.findings import Findings
 from capsctl.experiments.study.papers import papers_for
 from capsctl.experiments.study.plan import FRACTIONS
 from capsctl.experiments.study.tables import search_table, settings_table
-from capsctl.experiments.study.wording import duration, listed
+from capsctl.experiments.study.wording import duration, length_with_less_data, listed
 from capsctl.figures.document import Block, Text
 
 _OPTIMISERS = {"adam": "AdamW", "muon": "Muon for the hidden convolutions and AdamW for the rest"}
@@ -91,8 +91,12 @@ def _models(found: Findings) -> str:
     ]
     text = f"We compared {len(each)} models: {'; '.join(each[:-1])}; and {each[-1]}. "
     text += f"The capsule network was capsctl's '{config.model.name}' model"
+    if architecture := config.model.in_words:
+        text += f", {architecture}"
     if widths := values.get("model.widths"):
-        text += f", in which convolutions with {listed(widths)} channels come before the capsules"
+        text += f". Its convolutions had {listed(widths)} channels"
+    elif width := values.get("model.width"):
+        text += f". Its first level had {width} channels"
     if "model.primary_types" in values and "model.class_dim" in values:
         text += (
             f". It had {values['model.primary_types']} types of primary capsules with "
@@ -102,7 +106,9 @@ def _models(found: Findings) -> str:
     text += f". Its routing was '{values['model.routing']}'"
     if iterations := values.get("model.routing_iterations"):
         text += f", with {counted(iterations, 'iteration')}"
-    text += ". The CNN had the same settings, with model.head=softmax in place of the capsules."
+    text += (
+        f". The CNN had the same settings, with model.head=softmax: {config.model.twin_in_words}."
+    )
     if PRETRAINED + CAPSULES in found.contenders:
         text += f" {_backbone(found.config(PRETRAINED + CAPSULES))}"
     if any(MODELS[found.config(name).model.name].plugin for name in found.contenders):
@@ -203,7 +209,7 @@ def _conditions(found: Findings) -> str:
         sentences.append(
             f"Both were also trained with {counted(plan.less_data_seeds, 'seed')} on "
             f"{listed(FRACTIONS)} of the training samples, drawn at random within each stratum, "
-            "with the same settings, steps and validation set."
+            f"with the same settings and validation set, {length_with_less_data(plan)}."
         )
     if found.claims:
         sentences.append(

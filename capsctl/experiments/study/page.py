@@ -14,6 +14,7 @@ from capsctl.experiments.study.estimates import Estimate
 from capsctl.experiments.study.findings import Curve, Findings
 from capsctl.experiments.study.methods import how_split, methods
 from capsctl.experiments.study.plan import Stage
+from capsctl.experiments.study.wording import length_with_less_data
 from capsctl.figures import comparisons
 from capsctl.figures.canvas import Figure
 from capsctl.figures.document import Block, Picture, Sections, Text, write_page
@@ -186,7 +187,7 @@ def _conditions(found: Findings) -> list[Block]:
         )
         blocks.append(chart(curves, "disturbances", plan.disturbed_seeds, caption.strip()))
     if less_data := found.less_data:
-        caption = "Trained again on fewer samples, for as many steps."
+        caption = f"Trained again on fewer samples, {length_with_less_data(plan)}."
         blocks.append(chart([less_data], "less-data", plan.less_data_seeds, caption))
         curves.append(less_data)
     if 0 in (plan.disturbed_seeds, plan.less_data_seeds):

@@ -12,8 +12,10 @@ from enum import StrEnum
 FRACTIONS = {"a tenth": 1 / 10, "a third": 1 / 3}  # of the training data
 _FEWEST_STEPS = 10
 _FEWEST_DISTURBED = 16
-_FIRM = ("steps", "trial_steps")  # cannot shrink once begun, if the machine slows down...
-_FIRM_SHARE = 0.92  # ...so they are fitted to this share of the time
+_LEAST_PERCENT = 25  # of the steps, in the trainings on less data
+# These cannot shrink once begun, if the machine slows down, so they are fitted to less time.
+_FIRM = ("steps", "trial_steps", "less_data_percent")
+_FIRM_SHARE = 0.92
 _SEEDS = 3  # fewer say too little of their spread
 
 
@@ -38,7 +40,12 @@ class Plan:
     steps: int
     disturbed_seeds: int  # that are scored under rotation, shift and noise...
     disturbed_samples: int  # ...on so many test samples
-    less_data_seeds: int  # that are trained again on each of `FRACTIONS`
+    less_data_seeds: int  # that are trained again on each of `FRACTIONS`...
+    less_data_percent: int = 100  # ...for this share of `steps`: all, unless time runs out
+
+    @property
+    def less_data_steps(self) -> int:
+        return max(1, self.steps * self.less_data_percent // 100)
 
     def rounds(self, stage: Stage) -> int:
         return getattr(self, _ROUNDS[stage])
@@ -57,7 +64,7 @@ _SETTLED_BY = {
     Stage.SEEDS: ("trials", "steps"),
     Stage.TESTS: ("seeds",),
     Stage.DISTURBED: ("disturbed_samples",),
-    Stage.LESS_DATA: ("disturbed_seeds",),
+    Stage.LESS_DATA: ("disturbed_seeds", "less_data_percent"),
 }
 
 
@@ -94,7 +101,8 @@ class Planner:
         settled = {name: getattr(earlier, name) for s in begun for name in _SETTLED_BY[s]}
         settled |= self.fixed
         few_steps = self._steps(0.02)
-        least = Plan(1, 1, few_steps, 2, few_steps, 0, min(_FEWEST_DISTURBED, self.test_samples), 0)
+        few_samples = min(_FEWEST_DISTURBED, self.test_samples)
+        least = Plan(1, 1, few_steps, 2, few_steps, 0, few_samples, 0, _LEAST_PERCENT)
         plan = replace(least, **{_ROUNDS[s]: max(n, least.rounds(s)) for s, n in begun.items()})
         plan = replace(plan, **settled)
         for wishes, limit in ((self._essentials(), seconds + grace), (self._wishes(), seconds)):
@@ -109,8 +117,13 @@ class Planner:
 
     def _essentials(self) -> list[tuple[str, int]]:
         """List what every part of the report needs, the most important first."""
-        seeds = max(_SEEDS, self.folds)
-        return [("seeds", seeds), ("disturbed_seeds", 1), ("less_data_seeds", 1), ("trials", 2)]
+        return [
+            ("seeds", max(_SEEDS, self.folds)),
+            ("disturbed_seeds", 1),
+            ("less_data_seeds", 1),
+            ("trials", 2),
+            ("less_data_percent", 100),
+        ]
 
     def _wishes(self) -> Iterator[tuple[str, int]]:
         """Yield what more time is spent on, the most important first."""

@@ -55,7 +55,9 @@ class Speed:
             Stage.SEEDS: lambda: training(plan.steps) + self.setup,  # which also saves
             Stage.TESTS: lambda: scoring(val + test) + self.setup,
             Stage.DISTURBED: lambda: scoring(self._disturbed_copies * plan.disturbed_samples),
-            Stage.LESS_DATA: lambda: len(FRACTIONS) * (training(plan.steps) + scoring(test)),
+            Stage.LESS_DATA: lambda: (
+                len(FRACTIONS) * (training(plan.less_data_steps) + scoring(test))
+            ),
         }
         return self.pace * seconds[stage]()
 

@@ -138,7 +138,7 @@ class Turns:
 
     def _train_on_less_data(self, number: int, plan: Plan) -> None:
         """Train a seed again on each fraction of its training samples, and test it."""
-        config, scores = self._config(self.entrant.settings, plan.steps, number), {}
+        config, scores = self._config(self.entrant.settings, plan.less_data_steps, number), {}
         dataset = self.trainings.dataset(config)
         for name, fraction in FRACTIONS.items():
             smaller = _with_less_data(dataset, fraction, config.seed)

@@ -19,6 +19,13 @@ def duration(seconds: float) -> str:
     return counted(round(seconds), "second") if seconds < 100 else f"{seconds / 60:,.0f} minutes"
 
 
+def length_with_less_data(plan: Plan) -> str:
+    """Say how long the trainings on less data were."""
+    if plan.less_data_steps == plan.steps:
+        return "for as many steps"
+    return f"for only {plan.less_data_steps:,} of the {plan.steps:,} steps, as time ran out"
+
+
 def describe_plan(plan: Plan, planner: Planner, data: StudyData) -> list[str]:
     """Say in a line for each stage what it will do."""
     folds = f" on {plan.trial_folds} of the {data.folds} folds" if data.folds > 1 else ""

@@ -75,6 +75,7 @@ class Workflow:
         record, is_new = self.record, self.record.plan is None
         if is_new:
             record.entrants, record.left_out = {c.name: Entrant() for c in contenders}, []
+        log.info("Timing a few steps of each model, to make the plan.")
         for contender in contenders:
             if contender.name in record.entrants:
                 try:
