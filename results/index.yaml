@@ -121,6 +121,11 @@ canonical-digits:
   timed: false
 canonical-digits-untrained:
   method: benchmarks/canonical_probe.py, on the run of canonical-digits
+canonical-shapes:
+  command: train canonical/shapes data.path=poses/modelnet10.npz data.skip_unreadable=true
+  timed: false
+canonical-shapes-untrained:
+  method: benchmarks/canonical_probe.py, on the run of canonical-shapes
 
 # Measurements and grades. benchmarks/turned_digits.py writes turned.npz.
 turned-digits:

@@ -83,8 +83,8 @@ def _results(found: Findings) -> list[Block]:
             found,
             comparisons.scores_chart(runs, means, found.metric),
             "scores",
-            "Each dot is one seed, the line is their mean, and the band is its 95% interval. Bands "
-            "may overlap although the paired difference below is clear.",
+            "Each dot is one seed, the line is their mean, and the band is its 95% interval. Two "
+            "bands can overlap even if the models differ, so judge by the paired differences.",
         ),
         tables.differences_table(found),
         tables.other_metrics_table(found),
