@@ -116,6 +116,9 @@ rivals-lower-rate:
 transforming-mnist:
   command: train transforming/mnist
   timed: false
+transforming-mnist-affine:
+  command: train transforming/mnist model.motion=affine
+  timed: false
 canonical-digits:
   command: train canonical/digits
   timed: false
