@@ -52,8 +52,11 @@ def _alike(cut: dict[str, str]) -> list[list[str]]:
 
 
 def folded(name: str, width: int) -> str:
-    """Break a name that is wider than `width` near its middle, and between words if possible."""
-    if len(name) <= width:
+    """Break a name that is wider than `width` near its middle, and between words if possible.
+
+    A single word that is only a little too wide stays whole, as smaller letters will fit it.
+    """
+    if len(name) <= (1.5 * width if name.isalpha() else width):
         return name
     places = range(len(name) // 4, len(name) * 3 // 4 + 1)
     # The best place is no letter or digit, and of those, the nearest to the middle.

@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from sklearn.metrics import recall_score
 
 import capsctl
-from capsctl.commands.captions import file_captions
+from capsctl.commands.captions import classes_caption, file_captions
 from capsctl.data.spec import DataSpec
 from capsctl.figures.canvas import save_figure
 from capsctl.figures.names import distinct
@@ -177,6 +177,10 @@ def test_names_that_differ_in_the_middle_show_it_and_captions_never_overlap():
     renderer = FigureCanvasAgg(figure).get_renderer()
     boxes = [axes.title.get_window_extent(renderer) for axes in figure.axes]
     assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+
+
+def test_a_long_word_is_not_broken_in_a_caption():
+    assert classes_caption("true", ["supraventricular"], [0]) == "true\nsupraventricular"
 
 
 def test_a_letter_that_no_font_has_gets_a_warning(warnings):

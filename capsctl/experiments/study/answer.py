@@ -106,6 +106,11 @@ def _claims(found: Findings) -> str:
     sentences = [
         f"{text} {listed(by_outcome[k])}." for k, text in beginnings.items() if k in by_outcome
     ]
+    if CAPSULES in by_outcome or CNN in by_outcome:
+        sentences.append(
+            "Such a difference includes any lead in ordinary conditions, so it does not show by "
+            "itself which model was harmed less."
+        )
     if untested:
         sentences.append(
             "With too few seeds or too little spread for a test, capsules' score less the CNN's "

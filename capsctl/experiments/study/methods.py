@@ -17,7 +17,7 @@ from capsctl.figures.document import Block, Text
 _OPTIMISERS = {"adam": "AdamW", "muon": "Muon for the hidden convolutions and AdamW for the rest"}
 _STANDARDISED = {
     "none": "not standardised",
-    "image": "each standardised by its own mean and deviation",
+    "image": "standardised one by one, each by its own mean and deviation",
     "dataset": "standardised by the training set's mean and deviation in each channel",
 }
 _BALANCED = {
