@@ -2,8 +2,6 @@
 #
 # command    What made it: `train ...` or `sweep ...` of capsctl, with seeds 0, 1 and so on for a
 #            `train` of several runs. A test checks that it still gives the config that was run.
-# release    The folder of capsctl/config/earlier/ whose presets and sweeps that command ran with, if
-#            today's have changed since.
 # method     In place of a command, for figures that a benchmark or an evaluation gave.
 # title      Gives it a row in the table of headline results, which keeps this file's order.
 # twin       The file of the same network without capsules.
@@ -21,7 +19,8 @@ fast-mnist:
 fast-mnist-long:
   title: MNIST, wider and longer
   command: train fast/mnist model.widths=[32,64,128,128,128] data.augment.erase=0.25 train.epochs=28
-    train.average_decay=0.999 tta.shift=1 loss.reconstruction_weight=0.001
+    train.average_decay=0.999 tta.shift=1 loss.reconstruction_weight=0.001 train.lr=6e-3
+    runtime.precision=auto
 fast-fashion-mnist:
   title: Fashion-MNIST
   command: train fast/fashion-mnist
@@ -102,15 +101,8 @@ routers:
   command: sweep sweeps/routers data.path=cifar10-jpeg model.widths=[16,32,32,64] train.max_steps=800
 segmentation:
   command: sweep sweeps/segmentation data.path=nuclei data.columns.group=none
-rivals-fashion-mnist:
-  command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist
-  release: 2
-rivals-cifar10-jpeg:
-  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg
-  release: 2
-rivals-lower-rate:
-  command: sweep sweeps/mcnet-rivals-narrow data.path=cifar10-jpeg train.lr=6e-4
-  release: 2
+rivals:
+  command: sweep sweeps/mcnet-rivals-narrow data.name=fashion-mnist train.max_steps=500
 
 # Poses without labels
 transforming-mnist:

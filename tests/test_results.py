@@ -5,14 +5,12 @@ import json
 import re
 import runpy
 import shlex
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from capsctl.config import config_from_dict, flat_config, load_config
 from capsctl.config.keys import facts_of
-from capsctl.config.presets import as_in
 from capsctl.config.sweep import plan_sweep
 
 from helpers import cli, refused, results
@@ -62,12 +60,10 @@ def test_a_files_command_gives_the_configs_that_were_run(name):
     verb, config, *overrides = shlex.split(INDEX[name]["command"])
     runs = SCRIPT["read_runs"](name)
     stored = {run["name"]: recipe(config_from_dict(run["config"], name)) for run in runs}
-    release = INDEX[name].get("release")
-    with as_in(ROOT / f"capsctl/config/earlier/{release}") if release else nullcontext():
-        if verb == "sweep":
-            planned = plan_sweep(config, overrides)
-        else:
-            planned = dict.fromkeys(stored, load_config(config, overrides))
+    if verb == "sweep":
+        planned = plan_sweep(config, overrides)
+    else:
+        planned = dict.fromkeys(stored, load_config(config, overrides))
     assert stored == {run: recipe(config) for run, config in planned.items()}
 
 
