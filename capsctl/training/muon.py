@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024): momentum, with each update orthogonalised. It is for convolutions.
 
-`torch.optim.Muon` takes only matrices, and works in bfloat16, which most CPUs merely emulate.
+`torch.optim.Muon` takes only matrices, and insists on bfloat16, which many CPUs merely emulate.
 """
 
 import math
@@ -31,14 +31,22 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Updates filters [O,C,k,k], each as a matrix of O rows, without waiting for the device."""
+    """Updates filters [O,C,k,k], each as a matrix of O rows, without waiting for the device.
+
+    `dtype` is the precision of the orthogonalising, which needs to be only roughly right.
+    """
 
     _step_supports_amp_scaling = True  # GradScaler then sets `grad_scale` and `found_inf`
 
     def __init__(
-        self, filters: Iterable[nn.Parameter], lr: float | Tensor, weight_decay: float
+        self,
+        filters: Iterable[nn.Parameter],
+        lr: float | Tensor,
+        weight_decay: float,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(filters, {"lr": lr, "weight_decay": weight_decay, "scale": 1.0})
+        self.dtype = dtype
         for weight in self.param_groups[0]["params"]:
             self.state[weight] = {"momentum": torch.zeros_like(weight)}
 
@@ -52,6 +60,7 @@ class Muon(torch.optim.Optimizer):
             momentum = self.state[weight]["momentum"].lerp_(grad, (1 - MOMENTUM) * taken)
             ahead = grad.lerp(momentum, MOMENTUM).permute(0, 2, 3, 1)  # Nesterov; [O,k,k,C]
             matrix = ahead.flatten(1)
-            update = orthogonalized(matrix) * (_UPDATE_RMS * math.sqrt(max(matrix.shape)))
+            update = orthogonalized(matrix.to(self.dtype)).to(weight.dtype)
+            update = update * (_UPDATE_RMS * math.sqrt(max(matrix.shape)))
             update = update.reshape(ahead.shape).permute(0, 3, 1, 2)
             weight -= update.add_(weight, alpha=group["weight_decay"]).mul_(group["lr"] * taken)

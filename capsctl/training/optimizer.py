@@ -88,7 +88,9 @@ class Optimizer:
                 }
         self.parts = [self.adam]
         if filters:
-            self.parts.append(Muon(list(filters), rate(), config.weight_decay))
+            # Not float16, whose range is too short for a gradient's squares.
+            dtype = torch.bfloat16 if runtime.dtype == torch.bfloat16 else None
+            self.parts.append(Muon(list(filters), rate(), config.weight_decay, dtype))
 
     def set_lr(self, lr: float) -> None:
         """Set the learning rate. Each group of weights takes its own multiple of it."""

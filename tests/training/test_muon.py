@@ -21,6 +21,17 @@ def test_an_update_keeps_the_singular_vectors_and_levels_the_values(shape, size)
     assert values.diag().min() > 0.65 and values.diag().max() < 1.25
 
 
+def test_in_bfloat16_the_update_is_nearly_the_same_and_the_weights_stay_in_float32():
+    start, gradient = torch.randn(2, 8, 4, 3, 3, generator=torch.Generator().manual_seed(0))
+    updates = []
+    for dtype in (None, torch.bfloat16):
+        weight = nn.Parameter(start.clone())
+        weight.grad = gradient.clone()
+        Muon([weight], 1e-4, 0, dtype).step()  # a step that a bfloat16 weight would round away
+        updates.append(weight.detach() - start)
+    assert 0 < relative_error(*updates) < 0.1
+
+
 def test_a_zero_gradient_gives_a_zero_update():
     assert not orthogonalized(torch.zeros(3, 9)).any()
 
