@@ -37,14 +37,14 @@ def seconds_a_step(*overrides: str) -> float:
     return BATCH_SIZE / statistics.median(json.loads(line)["images_per_second"] for line in lines)
 
 
-def main() -> None:
+def show(*overrides: str) -> None:
     print(f"{'seconds a step':<28}all threads   one thread")
     for name, company in (("quiet", nullcontext), ("beside a busy process", busy_process)):
         with company():
-            every = seconds_a_step(*sys.argv[1:])
-            one = seconds_a_step(*sys.argv[1:], "runtime.threads=1")
+            every = seconds_a_step(*overrides)
+            one = seconds_a_step(*overrides, "runtime.threads=1")
         print(f"{name:<28}{every:>11.3f}{one:>13.3f}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    show(*sys.argv[1:])

@@ -5,6 +5,9 @@ import json
 import statistics
 from pathlib import Path
 
+import busy
+import start_up
+
 from timing import measure
 
 MAIN = "capsnet/mnist"
@@ -23,7 +26,7 @@ ROUTING = [(128, 1152, 10), (1280, 1152, 10), (128, 11520, 10), (128, 1152, 100)
 
 
 def compare(preset: str, *options: object, tuned_only: tuple[object, ...] = ()) -> dict[str, dict]:
-    shared = [preset, "runtime.device=cpu"]
+    shared = [preset, "runtime.device=cpu", "runtime.precision=float32"]
     return {
         "reference": measure("model.py", *shared, "runtime.kernels=reference", *options),
         "tuned": measure("model.py", *shared, "--limit", *options, *tuned_only),
@@ -79,6 +82,9 @@ def main() -> None:
             print(
                 f"{shape!s:<34}{found['seconds']:>11.3f}{found['memory'] / 1e9:>32.2f}", flush=True
             )
+        for benchmark in (busy, start_up):
+            print()
+            benchmark.show()
     print(f"\n{figures[MAIN]['tuned']['hardware']}")
     if args.out:
         args.out.write_text(json.dumps(figures, indent=1) + "\n")

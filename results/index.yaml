@@ -15,7 +15,10 @@ demo:
 fast-mnist:
   title: MNIST
   command: train fast/mnist
-  twin: fast-mnist-softmax
+fast-mnist-five-epochs:
+  title: MNIST, five epochs
+  command: train fast/mnist train.epochs=5 train.lr=6e-3 runtime.precision=auto
+  twin: fast-mnist-five-epochs-softmax
 fast-mnist-long:
   title: MNIST, wider and longer
   command: train fast/mnist model.widths=[32,64,128,128,128] data.augment.erase=0.25 train.epochs=28
@@ -75,8 +78,8 @@ custom-digit-sets:
   command: train custom data.path=digit-sets.npz data.multi_label=true
 
 # Their twins and baselines
-fast-mnist-softmax:
-  command: train fast/mnist model.head=softmax
+fast-mnist-five-epochs-softmax:
+  command: train fast/mnist train.epochs=5 train.lr=6e-3 runtime.precision=auto model.head=softmax
 fast-affnist-softmax:
   command: train fast/affnist data.name=affnist-generated model.head=softmax
 fast-multimnist-softmax:

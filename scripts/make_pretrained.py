@@ -20,7 +20,7 @@ from capsctl.run.checkpoint import save_checkpoint
 
 # Narrow enough for 3 MB each. The decoder that they train with is small, as it is then refitted.
 RECIPES = {
-    "mnist": [],
+    "mnist": ["train.epochs=5", "train.lr=6e-3", "runtime.precision=auto"],
     "multimnist": [
         "model.widths=[24,48,64,64,96,96]",
         "model.decoder_widths=[128,128]",

@@ -29,7 +29,7 @@ TINY_CUSTOM = ["custom", "model.widths=[8,16]", "model.strides=[2,2]", "model.pr
 TINY_CUSTOM += ["train.refit_steps=0"]
 TINY_FAST = ["fast/mnist", "data.name=mnist-sample", "model.widths=[8,16]", "model.strides=[2,2]"]
 TINY_FAST += ["model.largest_grid=49", "data.test_limit=20", "train.batch_size=16"]
-TINY_FAST += ["train.refit_steps=0"]
+TINY_FAST += ["train.refit_steps=0", "runtime.precision=auto"]  # alike on every processor
 SMALL_MODELS = {
     "capsnet": ["model.name=capsnet", "model.filters=8", "model.primary_types=2"],
     "mcnet": ["model.name=mcnet", "model.filters=16", "model.primary_types=2"],

@@ -278,6 +278,13 @@ class FastConfig(SquashingConfig, VectorCapsuleConfig):
         needs=_NO_BACKBONE,
         later=True,
     )
+    trunk: Literal["plain", "airbench"] = key(
+        "plain",
+        "[`airbench`](models.md#fast) whitens the input, has GELU in place of ReLU, and does not "
+        "train the batch norms' scales",
+        needs=_NO_BACKBONE,
+        later=True,
+    )
     largest_grid: Width = key(
         36,
         "Stride-2 layers are put in front until the grid has at most this many positions",

@@ -1,10 +1,8 @@
 """The whole config."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationError, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from capsctl import limits
 from capsctl.config import linear, relatives  # noqa: F401 (registers those models)
@@ -12,8 +10,9 @@ from capsctl.config.autoencoders import ConstellationConfig, SCAEConfig
 from capsctl.config.bands import check_scene
 from capsctl.config.data import AugmentConfig, DataConfig
 from capsctl.config.data_needs import LABELS, OTHER_DATA
+from capsctl.config.loss import CLASSES, LossConfig
 from capsctl.config.masks import NO_MASKS
-from capsctl.config.models import CAPSULES, DECODER, CapsuleModelConfig, ModelConfig
+from capsctl.config.models import DECODER, CapsuleModelConfig, ModelConfig
 from capsctl.config.pose_models import check_pose_models
 from capsctl.config.registry import DATASETS, MODELS
 from capsctl.config.section import Count, Need, Section, Share, key
@@ -32,61 +31,12 @@ _VALIDATION = Need(
     "data.val_fraction data.folds data.name",
     lambda c: c.data.val_fraction or c.data.folds or c.data.path,
 )
-_CLASSES = Need("data.task=classes or ordinal", "data.task", lambda c: c.data.task != "regression")
-_MARGIN_LOSS = Need(
-    "the margin loss: set loss.function=margin",
-    "loss.function model.head model.routing model.name",
-    lambda c: c.has_margin_loss,
-)
 
 
 def _schedule(*names: str) -> tuple[Need]:
     """Give the condition of a key that only these learning-rate schedules use."""
     text = f"train.schedule={' or '.join(names)}"
     return (Need(text, "train.schedule", lambda c: c.train.schedule in names),)
-
-
-class LossConfig(Section):
-    """The loss of the classes, and what is added to it."""
-
-    shared: ClassVar = {"fixed": "the run would mix two objectives", "clears": ("published.",)}
-
-    function: Literal["margin", "cross-entropy"] | None = key(
-        None,
-        "[The loss of the classes](models.md#squash-and-loss). Without it, the model's own",
-        needs=(LABELS, _CLASSES, NO_MASKS),
-        later=True,
-    )
-    margins: tuple[float, float, float] | None = key(
-        None,
-        "The least length of a present class, the greatest of an absent one, and the absent "
-        "classes' weight. Without it, the model's own: `[0.9, 0.1, 0.5]` in all but DeepCaps",
-        needs=(LABELS, _CLASSES, NO_MASKS, _MARGIN_LOSS),
-        later=True,
-    )
-    reconstruction_weight: float = key(
-        0.0005,
-        "Times the sum of squared pixel errors; 0 builds no decoder",
-        ge=0,
-        needs=(CAPSULES,),
-        neutral=0,
-    )
-    reconstruction_pixels: Count | None = key(
-        None, "Weigh that sum as if an image had this many values", needs=(DECODER,)
-    )
-
-    @field_validator("margins", mode="wrap")
-    @classmethod
-    def _margins_in_order(cls, value: Any, convert: Callable[[Any], Any]) -> Any:
-        """Refuse anything but two margins in order and a weight, with one message for all."""
-        with suppress(ValidationError):
-            margins = convert(value)
-            if margins is None or (1 >= margins[0] > margins[1] >= 0 and margins[2] >= 0):
-                return margins
-        raise ValueError(
-            "should be like [0.9, 0.1, 0.5]: an upper and a lower margin between 0 and 1, and a "
-            "weight of 0 or more"
-        )
 
 
 class TrainConfig(Section):
@@ -136,6 +86,14 @@ class TrainConfig(Section):
         fixed="the saved state belongs to that optimiser",
         later=True,
     )
+    muon_momentum: Share = key(
+        0.9,
+        "The share of its last direction that each step of Muon keeps",
+        needs=(
+            Need("train.optimizer=muon", "train.optimizer", lambda c: c.train.optimizer == "muon"),
+        ),
+        later=True,
+    )
     lr: float = key(1e-3, "The learning rate", gt=0, le=1e30)
     schedule: Literal["exponential", "one-cycle", "triangle", "constant"] = key(
         "exponential", "After a rise, `one-cycle` falls to zero along a cosine, `triangle` a line"
@@ -175,7 +133,7 @@ class TrainConfig(Section):
         None, "Stop after this many validations without a gain", needs=(_VALIDATION, LABELS)
     )
     target_accuracy: Accuracy | None = key(
-        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS, _CLASSES, NO_MASKS)
+        None, "Stop at this validation accuracy", needs=(_VALIDATION, LABELS, CLASSES, NO_MASKS)
     )
     log_every: Count = key(10, "In steps", incidental=True)
     checkpoint_every: Count = key(5000, "Save at these steps", incidental=True)

@@ -15,6 +15,7 @@ from capsctl.data.spec import DataSpec
 from capsctl.models.backbones import Backbone, StagedBackbone
 from capsctl.models.base import Output, VectorEncoder, chosen_squash, plain_output, size_after
 from capsctl.nn import BatchNorm2d, Conv2d, MaxPool2d, Stack, capsule_grid
+from capsctl.nn.whitening import Whitening
 
 
 def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, tuple[int, int]]:
@@ -36,6 +37,11 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
         layers += [nn.Conv2d(width, config.spectral_width, 1, bias=False)]
         layers += [BatchNorm2d(config.spectral_width), nn.ReLU(inplace=True)]
         width = config.spectral_width
+    is_airbench = config.trunk == "airbench"
+    if is_airbench:
+        whitening = Whitening(width)
+        layers.append(whitening)
+        width = whitening.out_channels
     for number, (out, stride) in enumerate(plan):
         # Batch norm needs more than one position when a batch has a single image.
         stride = stride if max(size) > stride else 1
@@ -43,7 +49,7 @@ def _convolutions(config: FastConfig, spec: DataSpec) -> tuple[nn.Module, int, t
         layers.append(Conv2d(width, out, 3, 1 if pooled else stride, 1, bias=False))
         if pooled:  # first, which gives the norm and the ReLU a quarter of the work
             layers.append(MaxPool2d(stride, ceil_mode=True))
-        layers += [BatchNorm2d(out), nn.ReLU(inplace=True)]
+        layers += [BatchNorm2d(out), nn.GELU() if is_airbench else nn.ReLU(inplace=True)]
         width, size = out, size_after(size, (3, stride, 1))
     return Stack(*layers), width, size
 
@@ -101,4 +107,7 @@ class FastNet(VectorEncoder):
         scales = super().lr_scales()
         if isinstance(self.features, Backbone):
             scales |= dict.fromkeys(self.features.parameters(), self.config.backbone_lr_scale)
+        elif self.config.trunk == "airbench":
+            norms = [layer for layer in self.features.children() if isinstance(layer, BatchNorm2d)]
+            scales |= {norm.weight: 0.0 for norm in norms}
         return scales

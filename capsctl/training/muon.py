@@ -44,9 +44,10 @@ class Muon(torch.optim.Optimizer):
         lr: float | Tensor,
         weight_decay: float,
         dtype: torch.dtype | None = None,
+        momentum: float = MOMENTUM,
     ) -> None:
         super().__init__(filters, {"lr": lr, "weight_decay": weight_decay, "scale": 1.0})
-        self.dtype = dtype
+        self.dtype, self.momentum = dtype, momentum
         for weight in self.param_groups[0]["params"]:
             self.state[weight] = {"momentum": torch.zeros_like(weight)}
 
@@ -57,8 +58,8 @@ class Muon(torch.optim.Optimizer):
         taken = share_of_step(self)
         for weight in group["params"]:
             grad = unscaled(self, weight.grad)
-            momentum = self.state[weight]["momentum"].lerp_(grad, (1 - MOMENTUM) * taken)
-            ahead = grad.lerp(momentum, MOMENTUM).permute(0, 2, 3, 1)  # Nesterov; [O,k,k,C]
+            momentum = self.state[weight]["momentum"].lerp_(grad, (1 - self.momentum) * taken)
+            ahead = grad.lerp(momentum, self.momentum).permute(0, 2, 3, 1)  # Nesterov; [O,k,k,C]
             matrix = ahead.flatten(1)
             update = orthogonalized(matrix.to(self.dtype)).to(weight.dtype)
             update = update * (_UPDATE_RMS * math.sqrt(max(matrix.shape)))

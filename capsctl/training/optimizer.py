@@ -90,7 +90,8 @@ class Optimizer:
         if filters:
             # Not float16, whose range is too short for a gradient's squares.
             dtype = torch.bfloat16 if runtime.dtype == torch.bfloat16 else None
-            self.parts.append(Muon(list(filters), rate(), config.weight_decay, dtype))
+            muon = Muon(list(filters), rate(), config.weight_decay, dtype, config.muon_momentum)
+            self.parts.append(muon)
 
     def set_lr(self, lr: float) -> None:
         """Set the learning rate. Each group of weights takes its own multiple of it."""

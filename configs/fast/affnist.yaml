@@ -20,3 +20,5 @@ train:
   weight_decay: 0.2
 tta:
   shift: 1
+runtime:
+  precision: auto  # as it was measured. `fastest` is quicker on a processor with bfloat16

@@ -15,3 +15,5 @@ train:
 tta:
   flip: true
   shift: 1
+runtime:
+  precision: auto  # as it was measured. `fastest` is quicker on a processor with bfloat16

@@ -1,6 +1,6 @@
-# A small capsule network on MNIST, in five minutes on a CPU
-# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 99.6%.
-# results/index.yaml has the overrides for a 45-minute run.
+# A small capsule network on MNIST, in a minute or two on a CPU
+# From no paper: a modern recipe (see docs/evidence/results.md).
+# results/index.yaml has the overrides for two longer runs, which score higher.
 data:
   name: mnist
   standardize: dataset
@@ -14,11 +14,13 @@ model:
 loss:
   reconstruction_weight: 0.01
 train:
-  epochs: 5
+  epochs: 3
   batch_size: 128
   optimizer: muon
-  lr: 6e-3
+  lr: 1.2e-2
   weight_decay: 0.1
   schedule: triangle
   warmup: 0.05
   refit_steps: 1500
+runtime:
+  precision: fastest

@@ -19,3 +19,5 @@ train:
   weight_decay: 0.05
 tta:
   shift: 1
+runtime:
+  precision: auto  # as it was measured. `fastest` is quicker on a processor with bfloat16

@@ -49,6 +49,7 @@ CHANGES = {
         train.decay_steps=2 train.min_lr=0.01""",
     f"{CAPSNET} data.val_fraction=0.005 train.validate_every=1 train.lr=1e-9": """
         train.validate_every=2 train.patience=1 train.target_accuracy=0.01""",
+    f"{CAPSNET} train.optimizer=muon": "train.muon_momentum=0.5",
     f"{CAPSNET} data.folds=100": "data.fold=1",
     f"{CAPSNET} data.name=multimnist": "data.generated_test_size=3 data.digit_shift=6",
     f"{CAPSNET} data.name=smallnorb data.image_size=20": """data.viewpoints=novel-azimuth
@@ -63,7 +64,7 @@ CHANGES = {
         model.max_pool=false model.dense_widths=[4] model.dropout=0.1""",
     " ".join(SMALL_MODELS["em"]): "model.conv_types=[2,2] model.routing_iterations=2",
     " ".join(SMALL_MODELS["fast"]): """model.strides=[2,4] model.largest_grid=4 model.head=softmax
-        model.spectral_width=2 model.downsample=pool train.accumulate=2""",
+        model.spectral_width=2 model.downsample=pool model.trunk=airbench train.accumulate=2""",
     " ".join(SMALL_MODELS["fast"]) + " model.head=dense": "model.primary_types=2 model.class_dim=2",
     " ".join(SMALL_MODELS["mlcn"]): "model.lanes=1 model.lane_size=2 model.lane_type=1",
     " ".join(SMALL_MODELS["ms-capsnet"]): "model.dropout=0.5 model.primary_dim=6",
