@@ -17,7 +17,7 @@ from capsctl.runtime.allocator import allow_tuning
 
 from model import make_trainer
 
-PRESETS = ["capsnet/mnist", "fast/mnist", "mcnet/mnist", "em/mnist", "scae/mnist-fast"]
+PRESETS = ["capsnet/mnist", "fast/mnist", "mcnet/cifar10", "em/mnist", "scae/mnist"]
 ROUNDS = 7
 ALL_KERNELS = table.BACKENDS
 
@@ -53,7 +53,7 @@ def compare(preset: str) -> None:
     for name in kernels_used_by(step):
         seconds_without(name, step)  # the other form needs a warm-up too
         ratios = [seconds_without(name, step) / seconds_without(None, step) for _ in range(ROUNDS)]
-        print(f"{preset:<18}{name:<22}{statistics.median(ratios) - 1:>+6.0%}", flush=True)
+        print(f"{preset:<20}{name:<22}{statistics.median(ratios) - 1:>+6.0%}", flush=True)
 
 
 if __name__ == "__main__":

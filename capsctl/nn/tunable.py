@@ -64,7 +64,7 @@ class Conv2d(nn.Conv2d, Tunable):
 
 
 class MaxPool2d(nn.MaxPool2d, Tunable):
-    """A square, unpadded `torch.nn.MaxPool2d` that takes a tuned kernel where that pays."""
+    """A square, unpadded `torch.nn.MaxPool2d`, which pools by `ops.max_pool2d`."""
 
     kernel_size: int
     stride: int

@@ -37,9 +37,10 @@ def max_pool2d(
     *,
     kernels: Kernels | Policy = "auto",
 ) -> Tensor:
-    """Take the largest value in each window of x [B,C,H,W], by the kernel that suits it."""
-    if tuned := choose("pooling", kernels, x, size, stride):
-        return tuned(x, size, stride, ceil_mode)
+    """Take the largest value in each window of x [B,C,H,W].
+
+    PyTorch's kernel is as fast as any that we have tried, so every choice of `kernels` takes it.
+    """
     return F.max_pool2d(x, size, stride, ceil_mode=ceil_mode)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from capsctl.ops import templates
 from capsctl.ops.backends.table import planning
-from capsctl.ops.convolution import batch_norm, conv2d, max_pool2d
+from capsctl.ops.convolution import batch_norm, conv2d
 from capsctl.ops.em_routing import Windows, em_routing, make_windows
 from capsctl.ops.kernels import Policy
 from capsctl.ops.routing import dynamic_routing, votes_for
@@ -83,12 +83,6 @@ OPERATIONS = (
         _em,
         small=((2, 40, 4, 4), (2, 40), (18, 3, 4, 4), (3,)),
         real=((64, 576, 4, 4), (64, 576), (144, 16, 4, 4), (16,)),
-    ),
-    Operation(
-        "max pooling",
-        partial(max_pool2d, size=3, stride=2),
-        small=((3, 9, 20, 23),),
-        real=((100, 192, 26, 26),),
     ),
     Operation(
         "batch norm",

@@ -15,7 +15,7 @@ def test_it_reports_on_the_machine_and_checks_every_kernel_that_can_run_here():
     assert "compiled tiles" in report["kernels"]["capsnet/mnist"]
     agreeing = {row["kernel"]: row["difference"] for row in report["parity"] if row["agrees"]}
     assert set(agreeing) == {row.name for row in table.BACKENDS if "Triton" not in row.name}
-    assert all(agreeing[name] > 0 for name in agreeing if "pooling" not in name)  # it really ran
+    assert all(difference > 0 for difference in agreeing.values())  # it really ran
 
 
 def test_a_wrong_kernel_is_named(monkeypatch):

@@ -22,14 +22,6 @@ def convolution(images, channels, outputs, height, width, kernel, stride, paddin
     return name, partial(ops.conv2d, stride=stride, padding=padding, relu=relu), shapes
 
 
-def pooling(shape, *settings):
-    return (
-        "compiled pooling",
-        lambda x, kernels: ops.max_pool2d(x, *settings, kernels=kernels),
-        [shape],
-    )
-
-
 def norm(shape, relu):
     return "compiled batch norm", partial(ops.batch_norm, relu=relu), [shape, *[shape[1:2]] * 2]
 
@@ -77,10 +69,6 @@ CASES = [
     convolution(9, 1, 37, 28, 19, 9, 1, 0, relu=True),
     convolution(3, 3, 6, 12, 15, 5, 2, 2),
     convolution(1, 2, 1, 3, 3, 3, 1, 0),
-    pooling((3, 37, 9, 12), 3, 2),
-    pooling((2, 5, 7, 8), 2, 2, True),
-    pooling((2, 1, 11, 7), 3, 3),
-    pooling((2, 16, 6, 5), 3, 1, True),
     norm((5, 37, 9, 12), relu=True),
     norm((3, 1, 1, 2), relu=False),
     *(
@@ -182,7 +170,6 @@ def leaf(*shape):
     [
         (operators.TILES, lambda: (leaf(2, 9, 11, 12), leaf(3, 9, 5, 5), leaf(3), 2, 1)),
         (operators.PATCHES_RELU, lambda: (leaf(2, 2, 6, 7), leaf(3, 2, 3, 3), leaf(3), 2, 1)),
-        (operators.POOLING, lambda: (leaf(2, 3, 5, 7), 3, 2, 2, 3, False)),
         (operators.NORM, lambda: (leaf(2, 3, 5, 7), leaf(3), leaf(3), 1e-5, True)),
         (operators.ROUTING, lambda: (leaf(3, 9, 4), leaf(9, 2, 4, 5), leaf(9, 2), None, 3, True)),
         (

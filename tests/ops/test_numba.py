@@ -11,10 +11,11 @@ from PIL import Image
 
 from helpers import TINY, digits, results, spawn, train
 
-POOL = """import logging, torch; from capsctl import ops
+NORMALIZE = """import logging, torch; from capsctl import ops
 logging.basicConfig(level="INFO")
-maps = torch.rand(2, 16, 4, 4)
-assert torch.equal(ops.max_pool2d(maps, 2, 2, kernels="tuned"), torch.max_pool2d(maps, 2))"""
+given = torch.rand(2, 16, 4, 4), torch.rand(16), torch.rand(16)
+tuned, plain = (ops.batch_norm(*given, kernels=name) for name in ("tuned", "reference"))
+assert torch.allclose(tuned, plain, atol=1e-4)"""
 # No file can grow past 4 KB, which has room for an index but not for a kernel.
 FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
 
@@ -25,10 +26,10 @@ def without_numba():
     return os.environ | {"PYTHONPATH": str(Path("broken").resolve())}
 
 
-def pool_in_a_new_process(cache, before=""):
+def normalize_in_a_new_process(cache, before=""):
     """What it said. It must give the right result, and not by falling back to other kernels."""
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-c", before + POOL]
+    command = [sys.executable, "-c", before + NORMALIZE]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "slower kernels" not in done.stderr, done.stderr
     return done.stderr
@@ -37,7 +38,7 @@ def pool_in_a_new_process(cache, before=""):
 @pytest.fixture(scope="module")
 def filled_cache(tmp_path_factory):
     cache = tmp_path_factory.mktemp("numba")
-    assert pool_in_a_new_process(cache).count("Compiling kernels") == 1
+    assert normalize_in_a_new_process(cache).count("Compiling kernels") == 1
     return cache
 
 
@@ -48,24 +49,24 @@ def cache(filled_cache):
 
 @pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again_and_then_kept(cache):
-    (index,) = cache.rglob("*_pool*.nbi")
+    (index,) = cache.rglob("*_moments*.nbi")
     index.write_bytes(b"")
     # Zeros in the middle of the machine code leave a file that Numba would still load.
-    (code,) = (path for path in cache.rglob("*.nbc") if "_pool" not in path.name)
+    (code,) = (path for path in cache.rglob("*.nbc") if not path.name.startswith("norm"))
     sound = code.read_bytes()
     damaged = sound[:200] + bytes(300) + sound[500:]
     code.write_bytes(damaged)
-    assert pool_in_a_new_process(cache).count("Compiling kernels") == 1
+    assert normalize_in_a_new_process(cache).count("Compiling kernels") == 1
     assert code.read_bytes() != damaged
-    assert "Compiling kernels" not in pool_in_a_new_process(cache)
+    assert "Compiling kernels" not in normalize_in_a_new_process(cache)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_full_cache_costs_one_warning(cache):
-    for path in cache.rglob("*_pool*"):
+    for path in cache.rglob("*_moments*"):
         path.unlink()
-    said = pool_in_a_new_process(cache, before=FULL_DISK)
+    said = normalize_in_a_new_process(cache, before=FULL_DISK)
     assert said.count("Cannot keep the compiled kernels") == 1
 
 

@@ -22,7 +22,6 @@ from capsctl.ops.kernels import Kernels, Policy, is_exporting, policy_of
 BACKENDS = (
     numba.PATCHES,
     numba.TILES,
-    numba.POOLING,
     numba.NORM,
     numba.ROUTING,
     numba.EM,

@@ -6,7 +6,7 @@ loops are easiest to read in this order:
   lanes.py      a vector of numbers that the processor works on at once
   products.py   matrix products of such vectors
   launch.py     `@loop`, which compiles a function and shares its tasks among threads
-  pooling.py    the shortest kernel, whose form all the others follow
+  norm.py       the simplest kernel, whose form all the others follow
 
 Throughout, L is the number of lanes in a vector, and `dx` is the gradient of `x`. A loop cannot
 allocate, so it is given its outputs, and scratch arrays with one part for each thread.

@@ -131,16 +131,6 @@ def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Vector:
 
 
 @intrinsic
-def if_nan(_: Any, x: Vector, otherwise: Vector) -> Vector:
-    """Return `x` in the lanes where it is NaN, which a comparison would hide, else `otherwise`."""
-
-    def build(builder: Any, x: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_unordered("!=", x, x), x, otherwise)
-
-    return _on_vectors(build, x, otherwise)
-
-
-@intrinsic
 def total(_: Any, x: Vector) -> Any:
     """Return the sum of a vector's lanes, as one number."""
 

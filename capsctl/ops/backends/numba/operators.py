@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input
 
-from capsctl.arithmetic import divide_rounding_up
 from capsctl.errors import first_line
 from capsctl.ops import routing_reference, templates_reference
 from capsctl.ops.backends import em_blocked
@@ -110,40 +109,6 @@ def _define_patches(relu: bool) -> Any:
 
 PATCHES = _define_patches(relu=False)
 PATCHES_RELU = _define_patches(relu=True)
-
-
-def _pooling_forward(
-    x: Tensor, size: int, stride: int, rows: int, columns: int, _: bool
-) -> Tensors:
-    """Return the pooled maps, and the place of each winner."""
-    return _kernel_module("pooling").forward(x, size, stride, rows, columns)
-
-
-def _pooling_shapes(x: Tensor, size: int, stride: int, rows: int, columns: int, _: bool) -> Tensors:
-    """Return empty pooled maps, and empty places."""
-    return [_empty_maps(x, x.shape[1], rows, columns) for _output in range(2)]
-
-
-def _pooling_backward(grads: Tensors, saved: Tensors, wanted: list[bool], *inputs: Any) -> Tensors:
-    """Return the gradient of x, from the winners' places that were saved."""
-    x, size, stride, *_ = inputs
-    return [_kernel_module("pooling").backward(grads[0], saved[0], x, size, stride)]
-
-
-def _pooling_reference(*inputs: Any) -> Tensors:
-    """Pool as PyTorch does."""
-    x, size, stride, _rows, _columns, ceil_mode = inputs
-    return [F.max_pool2d(x, size, stride, ceil_mode=ceil_mode)]
-
-
-POOLING = define_operator(
-    "compiled_max_pool",
-    "Tensor x, int size, int stride, int rows, int columns, bool ceil_mode",
-    forward=_pooling_forward,
-    shapes=_pooling_shapes,
-    backward=_pooling_backward,
-    reference=_pooling_reference,
-)
 
 
 def _norm_shapes(x: Tensor, *_: Any) -> Tensors:
@@ -260,13 +225,3 @@ def tiled_conv2d(*inputs: Any, cache: object, relu: bool) -> Tensor:
 def patch_conv2d(*inputs: Any, cache: object, relu: bool) -> Tensor:
     """Convolve by patches, with the arguments of `ops.conv2d`. It has no use for `cache`."""
     return (PATCHES_RELU if relu else PATCHES)(*inputs)[0]
-
-
-def max_pool2d(x: Tensor, size: int, stride: int, ceil_mode: bool) -> Tensor:
-    """Take the largest value in each window of x [B,C,H,W], as `ops.max_pool2d` does."""
-    grid = []
-    for side in x.shape[2:]:
-        # With `ceil_mode`, a last window that hangs over the edge counts too.
-        steps = divide_rounding_up(side - size, stride) if ceil_mode else (side - size) // stride
-        grid.append(steps + 1)
-    return POOLING(x, size, stride, *grid, ceil_mode)[0]

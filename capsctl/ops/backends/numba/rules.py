@@ -60,10 +60,6 @@ def _tiles_pay(at: Place, x: Tensor, weight: Tensor, stride: int, padding: int) 
     return tiling.compiling_pays(len(x), weight.shape, tiling.plan_for(x, weight, stride, padding))
 
 
-def _can_pool(at: Place, x: Tensor, size: int, stride: int) -> bool:
-    return x.dim() == 4 and 0 < stride <= size <= min(x.shape[2:])
-
-
 def _can_normalize(at: Place, x: Tensor, weight: Tensor, bias: Tensor) -> bool:
     return x.dim() == 4 and weight.shape == bias.shape == x.shape[1:2] and x[:, 0].numel() > 1
 
@@ -88,7 +84,6 @@ _fitter = partial(em_blocked.fitter, operator=operators.EM_FIT)
 
 PATCHES = _loop("convolution", "patches", operators.patch_conv2d, _can_patch, _output_is_large)
 TILES = _loop("convolution", "tiles", operators.tiled_conv2d, _can_tile, _tiles_pay)
-POOLING = _loop("pooling", "pooling", operators.max_pool2d, _can_pool, _map_is_large)
 NORM = _loop("batch norm", "batch norm", operators.NORM, _can_normalize, _map_is_large)
 ROUTING = _loop("dynamic routing", "routing", operators.ROUTING, always, votes_are_many)
 EM = _loop("em", "EM routing", _fitter, always, _windows_are_many)
