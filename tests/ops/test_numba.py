@@ -52,7 +52,7 @@ def test_a_damaged_cache_is_compiled_again_and_then_kept(cache):
     (index,) = cache.rglob("*_moments*.nbi")
     index.write_bytes(b"")
     # Zeros in the middle of the machine code leave a file that Numba would still load.
-    (code,) = (path for path in cache.rglob("*.nbc") if not path.name.startswith("norm"))
+    (code,) = cache.rglob("*_write_task_numbers*.nbc")
     sound = code.read_bytes()
     damaged = sound[:200] + bytes(300) + sound[500:]
     code.write_bytes(damaged)
