@@ -17,7 +17,7 @@ from capsctl.runtime.allocator import allow_tuning
 
 from model import make_trainer
 
-PRESETS = ["capsnet/mnist", "fast/mnist", "mcnet/cifar10", "em/mnist", "scae/mnist"]
+PRESETS = ["capsnet/mnist", "fast/mnist", "mcnet/mnist", "mcnet/cifar10", "em/mnist", "scae/mnist"]
 ROUNDS = 7
 ALL_KERNELS = table.BACKENDS
 

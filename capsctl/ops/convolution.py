@@ -39,7 +39,7 @@ def max_pool2d(
 ) -> Tensor:
     """Take the largest value in each window of x [B,C,H,W].
 
-    PyTorch's kernel is as fast as any that we have tried, so every choice of `kernels` takes it.
+    Every choice of `kernels` takes PyTorch's own, as a compiled loop is no faster.
     """
     return F.max_pool2d(x, size, stride, ceil_mode=ceil_mode)
 
