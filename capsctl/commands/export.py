@@ -1,9 +1,10 @@
 """`capsctl export`: a model for use without capsctl."""
 
+import copy
 import json
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,7 @@ from capsctl.run.trained import adjusted, open_checkpoint, open_run
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4
+_ROUNDING_FACTOR = 4  # two engines' errors add up, and either may be the larger by chance
 _CHECKED_BATCHES = (1, 7)
 
 
@@ -142,18 +144,41 @@ def _onnx(network: Network) -> bytes:
     return content
 
 
-def _check_against_pytorch(content: bytes, model: _Deployed) -> None:
-    """Refuse an ONNX file if any output, asked for by its name, differs from the model's."""
-    engine = _require("onnxruntime").InferenceSession(content, providers=["CPUExecutionProvider"])
+def _largest_difference(model: _Deployed, other: Callable[[Tensor], dict[str, Tensor]]) -> float:
+    """Give the most by which `other`'s outputs differ from the model's, on made-up inputs."""
     kind, differences = kind_of(model.network.spec), []
     for count in _CHECKED_BATCHES:
         images = kind.exported_example(count)
+        theirs = other(images)
         for name, ours in model.named(images).items():
-            (theirs,) = engine.run([name], {kind.exported_name: images.numpy()})
             scale = ours.abs().max() if name in model.task.outputs_with_units else 1
-            differences.append((ours - torch.from_numpy(theirs)).abs().max() / scale)
-    largest = float(torch.stack(differences).max())
-    if not largest <= TOLERANCE:  # which also catches NaN
+            differences.append((ours - theirs[name]).abs().max() / scale)
+    return float(torch.stack(differences).max())
+
+
+def _own_rounding(model: _Deployed) -> float:
+    """Give the error of the model's outputs in float32, against a copy of it in float64."""
+    exact = copy.deepcopy(model).double()
+    return _largest_difference(model, lambda images: exact.named(images.double()))
+
+
+def _check_against_pytorch(content: bytes, model: _Deployed) -> None:
+    """Refuse an ONNX file if any output, asked for by its name, differs from the model's.
+
+    Some models magnify rounding errors, as an autoencoder with tight clusters does. No engine can
+    then agree with PyTorch more closely than PyTorch agrees with the exact answer.
+    """
+    engine = _require("onnxruntime").InferenceSession(content, providers=["CPUExecutionProvider"])
+    input_name = kind_of(model.network.spec).exported_name
+    names = [output.name for output in engine.get_outputs()]
+
+    def run_onnx(images: Tensor) -> dict[str, Tensor]:
+        arrays = engine.run(names, {input_name: images.numpy()})
+        return dict(zip(names, map(torch.from_numpy, arrays), strict=True))
+
+    largest = _largest_difference(model, run_onnx)
+    # Both comparisons are false for NaN.
+    if not (largest <= TOLERANCE or largest <= _ROUNDING_FACTOR * _own_rounding(model)):
         raise RunError(
             f"The ONNX model differs from PyTorch by {largest:.1e}, so it was not saved."
         )

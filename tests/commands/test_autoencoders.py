@@ -156,6 +156,19 @@ def test_python_and_onnx_give_the_presences(labelled):
         capsctl.load("pretrained/mnist").presences(images)
 
 
+@pytest.mark.slow
+def test_an_export_is_refused_for_a_fault_but_not_for_the_models_own_rounding(
+    labelled, monkeypatch
+):
+    import onnxruntime
+
+    monkeypatch.setattr("capsctl.commands.export.TOLERANCE", 0)  # which rounding alone exceeds
+    assert "agrees with PyTorch" in cli("export", labelled, "--out", "right.onnx").err
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *a: [x + 5e-3 for x in run(*a)])
+    assert "differs from PyTorch" in cli("export", labelled, "--out", "wrong.onnx", status=1).err
+
+
 def test_constellations(tmp_path, loose_images):
     run = train(tmp_path / "run", *POINTS)
     assert 100 < results(run)["total"] < 230 and "right shape" in cli("eval", run).out
