@@ -125,6 +125,7 @@ def outcome(tmp_path_factory, format_root):
 
     @cache
     def run_with(settings):
+        torch.set_num_threads(1)  # or the run after runtime.threads=2 would keep them
         arguments = f"{COMMON} data.root={format_root} {settings}".format(folder=folder).split()
         arguments += ["model.pretrained=false"] * ("backbone" in settings)
         run = train(tmp_path_factory.mktemp("run"), *arguments)
