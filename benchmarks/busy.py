@@ -1,7 +1,7 @@
 """Time training beside one busy process and on a quiet machine, and print a table.
 
 It runs the command itself, as that is what sets how idle threads wait. The figure is the median
-step of the log, after the first few.
+step of the log, after the first few, in five alternating rounds (`make bench` runs one).
 
 python benchmarks/busy.py [KEY=VALUE ...]
 """
@@ -37,14 +37,17 @@ def seconds_a_step(*overrides: str) -> float:
     return BATCH_SIZE / statistics.median(json.loads(line)["images_per_second"] for line in lines)
 
 
-def show(*overrides: str) -> None:
+def show(*overrides: str, rounds: int = 1) -> None:
     print(f"{'seconds a step':<28}all threads   one thread")
     for name, company in (("quiet", nullcontext), ("beside a busy process", busy_process)):
         with company():
-            every = seconds_a_step(*overrides)
-            one = seconds_a_step(*overrides, "runtime.threads=1")
+            pairs = [
+                (seconds_a_step(*overrides), seconds_a_step(*overrides, "runtime.threads=1"))
+                for _ in range(rounds)
+            ]
+        every, one = map(statistics.median, zip(*pairs, strict=True))
         print(f"{name:<28}{every:>11.3f}{one:>13.3f}", flush=True)
 
 
 if __name__ == "__main__":
-    show(*sys.argv[1:])
+    show(*sys.argv[1:], rounds=5)

@@ -148,10 +148,10 @@ def _flush_output() -> None:
 def main() -> None:
     """Set up the process, run the command line that it was given, and exit with its status."""
     from capsctl.runtime.allocator import allow_tuning
-    from capsctl.runtime.cores import let_idle_threads_sleep
+    from capsctl.runtime.idle_threads import choose_how_threads_wait
 
     allow_tuning()
-    let_idle_threads_sleep()
+    choose_how_threads_wait()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # importing makes many objects and little garbage

@@ -20,6 +20,7 @@ from capsctl.nn import set_kernels
 from capsctl.ops.kernels import Policy
 from capsctl.runtime.allocator import keep_freed_memory, owns_process
 from capsctl.runtime.cores import usable_cores
+from capsctl.runtime.idle_threads import sleep_while_crowded
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +119,8 @@ def set_up(config: RuntimeConfig, training: bool = True) -> Runtime:
         torch.set_num_threads(config.threads)
     elif (training or owns_process()) and torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
+    if owns_process() and torch.get_num_threads() > 1:
+        sleep_while_crowded(torch.get_num_threads())
     if config.kernels != "reference":
         keep_freed_memory()
     if training and owns_process():
