@@ -21,6 +21,7 @@ from capsctl.nn.capsules import RoutingLayer
 from capsctl.nn.routers.base import Inputs
 from capsctl.nn.routers.building import build_router
 from capsctl.nn.routers.dynamic import DynamicRouter
+from capsctl.ops.kernels import at_least_float32
 
 _FIRST_BIAS = 0.1
 
@@ -149,7 +150,7 @@ class LocalCapsules(RoutingLayer):
         # A lone parent gets all of every child, however many iterations there are.
         if iterations == 1 or self.out_types == 1:
             return ops.squash(self._sum_of_votes(capsules) / self.out_types + bias, dim=2)
-        votes = self._votes(capsules)
+        votes = at_least_float32(self._votes(capsules))  # once, or each product would convert them
         parents = ops.squash(votes.sum(1) / self.out_types + bias, dim=2)
         logits: Tensor | float = 0.0
         for _ in range(iterations - 1):

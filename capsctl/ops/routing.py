@@ -45,8 +45,8 @@ def dynamic_routing(
     _check_shapes(u, weight)
     # A kernel for the whole of routing has the paper's squash built in. One for a pass has none.
     as_in_the_paper = routing_pass is None and squash is vectors.squash
-    # It works in float32 under autocast too, where it still beats PyTorch's bfloat16.
-    widened = at_least_float32(u)
+    # It is a CPU's, and works in float32 under autocast too, where it beats PyTorch's bfloat16.
+    widened = at_least_float32(u) if u.is_cpu else u
     if as_in_the_paper and (whole := choose("dynamic routing", kernels, widened, weight)):
         with without_autocast(u):
             return whole(widened, weight, priors, bias, iterations, none_of_the_above)[0]
