@@ -1,9 +1,8 @@
 # Your own images: capsctl train custom data.path=FOLDER, CSV or NPZ
-# Aims at no published figure. There are no flips, as they would spoil letters and left-right
-# anatomy; for photographs, add data.augment.flip=true. For a few hundred images, add
-# model.backbone=timm/resnet18.a1_in1k.
-# It turns, moves and scales images at random. With data.task=regression, that spoils a target that
-# is an angle, a position or a size: set that key of data.augment to 0.
+# There are no flips, as they would spoil letters and left-right anatomy; for photographs, add
+# data.augment.flip=true. For a few hundred images, add model.backbone=timm/resnet18.a1_in1k. It
+# turns, moves and scales images at random. With data.task=regression, that spoils a target that is
+# an angle, a position or a size: set that key of data.augment to 0.
 data:
   val_fraction: 0.1
   standardize: dataset

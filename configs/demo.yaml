@@ -1,6 +1,6 @@
 # The paper's CapsNet on real digits that come with capsctl: a few minutes, and no download
-# Aims at no published figure. The recipe suits so short a run: no shifts, a higher rate, the
-# reconstruction weight of the authors' code, and a decoder that is refitted at the end.
+# The recipe suits so short a run: no shifts, a higher rate, the reconstruction weight of the
+# authors' code, and a decoder that is refitted at the end.
 extends: capsnet/mnist
 data:
   name: mnist-sample

@@ -1,8 +1,8 @@
 # Masks for your own images: capsctl train segment data.path=FOLDER, table or NPZ
-# A U-Net with capsule layers, whose crop, depth and class weights come from the data. It aims at no
-# published figure. model.head=softmax gives the plain U-Net. There are no flips, as they would
-# spoil left-right anatomy; for cells or photographs, add data.augment.flip=true. For a long run on
-# few images, add data.augment.rotate=15 data.augment.scale=0.15 too.
+# A U-Net with capsule layers, whose crop, depth and class weights come from the data.
+# model.head=softmax gives the plain U-Net. There are no flips, as they would spoil left-right
+# anatomy; for cells or photographs, add data.augment.flip=true. For a long run on few images, add
+# data.augment.rotate=15 data.augment.scale=0.15 too.
 data:
   task: masks
   val_fraction: 0.1

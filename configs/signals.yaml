@@ -1,7 +1,7 @@
 # Your own signals: capsctl train signals data.path=NPZ, TABLE or FOLDER
-# Aims at no published figure. model.head=softmax gives the twin without capsules.
-# It moves and amplifies signals at random. With data.task=regression, that spoils a target that is
-# a time or an amplitude: set that key of data.augment to 0.
+# model.head=softmax gives the twin without capsules. It moves and amplifies signals at random. With
+# data.task=regression, that spoils a target that is a time or an amplitude: set that key of
+# data.augment to 0.
 data:
   input: signals
   val_fraction: 0.15

@@ -1,7 +1,6 @@
 # CapsNet on MNIST, with adaptive routing (Ren et al. 2019)
-# Aims at no published figure that we could find.
-# Its couplings are larger than CapsNet's, so we let its transforms start smaller and learn more
-# slowly. Otherwise every capsule saturates.
+# We found no published figure for it. Its couplings are larger than CapsNet's, so we let its
+# transforms start smaller and learn more slowly. Otherwise every capsule saturates.
 extends: capsnet/mnist
 model:
   routing: adaptive

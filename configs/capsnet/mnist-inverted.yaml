@@ -1,5 +1,5 @@
 # CapsNet on MNIST, with inverted dot-product attention (Tsai et al. 2020)
-# Aims at no published figure: the paper's routing sits on a ResNet.
+# No published figure compares: the paper's routing sits on a ResNet.
 extends: capsnet/mnist
 model:
   routing: inverted

@@ -1,5 +1,5 @@
 # DCNet++ on MNIST
-# Aims at no published figure that we could find.
+# We found no published figure for it.
 extends: dcnet-plus/cifar10
 data:
   name: mnist

@@ -1,5 +1,5 @@
 # Efficient-CapsNet on MultiMNIST: two overlapping digits, generated from MNIST
-# Aims at no published figure: the paper's score gives half credit, which `eval` shows beside the
+# No published figure compares: the paper's score gives half credit, which `eval` shows beside the
 # exact-pair score. Departs from the paper in keeping the MNIST model's layers and our recipe.
 extends: efficient/mnist
 data:

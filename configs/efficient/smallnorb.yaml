@@ -1,5 +1,5 @@
 # Efficient-CapsNet on smallNORB, with the stereo pair as two channels
-# Aims at no published figure: it departs from the paper in keeping the MNIST model's layers and
+# No published figure compares: it departs from the paper in keeping the MNIST model's layers and
 # our recipe, with the preprocessing of capsnet/smallnorb.
 extends: efficient/mnist
 data:

@@ -1,8 +1,8 @@
 # A small capsule network trained on translated MNIST and tested on affNIST, in 20 minutes on a CPU
 # From no paper: a modern recipe. Training sees translations only, by whole pixels and by fractions
-# of one. Aims at 98.7% on the stand-in made from MNIST (data.name=affnist-generated), with each test
-# image also seen moved by a pixel. It was tuned on held-out digits under the stand-in's transforms,
-# and has not been run on the original files.
+# of one. Each test image is also seen moved by a pixel. It was tuned on held-out digits under the
+# transforms of the stand-in made from MNIST (data.name=affnist-generated), and has not been run on
+# the original files.
 extends: fast/mnist
 data:
   name: affnist

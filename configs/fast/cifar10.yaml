@@ -1,7 +1,7 @@
 # A small capsule network on CIFAR-10, in a quarter of an hour on a CPU
-# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 89%, with each test image also
-# seen mirrored and moved by a pixel. It was tuned and measured on a JPEG copy of CIFAR-10, not on
-# the original files.
+# From no paper: a modern recipe (see docs/evidence/results.md). Each test image is also seen
+# mirrored and moved by a pixel. It was tuned and measured on a JPEG copy of CIFAR-10, not on the
+# original files.
 extends: fast/mnist
 data:
   name: cifar10

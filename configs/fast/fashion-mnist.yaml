@@ -1,6 +1,6 @@
 # A small capsule network on Fashion-MNIST, in 20 minutes on a CPU
-# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 94%, with each test image also
-# seen mirrored and moved by a pixel.
+# From no paper: a modern recipe (see docs/evidence/results.md). Each test image is also seen
+# mirrored and moved by a pixel.
 extends: fast/mnist
 data:
   name: fashion-mnist

@@ -1,6 +1,6 @@
 # A small capsule network on MultiMNIST, two overlapping digits, in about 45 minutes on a CPU
-# From no paper: a modern recipe (see docs/evidence/results.md). Aims at 94% exact pairs, with each test
-# image also seen moved by a pixel. The crop trims an almost empty margin, for speed.
+# From no paper: a modern recipe (see docs/evidence/results.md). Each test image is also seen moved
+# by a pixel. The crop trims an almost empty margin, for speed.
 extends: fast/mnist
 data:
   name: multimnist

@@ -1,6 +1,6 @@
 # MLCN2 (MLCN with lanes of type 2) on MNIST, after do Rosario et al. (2019)
-# Aims at no published figure that we could find.
-# The number of lanes is our choice, which gives capsules of CapsNet's 16 dimensions.
+# We found no published figure for it. The number of lanes is our choice, which gives capsules of
+# CapsNet's 16 dimensions.
 data:
   name: mnist
   augment: {shift: 2}

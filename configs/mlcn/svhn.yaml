@@ -1,5 +1,5 @@
 # MLCN2 (MLCN with lanes of type 2) on SVHN
-# Aims at no published figure that we could find.
+# We found no published figure for it.
 extends: mlcn/mnist
 data:
   name: svhn

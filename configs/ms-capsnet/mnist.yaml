@@ -1,7 +1,6 @@
 # MS-CapsNet on MNIST, after Xiang et al. (2018)
-# Aims at no published figure that we could find.
-# Its 9x9 first layer and the dropout rate are our reconstruction (docs/evidence/departures.md). It leaves out
-# the authors' L2 penalty of 1e-5.
+# We found no published figure for it. Its 9x9 first layer and the dropout rate are our
+# reconstruction (docs/evidence/departures.md). It leaves out the authors' L2 penalty of 1e-5.
 data:
   name: mnist
 model:

@@ -1,5 +1,5 @@
 # MS-CapsNet on SVHN
-# Aims at no published figure that we could find.
+# We found no published figure for it.
 extends: ms-capsnet/mnist
 data:
   name: svhn

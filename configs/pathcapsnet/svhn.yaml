@@ -1,5 +1,5 @@
 # PathCapsNet with ten paths on SVHN
-# Aims at no published figure that we could find.
+# We found no published figure for it.
 extends: pathcapsnet/mnist
 data:
   name: svhn

@@ -1,7 +1,6 @@
 # The stacked capsule autoencoder's toy task: grouping generated points into shapes, without labels
-# Aims at an error under 10%; the paper's is under 4% (unchecked). This is our recipe for minutes on a
-# CPU, with a smaller model and other sparsity terms (docs/evidence/departures.md). The keys' defaults are
-# the authors'.
+# The paper's error is under 4% (unchecked). This is our recipe for minutes on a CPU, with a smaller
+# model and other sparsity terms (docs/evidence/departures.md). The keys' defaults are the authors'.
 published: {accuracy: 0.96, source: "Kosiorek et al. 2019, unchecked"}
 data:
   name: constellations

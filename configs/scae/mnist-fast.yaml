@@ -1,6 +1,6 @@
 # A stacked capsule autoencoder for a CPU: clusters of MNIST, or of your own images, without labels
 # From no paper: a smaller model with batch norm, Adam and one loss term of our own
-# (docs/evidence/departures.md). Aims at 95% without labels.
+# (docs/evidence/departures.md).
 data:
   name: mnist
   clusters: 10

@@ -1,5 +1,5 @@
 # Matrix capsules with variational Bayes routing on MNIST, after Ribeiro et al. (2020)
-# Aims at no published figure. The network is that of the authors' code, on 28x28 images.
+# The network is that of the authors' code, on 28x28 images.
 data:
   name: mnist
   standardize: dataset
