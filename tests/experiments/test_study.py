@@ -190,6 +190,13 @@ def test_every_task_is_studied_by_its_own_metric(task, metric, models, no_charts
         assert model["test"] == pytest.approx(np.mean([run[metric] for run in runs]))
         validations = [run["validation"][metric] for run in runs]
         assert model["validation"] == pytest.approx(np.mean(validations), abs=1e-5)
+    if task == "classes":  # three of its models are on a frozen backbone, which augments nothing
+        (folder,) = Path("runs").iterdir()
+        (turns,) = (row for row in table(folder, "settings") if row["key"] == "data.augment.rotate")
+        assert [name for name, cell in turns.items() if cell[0].isdigit() and float(cell)] == [
+            "capsules",
+            "cnn",
+        ]
 
 
 @pytest.mark.slow

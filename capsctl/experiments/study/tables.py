@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from capsctl.config import flat_config
+from capsctl.config import Config, flat_config
 from capsctl.config.keys import facts_of
 from capsctl.config.search import describe_space
 from capsctl.experiments.study.answer import verdict
@@ -209,9 +209,17 @@ def search_table(found: Findings) -> Table:
     return Table("search", "The contenders, and their settings.", rows)
 
 
+def _settings_in_use(config: Config) -> dict[str, Any]:
+    """Give a config's keys, less the augmentation if a backbone stays frozen and so has none."""
+    settings = flat_config(config)
+    if config.model.is_staged and not config.train.fine_tune_steps:
+        return {key: v for key, v in settings.items() if not key.startswith("data.augment.")}
+    return settings
+
+
 def settings_table(found: Findings) -> Table:
     """List every setting of the models, their losses and their training."""
-    configs = {name: flat_config(found.config(name)) for name in found.contenders}
+    configs = {name: _settings_in_use(found.config(name)) for name in found.contenders}
     rows = []
     for key in sorted({key for config in configs.values() for key in config}):
         is_recipe = key.startswith(("model.", "loss.", "train.", "tta.", "data.augment."))
