@@ -19,6 +19,8 @@ import time
 from collections.abc import Callable
 from functools import cache
 
+from capsctl.runtime.cores import usable_cores
+
 _SETTINGS = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "50000"}  # about a millisecond
 _WATCHED_SECONDS = 0.25
 _HARMLESS_LOAD = 0.25  # cores
@@ -60,7 +62,7 @@ def _keep_extra_team(threads: int) -> None:
 
     if start_team := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
         trivial_work = ctypes.CDLL(None).getpid
-        start_team(trivial_work, None, len(os.sched_getaffinity(0)) + 1, 0)
+        start_team(trivial_work, None, usable_cores() + 1, 0)
     while _is_crowded(threads):
         pass
 

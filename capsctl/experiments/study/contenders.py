@@ -43,6 +43,11 @@ class Contender:
         return with_settings([*self.layers, override_layer(overrides)], settings, self.name)
 
 
+def backbone_stays_frozen(config: Config) -> bool:
+    """Say whether a model has a backbone that no step of its training changes."""
+    return config.model.is_staged and not config.train.fine_tune_steps
+
+
 def choose_backbone(preset: Sequence[Layer], own: Layer) -> str | None:
     """Give the user's backbone, or else the usual one if the model and the installation allow."""
     if "model.backbone" in own:
@@ -91,8 +96,8 @@ def pick_contenders(
         config = with_settings(on_it, {}, "the study")
         keys = ("model.backbone", "model.pretrained", "model.backbone_side")
         settings = [f"{key}={flat_config(config)[key]}" for key in keys]
-        if config.model.is_staged and not config.train.fine_tune_steps:
-            # It stays frozen, so it needs no optimiser state, which would triple each checkpoint.
+        if backbone_stays_frozen(config):
+            # It then needs no optimiser state, which would triple each checkpoint.
             on_it.append(override_layer(["model.backbone_lr_scale=0"]))
         features, first = f"the features of {backbone}", PRETRAINED + CAPSULES
         contenders += [

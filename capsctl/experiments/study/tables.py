@@ -8,7 +8,7 @@ from capsctl.config import Config, flat_config
 from capsctl.config.keys import facts_of
 from capsctl.config.search import describe_space
 from capsctl.experiments.study.answer import verdict
-from capsctl.experiments.study.contenders import PAIR
+from capsctl.experiments.study.contenders import PAIR, backbone_stays_frozen
 from capsctl.experiments.study.estimates import Estimate
 from capsctl.experiments.study.findings import Curve, Findings, Subgroup
 from capsctl.experiments.study.numbers import NOTHING, Writer, count, p_value
@@ -212,7 +212,7 @@ def search_table(found: Findings) -> Table:
 def _settings_in_use(config: Config) -> dict[str, Any]:
     """Give a config's keys, less the augmentation if a backbone stays frozen and so has none."""
     settings = flat_config(config)
-    if config.model.is_staged and not config.train.fine_tune_steps:
+    if backbone_stays_frozen(config):
         return {key: v for key, v in settings.items() if not key.startswith("data.augment.")}
     return settings
 
